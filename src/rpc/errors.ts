@@ -1,0 +1,88 @@
+/** A JSON-RPC error. One that came from an agent or a client passes through unchanged. */
+export class RpcError extends Error {
+  constructor(
+    readonly code: number,
+    message: string,
+    readonly data?: unknown,
+  ) {
+    super(message);
+  }
+
+  toJSON(): ErrorBody {
+    return { code: this.code, message: this.message, data: this.data };
+  }
+}
+
+export interface ErrorBody {
+  code: number;
+  message: string;
+  data?: unknown;
+}
+
+export const AUTH_REQUIRED = -32000;
+
+// ACP gives meanings to -32000 and -32002, and clients act on them, so other refusals stay clear of both.
+const REFUSED = -32010;
+const INVALID_REQUEST = -32600;
+const INVALID_PARAMS = -32602;
+const INTERNAL = -32603;
+
+/** Every stable `data.code`, with its JSON-RPC code and, for the REST routes, its HTTP status. */
+const REFUSALS = {
+  invalid_request: [INVALID_REQUEST, 400],
+  invalid_params: [INVALID_PARAMS, 400],
+  method_not_found: [-32601, 404],
+  request_cancelled: [-32800, 409],
+  message_too_large: [INVALID_REQUEST, 413],
+  unknown_agent: [INVALID_PARAMS, 400],
+  connection_not_found: [REFUSED, 404],
+  connection_in_use: [REFUSED, 409],
+  connection_closed: [REFUSED, 409],
+  stream_gap: [REFUSED, 409],
+  session_not_found: [-32002, 404],
+  approval_not_found: [-32002, 404],
+  session_busy: [REFUSED, 409],
+  credentials_required: [REFUSED, 409],
+  client_unavailable: [REFUSED, 409],
+  rate_limited: [REFUSED, 429],
+  quota_exceeded: [REFUSED, 429],
+  path_denied: [REFUSED, 403],
+  policy_denied: [REFUSED, 403],
+  pool_exhausted: [REFUSED, 503],
+  circuit_open: [REFUSED, 503],
+  shutting_down: [REFUSED, 503],
+  agent_exited: [INTERNAL, 502],
+  agent_stalled: [INTERNAL, 504],
+  turn_interrupted: [INTERNAL, 503],
+  storage_failed: [INTERNAL, 503],
+  internal_error: [INTERNAL, 500],
+} as const;
+
+export type RefusalCode = keyof typeof REFUSALS;
+
+/** The gateway's own refusal. Its message says what to do, and its `data.code` is stable. */
+export class Refusal extends RpcError {
+  readonly status: number;
+
+  constructor(
+    readonly reason: RefusalCode,
+    message: string,
+    details: Record<string, unknown> = {},
+  ) {
+    super(REFUSALS[reason][0], message, { code: reason, ...details });
+    this.status = REFUSALS[reason][1];
+  }
+}
+
+export function isRefusal(error: unknown, reason: RefusalCode): error is Refusal {
+  return error instanceof Refusal && error.reason === reason;
+}
+
+export function toRpcError(error: unknown): RpcError {
+  if (error instanceof RpcError) return error;
+  return new Refusal("internal_error", `The gateway failed: ${messageOf(error)}`);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
