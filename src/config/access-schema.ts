@@ -32,7 +32,9 @@ export const policySchema = z.strictObject({
       }),
     )
     .default([]),
-  sensitivePaths: z.array(z.string()).default([]),
+  sensitivePaths: z.array(z.string().min(1)).default([]),
+  /** Exceptions to the sensitive paths. */
+  ordinaryPaths: z.array(z.string().min(1)).default([]),
   mcpCommands: z
     .array(
       z.strictObject({

@@ -1,0 +1,18 @@
+import { createHash } from "node:crypto";
+
+// Lower case only, because some file systems would give `Ops` and `ops` the same folder.
+const PLAIN = /^[a-z0-9][a-z0-9_-]{0,63}$/;
+
+/** A user's name as one safe path segment. A plain name stays as it is; no two names share a segment. */
+export function folderName(userName: string): string {
+  if (PLAIN.test(userName)) return userName;
+  const readable =
+    userName
+      .toLowerCase()
+      .match(/[a-z0-9]+/g)
+      ?.join("-")
+      .slice(0, 32) ?? "user";
+  // UTF-16 keeps lone surrogates apart, and no plain name has a dot.
+  const digest = createHash("sha256").update(userName, "utf16le").digest("hex").slice(0, 32);
+  return `${readable}.${digest}`;
+}
