@@ -3,42 +3,61 @@ import { authSchema, policySchema } from "./access-schema.ts";
 import { type AgentConfig, agentSchema } from "./agent-schema.ts";
 import { count, duration } from "./values.ts";
 
+const period = duration.refine((ms) => ms > 0, "Write a time above zero, such as 30s.");
+
+// Past 2^31 ms, a Node timer fires at once.
+const fitsTimer = [(ms: number) => ms <= 24 * 86_400_000, "Write a time of 24d or less."] as const;
+const timeout = period.refine(...fitsTimer);
+
+// An agent's name becomes a folder's name and a part of URLs.
+const agentName = z
+  .string()
+  .regex(/^[a-z0-9][\w.-]*$/i, "Name an agent with letters, digits and . _ - only.");
+
 export const configSchema = z.strictObject({
-  host: z.string().default("127.0.0.1"),
+  host: z.string().min(1).default("127.0.0.1"),
   port: count(0).max(65535).default(2468),
-  dataDir: z.string().optional(),
-  workspace: z.string().optional(),
+  dataDir: z.string().min(1).optional(),
+  workspace: z.string().min(1).optional(),
   defaultAgent: z.string().optional(),
   sandbox: z.enum(["auto", "bubblewrap", "landlock", "off"]).default("auto"),
   database: z.string().optional(),
   /** Where the other nodes reach this one. Default: the address that reaches the database. */
   nodeUrl: z.url().optional(),
   /** Sessions untouched for this long are deleted. Default: never. */
-  retention: duration.optional(),
+  retention: period.optional(),
   logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
   cors: z.strictObject({ origins: z.array(z.string()).default([]) }).prefault({}),
   auth: authSchema.prefault({}),
-  agents: z.record(z.string(), agentSchema).optional(),
+  agents: z.record(agentName, agentSchema),
   policy: policySchema.prefault({}),
   timeouts: z
     .strictObject({
-      start: duration.prefault("30s"),
-      queue: duration.prefault("30s"),
-      stall: duration.prefault("1h"),
-      ask: duration.prefault("10m"),
-      idle: duration.prefault("5m"),
-      stale: duration.prefault("1h"),
-      drain: duration.prefault("30s"),
-      sweep: duration.prefault("30s"),
-      cancel: duration.prefault("10s"),
-      connection: duration.prefault("1h"),
+      start: timeout.prefault("30s"),
+      queue: timeout.prefault("30s"),
+      stall: timeout.prefault("1h"),
+      ask: timeout.prefault("10m"),
+      idle: timeout.prefault("5m"),
+      stale: timeout.prefault("1h"),
+      drain: duration.refine(...fitsTimer).prefault("30s"),
+      sweep: timeout.prefault("30s"),
+      cancel: timeout.prefault("10s"),
+      connection: timeout.prefault("1h"),
     })
     .prefault({}),
-  breaker: z.strictObject({ failures: count(1).default(3), reset: duration.prefault("60s") }).prefault({}),
+  breaker: z.strictObject({ failures: count(1).default(3), reset: timeout.prefault("60s") }).prefault({}),
 });
 
+/** A config as it is written, in a file or as an object. */
+export interface ConfigInput extends Omit<z.input<typeof configSchema>, "agents"> {
+  agents?: Record<string, Partial<z.input<typeof agentSchema>> | null>;
+}
+
+/** What the schema accepted, with its paths as they were written. */
+export type Settings = z.output<typeof configSchema>;
+
 /** A config ready for use: defaults filled in, presets merged, paths absolute, times in milliseconds. */
-export interface Config extends Omit<z.output<typeof configSchema>, "dataDir" | "workspace" | "agents"> {
+export interface Config extends Omit<Settings, "dataDir" | "workspace" | "agents"> {
   /** The file that it was read from. */
   file?: string;
   dataDir: string;

@@ -3,24 +3,26 @@ import { z } from "zod";
 const MILLISECONDS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const BYTES = { B: 1, KB: 2 ** 10, MB: 2 ** 20, GB: 2 ** 30, TB: 2 ** 40 };
 
+/** A whole number. */
+export const count = (least: number) => z.number().int().min(least);
+
+/** Text, also where YAML read it as a number or a boolean. */
+export const text = z.union([z.string(), z.number(), z.boolean()]).transform(String);
+
 /** `30s` as milliseconds. */
 export const duration = quantity(MILLISECONDS, "30s");
 
 /** `512MB` as bytes. */
 export const size = quantity(BYTES, "512MB");
 
-/** A whole number, also as the text that `${NAME}` gives. */
-export const count = (least: number) => z.coerce.number().int().min(least);
-
-/** Text, also where YAML read it as a number or a boolean. */
-export const text = z.union([z.string(), z.number(), z.boolean()]).transform(String);
-
 function quantity(units: Record<string, number>, example: string) {
+  const factors = new Map(Object.entries(units).map(([unit, factor]) => [unit.toLowerCase(), factor]));
+  const message = `Write a number and a unit (${Object.keys(units).join(", ")}), such as ${example}.`;
   return text.transform((value, context) => {
-    const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)\s*([a-z]+)$/i.exec(value) ?? [];
-    const factor = units[unit];
+    const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)\s*([a-z]+)$/.exec(value.trim().toLowerCase()) ?? [];
+    const factor = factors.get(unit);
     if (factor !== undefined) return Math.round(Number(amount) * factor);
-    context.addIssue({ code: "custom", message: `write a number and a unit, such as ${example}` });
+    context.addIssue({ code: "custom", message });
     return z.NEVER;
   });
 }

@@ -1,0 +1,77 @@
+import { readdirSync } from "node:fs";
+import { basename, join } from "node:path";
+import which from "which";
+import { packageRoot } from "../package.ts";
+import { type Problem, suggest } from "./error.ts";
+import { isSection, mapValues, type Section } from "./section.ts";
+import { readSource } from "./source.ts";
+import { substitute } from "./variables.ts";
+
+const FOLDER = join(packageRoot, "agents");
+
+// Adding one entry to these must not drop the preset's, which keep the agent safe and signed in.
+const LISTS_THAT_ADD_UP = ["unsafeModes", "blockedCommands", "inheritEnv", "credentials", "read", "write"];
+
+export function presetNames(): string[] {
+  const files = readdirSync(FOLDER).filter((file) => file.endsWith(".yaml"));
+  return files.map((file) => basename(file, ".yaml")).sort();
+}
+
+/** The program that a preset starts. */
+export function presetCommand(name: string, env: NodeJS.ProcessEnv): string {
+  return String(substitute(readPreset(name).command, env, [], []));
+}
+
+/** The presets that can run here. Those that ship inside the package come last, being only stand-ins. */
+export function installedPresets(env: NodeJS.ProcessEnv): string[] {
+  const presets = presetNames().map((name) => ({ name, command: presetCommand(name, env) }));
+  const onPath = presets.filter(({ command }) => which.sync(command, { path: env.PATH, nothrow: true }));
+  const bundled = presets.filter(({ command }) => command === "{node}");
+  return [...onPath, ...bundled].map(({ name }) => name);
+}
+
+/** Lays each agent's own keys over its preset. With no agents, every installed preset is one. */
+export function applyPresets(agents: unknown, env: NodeJS.ProcessEnv, problems: Problem[]): unknown {
+  const listed = agents ?? {};
+  if (!isSection(listed)) return listed;
+  const known = presetNames();
+  const wanted: Section =
+    Object.keys(listed).length > 0
+      ? listed
+      : Object.fromEntries(installedPresets(env).map((name) => [name, {}]));
+
+  return mapValues(wanted, (value, name) => {
+    const agent = value ?? {};
+    if (!isSection(agent) || (agent.preset === undefined && agent.command !== undefined)) return agent;
+    const preset = String(agent.preset ?? name);
+    if (known.includes(preset)) {
+      return merge(
+        substitute(readPreset(preset), env, problems, ["agents", name]),
+        { ...agent, preset },
+        name,
+      );
+    }
+    const fix = suggest(preset, known);
+    problems.push(
+      agent.preset === undefined
+        ? { path: ["agents", name], message: `Give this agent a command, or a preset. ${fix}` }
+        : { path: ["agents", name, "preset"], message: `There is no preset "${preset}". ${fix}` },
+    );
+    // Stands in for the preset's command, so that one mistake is not told as two.
+    return { command: preset, ...agent };
+  });
+}
+
+function readPreset(name: string): Section {
+  return readSource(join(FOLDER, `${name}.yaml`)).data as Section;
+}
+
+function merge(preset: unknown, own: unknown, key: string): unknown {
+  if (own === undefined || (own === null && typeof preset === "object")) return preset;
+  if (isSection(preset) && isSection(own)) {
+    return { ...preset, ...mapValues(own, (value, inner) => merge(preset[inner], value, inner)) };
+  }
+  const addsUp = Array.isArray(preset) && Array.isArray(own) && LISTS_THAT_ADD_UP.includes(key);
+  // The agent's own entries stay first, so that an error finds their lines.
+  return addsUp ? [...own, ...preset.filter((entry) => !own.includes(entry))] : own;
+}

@@ -1,0 +1,52 @@
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import envPaths from "env-paths";
+import type { AgentConfig } from "./agent-schema.ts";
+import type { Config, Settings } from "./schema.ts";
+
+/** Fills in the defaults that depend on other keys, and makes paths absolute from `folder`. */
+export function resolveConfig(settings: Settings, folder: string): Config {
+  const { auth, dataDir, workspace } = settings;
+  const agents = Object.entries(settings.agents).map(([name, agent]) =>
+    resolveAgent({ ...agent, name }, folder),
+  );
+  const withWorkspace = <User extends { workspace?: string }>(user: User): User =>
+    user.workspace === undefined ? user : { ...user, workspace: absolute(user.workspace, folder) };
+  const severalUsers = auth.oidc !== undefined || new Set(auth.tokens.map(({ name }) => name)).size > 1;
+
+  return {
+    ...settings,
+    dataDir: dataDir ? absolute(dataDir, folder) : stateFolder(),
+    workspace: workspace ? absolute(workspace, folder) : resolve(severalUsers ? "workspaces/{user}" : "."),
+    database: settings.database || undefined,
+    defaultAgent: settings.defaultAgent ?? agents[0]?.name ?? "",
+    agents: new Map(agents.map((agent) => [agent.name, agent])),
+    auth: {
+      ...auth,
+      // A secret that was kept in a file often ends in a newline, which no header can carry.
+      tokens: auth.tokens.map((user) => withWorkspace({ ...user, token: user.token.trim() })),
+      oidc: auth.oidc && withWorkspace(auth.oidc),
+    },
+  };
+}
+
+export function absolute(path: string, folder: string): string {
+  return /^~(\/|$)/.test(path) ? join(homedir(), path.slice(1)) : resolve(folder, path);
+}
+
+function resolveAgent(agent: AgentConfig, folder: string): AgentConfig {
+  // These placeholders become absolute paths at launch.
+  const place = (path: string) => (/^\{(node|package|home)\}/.test(path) ? path : absolute(path, folder));
+  return {
+    ...agent,
+    command: agent.command.includes("/") ? place(agent.command) : agent.command,
+    cwd: agent.cwd === undefined ? undefined : place(agent.cwd),
+    sandbox: { ...agent.sandbox, read: agent.sandbox.read.map(place), write: agent.sandbox.write.map(place) },
+  };
+}
+
+function stateFolder(): string {
+  // On Linux, env-paths calls the XDG state folder `log`. Other systems keep state with data.
+  const { log, data } = envPaths("acp-gateway", { suffix: "" });
+  return process.platform === "linux" ? log : data;
+}
