@@ -1,0 +1,3 @@
+import { runMockAgent } from "./agent.ts";
+
+await runMockAgent();
