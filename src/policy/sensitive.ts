@@ -1,3 +1,4 @@
+import SETTINGS from "../../agents/settings-paths.json" with { type: "json" };
 import type { Config } from "../config/schema.ts";
 import { type PathMatcher, pathMatcher } from "./globs.ts";
 
@@ -22,6 +23,7 @@ const REPOSITORY = ["**/.git/**"];
 const isBuiltInSecret = pathMatcher(SECRETS, { ignoreCase: true });
 const isPublished = pathMatcher(NOT_SECRETS, { ignoreCase: true });
 const isRepository = pathMatcher(REPOSITORY, { ignoreCase: true });
+const isSettings = pathMatcher(SETTINGS, { ignoreCase: true });
 
 type Policy = Config["policy"];
 
@@ -40,4 +42,10 @@ export function sensitiveMatcher(policy: Policy): PathMatcher {
   const isExcepted = pathMatcher(policy.ordinaryPaths);
   return (workspace, file) =>
     isSecret(workspace, file) || (isRepository(workspace, file) && !isExcepted(workspace, file));
+}
+
+/** Tells the files that an agent may read but not write, since it could grant itself rights there. */
+export function settingsMatcher(policy: Policy): PathMatcher {
+  const isExcepted = pathMatcher(policy.ordinaryPaths);
+  return (workspace, file) => isSettings(workspace, file) && !isExcepted(workspace, file);
 }

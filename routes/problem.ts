@@ -1,0 +1,47 @@
+import { STATUS_CODES } from "node:http";
+import type { FastifyError, FastifyInstance, FastifyReply } from "fastify";
+import { Refusal, RpcError } from "../src/rpc/errors.ts";
+
+/** A refusal at the level of HTTP. Its message says what to do. */
+export class Problem extends Error {
+  constructor(
+    readonly status: number,
+    detail: string,
+  ) {
+    super(detail);
+  }
+}
+
+/** Makes every HTTP error an `application/problem+json` document. */
+export function registerProblems(app: FastifyInstance): void {
+  app.setNotFoundHandler((request, reply) => {
+    const [path] = request.url.split("?");
+    send(reply, 404, `There is no ${request.method} ${path}. /openapi.json lists the routes.`);
+  });
+
+  app.setErrorHandler((error: FastifyError, request, reply) => {
+    if (error instanceof Problem) return send(reply, error.status, error.message);
+    if (error instanceof Refusal) {
+      const { retryAfterMs } = error.data as { retryAfterMs?: number };
+      if (retryAfterMs !== undefined) reply.header("retry-after", Math.ceil(retryAfterMs / 1000));
+      return send(reply, error.status, error.message, error.reason);
+    }
+    // What is left of this kind is an agent's own error.
+    if (error instanceof RpcError) return send(reply, 502, error.message);
+    const status = error.statusCode ?? 500;
+    if (status === 413) {
+      return send(reply, status, `The body is over the limit of ${request.routeOptions.bodyLimit} bytes.`);
+    }
+    if (status === 415) return send(reply, status, "Send the body with Content-Type: application/json.");
+    if (status >= 400 && status < 500) return send(reply, status, error.message);
+    request.log.error({ err: error }, "request failed");
+    send(reply, 500, "The gateway failed. Its log has the cause.", "internal_error");
+  });
+}
+
+function send(reply: FastifyReply, status: number, detail: string, code?: string): void {
+  if (status === 401) reply.header("www-authenticate", "Bearer");
+  // As text, so that no route's response schema applies to it.
+  const body = JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, detail, code });
+  reply.code(status).type("application/problem+json").send(body);
+}

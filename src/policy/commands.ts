@@ -1,0 +1,114 @@
+import path from "node:path";
+import { type Command, forEachChild, parse, type SyntaxNode, type Word } from "unbash";
+
+/** A command line, as rules see it. */
+export interface CommandLine {
+  /** Each simple command in it, at any depth. */
+  parts: CommandPart[];
+  /** Only literal words, joined by `;`, `&&` or `||`. A wildcard can allow nothing else. */
+  plain: boolean;
+  /** It may run something that `parts` does not show: it is malformed, too big, or computes a program. */
+  opaque: boolean;
+}
+
+export interface CommandPart {
+  /** Its words with uniform quoting. An allow rule must match this. */
+  text: string;
+  /** What it may come down to, such as `rm x` for `sudo /bin/rm "x"`. Other rules match any of these. */
+  readings: string[];
+}
+
+const MAX_LENGTH = 128 * 1024;
+const MAX_DEPTH = 4;
+const MAX_WRAPPER_WORDS = 16;
+
+const SHELL = /^(?:\/usr)?(?:\/bin\/)?(?:ba|da|z)?sh$/;
+const SCRIPT_FLAG = /^-[a-z]*c[a-z]*$/;
+const WRAPPERS = new Set(
+  "builtin busybox command doas env exec find nice nohup setsid stdbuf sudo time timeout xargs".split(" "),
+);
+const LITERAL = new Set(["Word", "Literal", "SingleQuoted", "DoubleQuoted"]);
+const PLAIN = new Set([...LITERAL, "Glob", "Script", "Statement", "AndOr", "Command"]);
+
+export function readCommand(source: string): CommandLine {
+  const line: CommandLine = { parts: [], plain: true, opaque: false };
+  readScript(source, line, 0);
+  if (line.parts.length === 0) line.parts.push({ text: source, readings: [] });
+  if (line.opaque) line.plain = false;
+  return line;
+}
+
+/** An argument list as the line that a shell would need for it. */
+export function joinWords(words: readonly string[]): string {
+  return words.map(quote).join(" ");
+}
+
+/** The script of `sh -c SCRIPT`, which is how agents often hand a line over. Any other line stays as it is. */
+export function unwrapShell(words: readonly string[]): string {
+  const [program = "", flag = "", script, ...rest] = words;
+  const wraps = SHELL.test(program) && /^-l?c$/.test(flag) && script !== undefined && rest.length === 0;
+  return wraps ? script : joinWords(words);
+}
+
+function readScript(source: string, line: CommandLine, depth: number): void {
+  if (source.length > MAX_LENGTH || depth > MAX_DEPTH) {
+    line.opaque = true;
+    return;
+  }
+  for (const node of descendants(parse(source))) {
+    if (!PLAIN.has(node.type) || (node.type === "Statement" && node.background)) line.plain = false;
+    if (node.type === "Script" && node.errors?.length) line.opaque = true;
+    if (node.type === "Command" && node.name) readSimpleCommand(node, node.name, line, depth);
+  }
+}
+
+function readSimpleCommand(command: Command, name: Word, line: CommandLine, depth: number): void {
+  const nodes = [name, ...command.args];
+  const words = nodes.map((node) => (node.type === "Word" ? node.value : node.text));
+  if (!isLiteral(name)) line.opaque = true;
+
+  // Which of a wrapper's words is the program depends on its flags, so each may be.
+  const starts = WRAPPERS.has(path.basename(name.value)) ? Math.min(words.length, MAX_WRAPPER_WORDS) : 1;
+  const text = nodes.map(spell).join(" ");
+  const readings = new Set([text]);
+  let script: string | undefined;
+  for (let start = 0; start < starts; start++) {
+    const [program = "", ...args] = words.slice(start);
+    readings.add([program, ...args].join(" ")).add([path.basename(program), ...args].join(" "));
+    script ??= scriptOf(path.basename(program), args);
+  }
+  line.parts.push({ text, readings: [...readings] });
+  if (script !== undefined) readScript(script, line, depth + 1);
+}
+
+function scriptOf(program: string, args: string[]): string | undefined {
+  if (program === "eval") return args.join(" ");
+  const flag = SHELL.test(program) ? args.findIndex((arg) => SCRIPT_FLAG.test(arg)) : -1;
+  return flag < 0 ? undefined : args.slice(flag + 1).find((arg) => !arg.startsWith("-"));
+}
+
+function spell(node: Command["args"][number]): string {
+  return node.type === "Word" && isLiteral(node) && !node.text.startsWith("~")
+    ? quote(node.value)
+    : node.text;
+}
+
+function isLiteral(word: Word): boolean {
+  for (const node of descendants(word)) if (!LITERAL.has(node.type)) return false;
+  return true;
+}
+
+function quote(word: string): string {
+  return /^[\p{L}\p{N}_@%+=:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+/** In source order, and with no recursion for deep nesting to overflow. */
+function* descendants(root: SyntaxNode): Generator<SyntaxNode> {
+  const pending = [root];
+  for (let node = pending.pop(); node; node = pending.pop()) {
+    yield node;
+    const children: SyntaxNode[] = [];
+    forEachChild(node, (child) => children.push(child));
+    for (const child of children.reverse()) pending.push(child);
+  }
+}

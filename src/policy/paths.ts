@@ -1,0 +1,75 @@
+import path from "node:path";
+import type { Config } from "../config/schema.ts";
+import { Refusal } from "../rpc/errors.ts";
+import { clip } from "./audit.ts";
+import type { PathMatcher } from "./globs.ts";
+import { isInside, realPath } from "./real-path.ts";
+import { sensitiveMatcher, settingsMatcher } from "./sensitive.ts";
+
+export type Access = "read" | "write";
+
+const FAULTS = {
+  "outside the workspace": "is outside",
+  "unresolvable path": "cannot be resolved to a file in",
+  "sensitive path": "is a sensitive path (policy.ordinaryPaths makes exceptions) in",
+  "agent settings": "holds an agent's settings (policy.ordinaryPaths makes exceptions) in",
+  "gateway files": "belongs to the gateway, although it is in",
+};
+
+export type PathFault = keyof typeof FAULTS;
+
+/** `files` starts with the one that the kernel would open. */
+export type CheckedPath = { fault: PathFault } | { fault?: undefined; files: [string, ...string[]] };
+
+/** The one check for every path that a client or an agent names. */
+export class PathChecker {
+  readonly #config: Config;
+  readonly #isSensitive: PathMatcher;
+  readonly #isSettings: PathMatcher;
+
+  constructor(config: Config) {
+    this.#config = config;
+    this.#isSensitive = sensitiveMatcher(config.policy);
+    this.#isSettings = settingsMatcher(config.policy);
+  }
+
+  check(place: { workspace: string; cwd: string }, named: string, access: Access): CheckedPath {
+    // Some agents expand a tilde themselves.
+    if (named === "~" || named.startsWith("~/")) return { fault: "outside the workspace" };
+    const absolute = path.isAbsolute(named) ? named : `${place.cwd}/${named}`;
+    // Many programs drop `link/..` before they open a path, so that reading must be safe too.
+    const tidied = path.resolve(absolute);
+    const root = realPath(place.workspace);
+    const file = realPath(absolute);
+    const other = tidied === absolute ? file : realPath(tidied);
+    if (!root || !file || !other) return { fault: "unresolvable path" };
+
+    const files: [string, ...string[]] = file === other ? [file] : [file, other];
+    if (!files.every((each) => isInside(root, each))) return { fault: "outside the workspace" };
+    if (files.some((each) => this.#belongsToGateway(root, each))) return { fault: "gateway files" };
+
+    // A link named `.env` is as sensitive as what it leads to.
+    const spelledRoot = [root, place.workspace].find((folder) => isInside(folder, tidied));
+    const matches = (matcher: PathMatcher) =>
+      files.some((each) => matcher(root, each)) || (spelledRoot && matcher(spelledRoot, tidied));
+    if (matches(this.#isSensitive)) return { fault: "sensitive path" };
+    if (access === "write" && matches(this.#isSettings)) return { fault: "agent settings" };
+    return { files };
+  }
+
+  #belongsToGateway(root: string, file: string): boolean {
+    return [this.#config.file, this.#config.dataDir].some((own) => {
+      const real = own && (realPath(own) ?? own);
+      // Workspaces may be kept in the data folder.
+      if (!real || (real !== root && isInside(real, root))) return false;
+      return isInside(real.toLowerCase(), file.toLowerCase());
+    });
+  }
+}
+
+/** It never says where a link leads, since that may be another user's business. */
+export function pathDenied(workspace: string, named: string, fault: PathFault): Refusal {
+  return new Refusal("path_denied", `${clip(named)} ${FAULTS[fault]} your workspace, ${workspace}.`, {
+    workspace,
+  });
+}

@@ -1,0 +1,125 @@
+import { Refusal } from "../rpc/errors.ts";
+import { Approvals, alwaysScope } from "./approvals.ts";
+import { clip } from "./audit.ts";
+import { type Call, callOf } from "./call.ts";
+import { clientCall } from "./client-calls.ts";
+import { type Fields, fieldsOf, itemsOf, textOf } from "./loose.ts";
+import { type Answer, type Decision, GATEWAY_OPTIONS, readAnswer, responseFor } from "./options.ts";
+import { pathDenied } from "./paths.ts";
+import type { Verdict } from "./policy.ts";
+import type { SessionScope } from "./session-scope.ts";
+import { ToolCalls } from "./tool-calls.ts";
+
+/** How the gate reaches the people and the log of a session. */
+export interface GateClient {
+  forward(params: Fields): Promise<unknown>;
+  /** Puts a permission request to a person. Never rejects: with no answer, `response` is undefined. */
+  ask(params: Fields): Promise<{ response: unknown; by: string }>;
+  /** Commits a decision to the session's log. */
+  record(decision: {
+    toolCallId?: string;
+    title?: string;
+    kind?: string;
+    decision: Decision;
+    by: string;
+    rule: string;
+  }): Promise<void>;
+  /** The user does not see the agent's side of this turn, so no earlier "always" speaks for them. */
+  hidden: boolean;
+}
+
+type Request = Fields & { toolCall: Fields; options: Fields[] };
+type Outcome = Answer & { by: string; verdict: Verdict };
+
+const MAX_AUDITED_PATHS = 20;
+
+/** Decides what an agent asks for during one turn. */
+export class TurnPermissions {
+  readonly toolCalls = new ToolCalls();
+  readonly #approvals = new Approvals();
+
+  constructor(private readonly scope: SessionScope) {}
+
+  /** Answers `session/request_permission`. */
+  async answer(params: Fields, client: GateClient): Promise<Fields> {
+    const toolCall = this.toolCalls.fillIn(fieldsOf(params.toolCall));
+    // Leaving a planning mode is asked with one option for each mode that could follow.
+    const refused = toolCall.kind === "switch_mode" ? this.scope.refusedModes : [];
+    const options = itemsOf(params.options).filter((option) => !refused.includes(option.optionId));
+    const outcome = await this.#settle(callOf(toolCall), { ...params, toolCall, options }, client);
+    return outcome.response ?? responseFor(outcome.decision, options);
+  }
+
+  /** Lets any other request through, or throws. An agent may skip asking, so the gateway asks in its place. */
+  async admit(method: string, params: Fields, client: GateClient): Promise<void> {
+    const found = clientCall(method, params);
+    if (!found) return;
+    const { call, toolCall } = found;
+    const { action, files } = this.scope.decide(call);
+    if (action !== "deny" && this.#approvals.covers(call, files)) return;
+    const request = { sessionId: params.sessionId, toolCall, options: GATEWAY_OPTIONS };
+    const { decision, by, verdict } = await this.#settle(call, request, client);
+    if (decision === "allow") return;
+    if (verdict.denied)
+      throw pathDenied(this.scope.caller.workspace, verdict.denied.path, verdict.denied.fault);
+    const cause =
+      by === "policy" ? `the gateway's policy denies it (${verdict.rule})` : "it was not approved";
+    throw new Refusal("policy_denied", `${method} was refused: ${cause}.`, { rule: verdict.rule });
+  }
+
+  async #settle(call: Call, request: Request, client: GateClient): Promise<Outcome> {
+    const { toolCall, options } = request;
+    const toolCallId = textOf(toolCall.toolCallId);
+    const title = textOf(toolCall.title);
+    const subject = {
+      toolCallId: toolCallId && clip(toolCallId),
+      title: title && clip(title),
+      kind: call.kind,
+      command: call.command && clip(call.command),
+      paths: call.paths.slice(0, MAX_AUDITED_PATHS).map(clip),
+    };
+    const audit = (decision: string, by: string, { rule, denied }: Verdict) =>
+      this.scope.audit({
+        event: "permission",
+        decision,
+        by,
+        rule,
+        subject: denied ? { ...subject, path: clip(denied.path) } : subject,
+      });
+
+    const always = alwaysScope(call, textOf(toolCall.name) ?? title);
+    let verdict = this.scope.decide(call);
+    const recalled = verdict.action === "ask" && !client.hidden ? this.scope.recall(always) : undefined;
+    if (recalled) verdict = { ...verdict, action: recalled, rule: "always, in this session" };
+    let outcome: Outcome = { decision: verdict.action === "allow" ? "allow" : "deny", by: "policy", verdict };
+
+    if (verdict.action === "ask") {
+      audit("ask", "policy", verdict);
+      const { response, by } = await client.ask(request);
+      outcome = { ...readAnswer(response, options), by, verdict };
+      if (outcome.always) this.scope.remember(outcome.decision, always);
+      // While the person thought, a link may have changed, or the config.
+      const now = outcome.decision === "allow" ? this.scope.decide(call) : undefined;
+      if (now?.action === "deny") {
+        audit("allow", by, verdict);
+        outcome = { decision: "deny", by: "policy", verdict: now };
+      }
+    }
+    if (outcome.decision === "allow" && !options.some((option) => option.kind === "allow_once")) {
+      outcome = { decision: "deny", by: "policy", verdict: { ...verdict, rule: "no option to allow once" } };
+    }
+
+    const { decision, by } = outcome;
+    audit(decision, by, outcome.verdict);
+    await client.record({
+      toolCallId,
+      title: subject.title,
+      kind: call.kind,
+      decision,
+      by,
+      rule: outcome.verdict.rule,
+    });
+    if (decision === "allow") this.#approvals.add(call, verdict.files);
+    return outcome;
+  }
+}

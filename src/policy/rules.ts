@@ -1,0 +1,96 @@
+import type { Config } from "../config/schema.ts";
+import { type Call, FILE_KINDS } from "./call.ts";
+import { type CommandLine, readCommand } from "./commands.ts";
+import { type PathMatcher, pathMatcher } from "./globs.ts";
+import { matchesWildcard } from "./wildcard.ts";
+
+type Action = Config["policy"]["default"];
+
+export type Rule = Config["policy"]["rules"][number] & { name: string; matchesPath?: PathMatcher };
+
+export interface Ruling {
+  action: Action;
+  /** The config key that decided, or the built-in reason. */
+  rule: string;
+}
+
+const STRICTNESS: Action[] = ["allow", "ask", "deny"];
+
+export function compileRules(policy: Config["policy"]): Rule[] {
+  return policy.rules.map((rule, index) => ({
+    ...rule,
+    name: `policy.rules[${index}]`,
+    // Where a file system ignores case, `SRC/x` must not get past a rule that guards `src/**`.
+    matchesPath: rule.path ? pathMatcher([rule.path], { ignoreCase: rule.action !== "allow" }) : undefined,
+  }));
+}
+
+/** Each file and each part of a command gets its own first matching rule, and the strictest stands. */
+export function applyRules(
+  rules: Rule[],
+  call: Call,
+  resolved: { root: string; files: string[] },
+  fallback: Ruling,
+): Ruling {
+  const line = call.kind === "execute" ? lineOf(call) : undefined;
+  const byPart = distinct(rulesByPart(rules, call, line));
+  const byFile = distinct(rulesByFile(rules, resolved.root, resolved.files));
+  const ruling = byFile
+    .flatMap((forFile) => byPart.map((forPart) => forFile.find((rule) => forPart.includes(rule))))
+    .map((rule) => (rule ? { action: rule.action, rule: rule.name } : fallback))
+    .reduce(stricter);
+
+  // What cannot be seen is not allowed unasked, where seeing it could have changed the answer.
+  const guards = rules.filter((rule) => rule.action !== "allow");
+  const restsOnPaths =
+    call.kind === "read" || (FILE_KINDS.has(call.kind) && guards.some((rule) => rule.path));
+  if (restsOnPaths && resolved.files.length === 0) {
+    return stricter(ruling, { action: "ask", rule: "unknown path" });
+  }
+  if (line?.opaque && guards.some((rule) => rule.command !== undefined)) {
+    return stricter(ruling, { action: "ask", rule: "unreadable command" });
+  }
+  return ruling;
+}
+
+function lineOf(call: Call): CommandLine {
+  const line = readCommand(call.command ?? "");
+  return { ...line, plain: line.plain && !call.env?.length, opaque: line.opaque || !call.command };
+}
+
+function rulesByFile(rules: Rule[], root: string, files: string[]): Rule[][] {
+  if (files.length === 0) return [rules.filter((rule) => !rule.matchesPath)];
+  return files.map((file) => rules.filter((rule) => rule.matchesPath?.(root, file) ?? true));
+}
+
+function rulesByPart(rules: Rule[], call: Call, line: CommandLine | undefined): Rule[][] {
+  if (!line) return [rules.filter((rule) => rule.command === undefined)];
+  const whole = call.command ?? "";
+  const matchWhole = new Set(
+    rules.filter(({ command, action }) => {
+      if (command === undefined) return true;
+      return action === "allow" ? command === whole && !call.env?.length : matches(command, whole);
+    }),
+  );
+  return line.parts.map((part) =>
+    rules.filter((rule) => {
+      if (matchWhole.has(rule)) return true;
+      const texts = rule.action !== "allow" ? part.readings : line.plain ? [part.text] : [];
+      return texts.some((text) => matches(rule.command ?? "", text));
+    }),
+  );
+}
+
+/** The added space lets `rm *` match a bare `rm`. */
+function matches(pattern: string, text: string): boolean {
+  return matchesWildcard(pattern, text) || matchesWildcard(pattern, `${text} `);
+}
+
+/** Keeps the cost of many files and many parts from multiplying. */
+function distinct(lists: Rule[][]): Rule[][] {
+  return [...new Map(lists.map((list) => [list.map((rule) => rule.name).join(), list])).values()];
+}
+
+function stricter(first: Ruling, second: Ruling): Ruling {
+  return STRICTNESS.indexOf(first.action) >= STRICTNESS.indexOf(second.action) ? first : second;
+}

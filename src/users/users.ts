@@ -1,0 +1,117 @@
+import { hash, timingSafeEqual } from "node:crypto";
+import { mkdirSync } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
+import { LRUCache } from "lru-cache";
+import { OIDC_PREFIX } from "../config/access-schema.ts";
+import { ConfigError } from "../config/error.ts";
+import type { Config } from "../config/schema.ts";
+import { OidcIssuer } from "./oidc.ts";
+import type { User } from "./user.ts";
+import { type Claim, claimWorkspace, findOverlap } from "./workspaces.ts";
+
+type Settings = Partial<Omit<User, "name" | "lone">>;
+
+const MAX_OIDC_USERS = 10_000;
+
+/** The users of one config. A reload makes a new one. */
+export class Users {
+  /** No token is configured, so every caller is the one local user. */
+  readonly open: boolean;
+  /** The only user, if there is just one. */
+  readonly lone: User | undefined;
+
+  readonly #config: Config;
+  readonly #named = new Map<string, User>();
+  readonly #tokens: { digest: Buffer; user: User }[] = [];
+  readonly #claims: Claim[] = [];
+  readonly #issuer: OidcIssuer | undefined;
+  readonly #oidcUsers = new LRUCache<string, User>({ max: MAX_OIDC_USERS });
+  readonly #housed = new WeakSet<User>();
+
+  constructor(config: Config) {
+    const { tokens, oidc } = config.auth;
+    this.#config = config;
+    this.#issuer = oidc && new OidcIssuer(oidc);
+    this.open = tokens.length === 0 && !oidc;
+    const isLone = new Set(tokens.map(({ name }) => name)).size <= 1 && !oidc;
+
+    if (this.open) this.#add("local", { admin: true }, isLone);
+    for (const { name, token, ...settings } of tokens) {
+      this.#tokens.push({ digest: digestOf(token), user: this.#add(name, settings, isLone) });
+    }
+    // An overlap that any OIDC user would meet should stop the start, not the first sign-in.
+    if (oidc) this.#claim(`${OIDC_PREFIX}*`, oidc);
+    this.lone = isLone ? [...this.#named.values()][0] : undefined;
+  }
+
+  /** Gives undefined for a token that is not valid, and rejects when the OIDC issuer cannot say. */
+  async authenticate(token: string | undefined): Promise<User | undefined> {
+    if (this.open) return this.#housing(this.lone);
+    if (!token) return undefined;
+    const user = this.#byDigest(digestOf(token));
+    if (user || !this.#issuer) return this.#housing(user);
+    const subject = await this.#issuer.verify(token);
+    return subject === undefined ? undefined : this.find(OIDC_PREFIX + subject);
+  }
+
+  find(name: string): User | undefined {
+    return this.#housing(this.#named.get(name) ?? this.#oidcUser(name));
+  }
+
+  #add(name: string, settings: Settings, lone: boolean): User {
+    const claim = this.#claim(name, settings);
+    const user = userOf(claim, settings, lone);
+    // A user has two tokens while one replaces the other.
+    const earlier = this.#named.get(name);
+    if (earlier && !isDeepStrictEqual(earlier, user)) {
+      throw new ConfigError(
+        `auth.tokens: The entries named "${name}" differ. Make them alike, or rename one.`,
+      );
+    }
+    this.#claims.push(claim);
+    this.#named.set(name, user);
+    return user;
+  }
+
+  #oidcUser(name: string): User | undefined {
+    const { oidc } = this.#config.auth;
+    if (!oidc || !name.startsWith(OIDC_PREFIX)) return undefined;
+    const admin = oidc.admins.includes(name.slice(OIDC_PREFIX.length));
+    const user = this.#oidcUsers.get(name) ?? userOf(this.#claim(name, oidc), { ...oidc, admin }, false);
+    this.#oidcUsers.set(name, user);
+    return user;
+  }
+
+  #claim(name: string, settings: Settings): Claim {
+    const claim = claimWorkspace(name, settings.workspace ?? this.#config.workspace);
+    const other = this.#config.auth.nestedWorkspaces ? undefined : findOverlap(claim, this.#claims);
+    if (!other) return claim;
+    throw new ConfigError(
+      `The workspaces of ${other.name} (${other.workspace}) and ${name} (${claim.workspace}) overlap. ` +
+        "Give each user a folder of their own, or set auth.nestedWorkspaces: true.",
+    );
+  }
+
+  /** Compares with every token, so the time taken says nothing about any of them. */
+  #byDigest(digest: Buffer): User | undefined {
+    return this.#tokens.filter((each) => timingSafeEqual(each.digest, digest))[0]?.user;
+  }
+
+  /** Makes the workspace when a user is first seen. */
+  #housing(user: User | undefined): User | undefined {
+    if (user && !this.#housed.has(user)) {
+      mkdirSync(user.workspace, { recursive: true, mode: 0o700 });
+      this.#housed.add(user);
+    }
+    return user;
+  }
+}
+
+function userOf({ name, workspace }: Claim, settings: Settings, lone: boolean): User {
+  const { admin = false, agents, maxSessions, maxStorage, requestsPerMinute } = settings;
+  return { name, admin, lone, workspace, agents, maxSessions, maxStorage, requestsPerMinute };
+}
+
+function digestOf(token: string): Buffer {
+  return hash("sha256", token, "buffer");
+}
