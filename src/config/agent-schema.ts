@@ -3,6 +3,13 @@ import { count, duration, size, text } from "./values.ts";
 
 const names = z.array(text).default([]);
 
+const homePath = z
+  .string()
+  .refine(
+    (name) => name.split("/").every((segment) => !["", ".", ".."].includes(segment)),
+    "write a path inside the home, such as .config/agent.json",
+  );
+
 /** One agent, after its preset has been merged in. A preset is written in this same schema. */
 export const agentSchema = z.strictObject({
   preset: z.string().optional(),
@@ -35,6 +42,16 @@ export const agentSchema = z.strictObject({
       maxQueue: count(0).default(256),
       /** Sessions that a shared worker serves before it is retired. Default: 8 × sessionsPerProcess. */
       retireAfter: count(1).optional(),
+    })
+    .prefault({}),
+  home: z
+    .strictObject({
+      /** Written into the managed home at every spawn. A mapping is written as JSON. */
+      files: z.record(homePath, z.union([z.string(), z.record(z.string(), z.unknown())])).default({}),
+      /** Removed from the managed home at every spawn: what an agent could grant itself rights with. */
+      remove: z.array(homePath).default([]),
+      /** What the agent may write in a lone user's own home. */
+      login: z.array(homePath).default([]),
     })
     .prefault({}),
   sandbox: z.strictObject({ read: names, write: names }).prefault({}),

@@ -1,0 +1,14 @@
+# Claude Code: npm install --global @agentclientprotocol/claude-agent-acp
+command: claude-agent-acp
+env:
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+credentials: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
+inheritEnv: [ANTHROPIC_BASE_URL]
+defaultMode: default
+unsafeModes: [acceptEdits, auto, bypassPermissions]
+blockedCommands: [plugin, mcp]
+home:
+  login: [.claude, .claude.json]
+  files:
+    .claude/settings.json:
+      permissions: { defaultMode: default }

@@ -1,0 +1,29 @@
+# Gemini CLI: npm install --global @google/gemini-cli
+command: gemini
+args: ["${GEMINI_ACP_FLAG:---acp}"]
+env:
+  # Otherwise it starts a second copy of itself, and the first stays in memory.
+  GEMINI_CLI_NO_RELAUNCH: "true"
+  # A trusted folder's .gemini/settings.json can start programs and remove prompts.
+  GEMINI_CLI_TRUST_WORKSPACE: "false"
+  NO_BROWSER: "true"
+credentials: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_APPLICATION_CREDENTIALS]
+inheritEnv:
+  - GOOGLE_GEMINI_BASE_URL
+  - GOOGLE_VERTEX_BASE_URL
+  - GOOGLE_GENAI_USE_VERTEXAI
+  - GOOGLE_CLOUD_PROJECT
+  - GOOGLE_CLOUD_LOCATION
+defaultMode: default
+unsafeModes: [yolo, autoEdit]
+blockedCommands: [extensions]
+home:
+  login: [.gemini]
+  files:
+    .gemini/settings.json:
+      general: { enableAutoUpdate: false, enableAutoUpdateNotification: false }
+      privacy: { usageStatisticsEnabled: false }
+      telemetry: { enabled: false }
+      # Otherwise a folder's .env is loaded into the process.
+      advanced: { ignoreLocalEnv: true }
+  remove: [.env, .gemini/.env, .gemini/extensions, .gemini/policies, .gemini/trustedFolders.json]

@@ -1,0 +1,36 @@
+import type { AgentConfig } from "../config/agent-schema.ts";
+
+/** Variables that name files which every program needs for TLS. */
+export const CERTIFICATES = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const PROXIES = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].flatMap((name) => [name, name.toLowerCase()]);
+const INHERITED = ["PATH", "USER", "LANG", "LC_ALL", "TZ", ...CERTIFICATES, ...PROXIES];
+
+const SECRET_NAME = /key|token|secret|passw|credential|auth|cookie/i;
+const URL_PASSWORD = /:\/\/[^/:@\s]*:([^/@\s]+)@/;
+// Scrubbing a shorter value, such as "true", would garble ordinary text.
+const SHORTEST_SECRET = 6;
+
+/** A worker's whole environment: a few fixed variables, its folders, and what its config names. */
+export function environmentOf(agent: AgentConfig, folders: Record<string, string> = {}) {
+  const env: Record<string, string> = { PATH: "/usr/local/bin:/usr/bin:/bin", LANG: "C.UTF-8", ...folders };
+  for (const name of [...INHERITED, ...agent.inheritEnv, ...agent.credentials]) {
+    const value = process.env[name];
+    if (value) env[name] = value;
+  }
+  return { ...env, ...agent.env };
+}
+
+export function hasOperatorCredentials(agent: AgentConfig): boolean {
+  const env = environmentOf(agent);
+  return agent.credentials.some((name) => env[name]);
+}
+
+/** The values to scrub from whatever a worker prints. Longest first, since one may hold another. */
+export function secretsOf(agent: AgentConfig): string[] {
+  const secrets = Object.entries(environmentOf(agent)).flatMap(([name, value]) => {
+    if (agent.credentials.includes(name)) return value || [];
+    if (SECRET_NAME.test(name) && value.length >= SHORTEST_SECRET) return value;
+    return URL_PASSWORD.exec(value)?.[1] ?? [];
+  });
+  return [...new Set(secrets)].sort((a, b) => b.length - a.length);
+}

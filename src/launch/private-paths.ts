@@ -1,0 +1,43 @@
+import path from "node:path";
+import type { Config } from "../config/schema.ts";
+import { folderName } from "../users/folder-name.ts";
+import { ancestors, holds, locate } from "./locate.ts";
+
+/** The gateway's own files. */
+export function gatewayPaths(config: Config): string[] {
+  return [config.dataDir, config.file ?? []].flat();
+}
+
+/** The folders that hold every user's workspace. */
+export function workspaceRoots(config: Config): string[] {
+  return workspaces(config).map((workspace) => {
+    return [workspace, ...ancestors(workspace)].find((folder) => !folder.includes("{user}")) ?? "/";
+  });
+}
+
+export function hasSeveralUsers({ auth }: Config): boolean {
+  return auth.oidc !== undefined || new Set(auth.tokens.map((token) => token.name)).size > 1;
+}
+
+/** Names a workspace that holds the gateway's config or data, if one does. */
+export function findExposure(config: Config): string | undefined {
+  for (const workspace of workspaces(config).filter((name) => !name.includes("{user}"))) {
+    const exposed = gatewayPaths(config).find((file) => holds(real(workspace), real(file)));
+    if (exposed) return `The workspace ${workspace} holds ${exposed}`;
+  }
+  return undefined;
+}
+
+/** Where users' names are not known in advance, `{user}` is left in. */
+function workspaces({ auth, workspace }: Config): string[] {
+  const named = auth.tokens.map((token) =>
+    (token.workspace ?? workspace).replaceAll("{user}", folderName(token.name)),
+  );
+  if (auth.oidc) return [...named, auth.oidc.workspace ?? workspace];
+  return named.length > 0 ? named : [workspace];
+}
+
+/** The real path, also of what is yet to be made. */
+function real(name: string): string {
+  return locate(name)?.path ?? path.join(real(path.dirname(name)), path.basename(name));
+}

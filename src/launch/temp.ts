@@ -1,0 +1,28 @@
+import { lstat, mkdtemp, readdir } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import path from "node:path";
+import { removeTree } from "./home.ts";
+
+/** A worker's private temp folder. Its path is short, because agents put Unix sockets in it. */
+export function makeTemp(): Promise<string> {
+  return mkdtemp(path.join(tmpdir(), `acp-worker-${process.pid}-`));
+}
+
+/** Removes the temp folders that killed gateways left behind. */
+export async function removeOrphanedTemps(): Promise<void> {
+  for (const name of await readdir(tmpdir())) {
+    const gateway = /^acp-worker-(\d+)-\w{6}$/.exec(name)?.[1];
+    if (gateway === undefined || isRunning(Number(gateway))) continue;
+    const folder = path.join(tmpdir(), name);
+    const stats = await lstat(folder).catch(() => undefined);
+    if (stats?.uid === process.getuid?.()) await removeTree(folder).catch(() => {});
+  }
+}
+
+function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "EPERM";
+  }
+}

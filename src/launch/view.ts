@@ -1,0 +1,91 @@
+import { accessSync, constants } from "node:fs";
+import { homedir } from "node:os";
+import { holds, type Link, locate, type Place } from "./locate.ts";
+
+const SYSTEM = [
+  ...["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"],
+  // This one is often a link into /run.
+  "/etc/resolv.conf",
+  ...["/sys/devices/system/cpu", "/sys/fs/cgroup", "/sys/kernel/mm/transparent_hugepage"],
+];
+
+/** A gateway that runs as root would pass on its right to read these. */
+const SYSTEM_SECRETS = [
+  ...["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"],
+  ...["rsa", "ecdsa", "ed25519"].map((kind) => `/etc/ssh/ssh_host_${kind}_key`),
+];
+
+export type Access = "hide" | "read" | "write";
+
+export interface Area {
+  path: string;
+  isFolder: boolean;
+  access: Access;
+}
+
+/** The file system as one worker sees it. */
+export interface View {
+  /** Outermost first. The innermost area that holds a file decides; a file in none is out of sight. */
+  areas: Area[];
+  /** The links by which the areas are known. */
+  links: Link[];
+}
+
+export interface Wishes {
+  /** The worker's own folders. */
+  own: string[];
+  /** What its config adds. These are granted inside a hidden folder too. */
+  write: string[];
+  read: string[];
+  /** What the gateway worked out that it needs. */
+  installation: string[];
+  hide: string[];
+}
+
+export function planView(wishes: Wishes): View {
+  const own = placesOf(wishes.own);
+  const hidden = placesOf([...wishes.hide, ...SYSTEM_SECRETS.filter(isReadable)]);
+  // A link where an agent can write may be its own doing, so it never widens the view.
+  const agentMade = [...own, ...placesOf(wishes.write)];
+  const isHonest = (place: Place) => !place.links.some((link) => inAny(agentMade, link.path));
+  const writable = [...own, ...placesOf(wishes.write).filter(isHonest)];
+  const home = locate(homedir())?.path ?? "/";
+  const installed = placesOf(wishes.installation).filter(
+    (place) => !inAny(hidden, place.path) && !holds(place.path, home),
+  );
+  const readable = [...placesOf([...SYSTEM, ...wishes.read]), ...installed].filter(isHonest);
+  const wanted = [
+    ...readable.filter((place) => !inAny(writable, place.path)).map((place) => area(place, "read")),
+    ...hidden.map((place) => area(place, "hide")),
+    ...writable.map((place) => area(place, "write")),
+  ];
+  const links = [...readable, ...writable].flatMap((place) => place.links);
+  return { areas: essential(wanted), links: [...new Map(links.map((link) => [link.path, link])).values()] };
+}
+
+export function accessAt(areas: Area[], file: string): Access {
+  return areas.findLast((area) => holds(area.path, file))?.access ?? "hide";
+}
+
+/** Sorts the areas and drops those that change nothing. Of two for one path, the later wins. */
+function essential(wanted: Area[]): Area[] {
+  const distinct = [...new Map(wanted.map((area) => [area.path, area])).values()];
+  const areas: Area[] = [];
+  for (const area of distinct.sort((a, b) => a.path.length - b.path.length)) {
+    if (accessAt(areas, area.path) !== area.access) areas.push(area);
+  }
+  return areas;
+}
+
+const area = ({ path, isFolder }: Place, access: Access): Area => ({ path, isFolder, access });
+const placesOf = (names: string[]) => [...new Set(names)].flatMap((name) => locate(name) ?? []);
+const inAny = (folders: Place[], file: string) => folders.some((folder) => holds(folder.path, file));
+
+function isReadable(file: string): boolean {
+  try {
+    accessSync(file, constants.R_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
