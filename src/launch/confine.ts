@@ -34,14 +34,16 @@ export async function confine(
 ): Promise<{ prefix: string[]; warning?: string }> {
   if (sandbox.name === "off") return { prefix: [] };
   const { agent, user, program, cwd, env, home, temp } = worker;
-  const added = (names: string[]) => names.map((name) => resolveAdded(name, config));
   const masks = sandbox.name === "bubblewrap" ? await masksFor(user, config) : undefined;
+  const workspaces = workspaceRoots(config);
+  // Only what exists can be hidden, and another user may arrive while this worker runs.
+  for (const folder of workspaces) await mkdir(folder, { recursive: true }).catch(() => {});
   const view = planView({
     own: [user.workspace, home, temp],
-    write: [...added(agent.sandbox.write), ...(user.lone ? await loginOf(agent) : [])],
-    read: [...added(agent.sandbox.read), ...(user.lone ? GIT_SETTINGS.map(inOwnHome) : [])],
+    write: [...agent.sandbox.write, ...(user.lone ? await loginOf(agent) : [])],
+    read: [...agent.sandbox.read, ...(user.lone ? GIT_SETTINGS.map(inOwnHome) : [])],
     installation: [cwd, ...installationOf(program, namedFiles(worker), env.PATH ?? "")],
-    hide: [...gatewayPaths(config), ...workspaceRoots(config), ...(masks?.files ?? [])],
+    hide: [...gatewayPaths(config), ...workspaces, ...(masks?.files ?? [])],
   });
   return { prefix: sandbox.prefix(view, cwd, temp), warning: masks?.warning };
 }
@@ -66,11 +68,6 @@ async function loginOf(agent: AgentConfig): Promise<string[]> {
     await mkdir(folder, { recursive: true, mode: 0o700 }).catch(() => {});
   }
   return paths;
-}
-
-function resolveAdded(name: string, config: Config): string {
-  if (/^~(\/|$)/.test(name)) return inOwnHome(name.slice(1));
-  return path.resolve(config.file ? path.dirname(config.file) : ".", name);
 }
 
 const inOwnHome = (name: string) => path.join(homedir(), name);

@@ -5,14 +5,15 @@ import { ancestors, holds, locate } from "./locate.ts";
 
 /** The gateway's own files. */
 export function gatewayPaths(config: Config): string[] {
-  return [config.dataDir, config.file ?? []].flat();
+  return config.file ? [config.dataDir, config.file] : [config.dataDir];
 }
 
 /** The folders that hold every user's workspace. */
 export function workspaceRoots(config: Config): string[] {
-  return workspaces(config).map((workspace) => {
-    return [workspace, ...ancestors(workspace)].find((folder) => !folder.includes("{user}")) ?? "/";
-  });
+  const roots = templates(config).map(
+    (template) => [template, ...ancestors(template)].find((folder) => !folder.includes("{user}")) ?? "/",
+  );
+  return [...new Set(roots)];
 }
 
 export function hasSeveralUsers({ auth }: Config): boolean {
@@ -26,6 +27,11 @@ export function findExposure(config: Config): string | undefined {
     if (exposed) return `The workspace ${workspace} holds ${exposed}`;
   }
   return undefined;
+}
+
+function templates({ auth, workspace }: Config): string[] {
+  const users = [...auth.tokens, ...(auth.oidc ? [auth.oidc] : [])];
+  return users.length > 0 ? users.map((user) => user.workspace ?? workspace) : [workspace];
 }
 
 /** Where users' names are not known in advance, `{user}` is left in. */

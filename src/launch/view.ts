@@ -46,12 +46,13 @@ export function planView(wishes: Wishes): View {
   const own = placesOf(wishes.own);
   const hidden = placesOf([...wishes.hide, ...SYSTEM_SECRETS.filter(isReadable)]);
   // A link where an agent can write may be its own doing, so it never widens the view.
-  const agentMade = [...own, ...placesOf(wishes.write)];
-  const isHonest = (place: Place) => !place.links.some((link) => inAny(agentMade, link.path));
+  // Nor does one in /proc, which leads to the gateway's own open files.
+  const doubtful = [...own, ...placesOf([...wishes.write, "/proc"])];
+  const isHonest = (place: Place) => !place.links.some((link) => inAny(doubtful, link.path));
   const writable = [...own, ...placesOf(wishes.write).filter(isHonest)];
   const home = locate(homedir())?.path ?? "/";
   const installed = placesOf(wishes.installation).filter(
-    (place) => !inAny(hidden, place.path) && !holds(place.path, home),
+    (place) => !holds(place.path, home) && ![place, ...place.links].some((step) => inAny(hidden, step.path)),
   );
   const readable = [...placesOf([...SYSTEM, ...wishes.read]), ...installed].filter(isHonest);
   const wanted = [
