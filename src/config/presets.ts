@@ -2,6 +2,7 @@ import { readdirSync } from "node:fs";
 import { basename, join } from "node:path";
 import which from "which";
 import { packageRoot } from "../package.ts";
+import { type AgentConfig, agentSchema } from "./agent-schema.ts";
 import { type Problem, suggest } from "./error.ts";
 import { isSection, mapValues, type Section } from "./section.ts";
 import { readSource } from "./source.ts";
@@ -10,23 +11,33 @@ import { substitute } from "./variables.ts";
 const FOLDER = join(packageRoot, "agents");
 
 // Adding one entry to these must not drop the preset's, which keep the agent safe and signed in.
-const LISTS_THAT_ADD_UP = ["unsafeModes", "blockedCommands", "inheritEnv", "credentials", "read", "write"];
+const LISTS_THAT_ADD_UP = [
+  "unsafeModes",
+  "blockedCommands",
+  "inheritEnv",
+  "credentials",
+  "sandbox.read",
+  "sandbox.write",
+];
 
 export function presetNames(): string[] {
   const files = readdirSync(FOLDER).filter((file) => file.endsWith(".yaml"));
   return files.map((file) => basename(file, ".yaml")).sort();
 }
 
-/** The program that a preset starts. */
-export function presetCommand(name: string, env: NodeJS.ProcessEnv): string {
-  return String(substitute(readPreset(name).command, env, [], []));
+/** Each preset by its name, as it stands with no keys of the user's. */
+export function presets(env: NodeJS.ProcessEnv): AgentConfig[] {
+  return presetNames().map((name) => ({
+    ...agentSchema.parse(substitute(readPreset(name), env, [], [])),
+    name,
+  }));
 }
 
 /** The presets that can run here. Those that ship inside the package come last, being only stand-ins. */
 export function installedPresets(env: NodeJS.ProcessEnv): string[] {
-  const presets = presetNames().map((name) => ({ name, command: presetCommand(name, env) }));
-  const onPath = presets.filter(({ command }) => which.sync(command, { path: env.PATH, nothrow: true }));
-  const bundled = presets.filter(({ command }) => command === "{node}");
+  const all = presets(env);
+  const onPath = all.filter(({ command }) => which.sync(command, { path: env.PATH, nothrow: true }));
+  const bundled = all.filter(({ command }) => command === "{node}");
   return [...onPath, ...bundled].map(({ name }) => name);
 }
 
@@ -45,11 +56,7 @@ export function applyPresets(agents: unknown, env: NodeJS.ProcessEnv, problems: 
     if (!isSection(agent) || (agent.preset === undefined && agent.command !== undefined)) return agent;
     const preset = String(agent.preset ?? name);
     if (known.includes(preset)) {
-      return merge(
-        substitute(readPreset(preset), env, problems, ["agents", name]),
-        { ...agent, preset },
-        name,
-      );
+      return merge(substitute(readPreset(preset), env, problems, ["agents", name]), { ...agent, preset }, []);
     }
     const fix = suggest(preset, known);
     problems.push(
@@ -66,12 +73,12 @@ function readPreset(name: string): Section {
   return readSource(join(FOLDER, `${name}.yaml`)).data as Section;
 }
 
-function merge(preset: unknown, own: unknown, key: string): unknown {
+function merge(preset: unknown, own: unknown, path: string[]): unknown {
   if (own === undefined || (own === null && typeof preset === "object")) return preset;
   if (isSection(preset) && isSection(own)) {
-    return { ...preset, ...mapValues(own, (value, inner) => merge(preset[inner], value, inner)) };
+    return { ...preset, ...mapValues(own, (value, key) => merge(preset[key], value, [...path, key])) };
   }
-  const addsUp = Array.isArray(preset) && Array.isArray(own) && LISTS_THAT_ADD_UP.includes(key);
+  const addsUp = Array.isArray(preset) && Array.isArray(own) && LISTS_THAT_ADD_UP.includes(path.join("."));
   // The agent's own entries stay first, so that an error finds their lines.
   return addsUp ? [...own, ...preset.filter((entry) => !own.includes(entry))] : own;
 }

@@ -21,7 +21,8 @@ const KINDS: Record<string, string> = {
 export function validate(data: unknown, problems: Problem[]): Settings | undefined {
   const result = configSchema.safeParse(conform(data, CONFIG_SHAPE), { error: explain });
   for (const issue of result.error?.issues ?? []) {
-    if (issue.code !== "unrecognized_keys") problems.push(issue);
+    if (issue.code !== "unrecognized_keys")
+      problems.push({ path: issue.path, message: sentence(issue.message) });
     else problems.push(...issue.keys.map((key) => unknownKey(issue.path, key)));
   }
   return result.data;
@@ -81,4 +82,8 @@ function explain(issue: z.core.$ZodRawIssue): string | undefined {
     default:
       return undefined;
   }
+}
+
+function sentence(message: string): string {
+  return message.charAt(0).toUpperCase() + message.slice(1).replace(/(?<![.?*])$/, ".");
 }

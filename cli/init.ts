@@ -1,0 +1,71 @@
+import { existsSync, writeFileSync } from "node:fs";
+import { Command } from "commander";
+import { stringify } from "yaml";
+import { convertSettings } from "../src/config/convert.ts";
+import { ConfigError } from "../src/config/error.ts";
+import { configFrom, DEFAULT_FILE } from "../src/config/load.ts";
+import { installedPresets, presetNames } from "../src/config/presets.ts";
+
+const HEADER = "# Every key is optional. `acp-gateway check` tries this file and each of its agents.\n";
+
+export function initCommand(): Command {
+  return new Command("init")
+    .description("write a config file")
+    .argument("[file]", "the file to write", DEFAULT_FILE)
+    .option("--from <file>", "convert the agent_servers of Zed's or pi's settings")
+    .action((file: string, { from }: { from?: string }) => {
+      if (existsSync(file)) throw new ConfigError(`${file} exists already. Move it, or name another file.`);
+      const { text, dropped } = from ? converted(from) : { text: starter(), dropped: [] };
+      // Only its owner may read it, since tokens and keys end up in it.
+      writeFileSync(file, `${HEADER}\n${text}`, { flag: "wx", mode: 0o600 });
+      if (dropped.length > 0) console.log(["Left out:", ...dropped.map(printable)].join("\n  "));
+      console.log(
+        `Wrote ${file}. Next: acp-gateway check${file === DEFAULT_FILE ? "" : ` --config ${file}`}`,
+      );
+    });
+}
+
+function converted(from: string): { text: string; dropped: string[] } {
+  const { config, dropped } = convertSettings(from);
+  try {
+    configFrom(config);
+  } catch (error) {
+    if (!(error instanceof ConfigError)) throw error;
+    throw new ConfigError(`${from} converts to a config that would not load:\n${error.message}`);
+  }
+  return { text: stringify(config, { lineWidth: 0 }), dropped };
+}
+
+function starter(): string {
+  const installed = installedPresets(process.env);
+  const missing = presetNames().filter((name) => !installed.includes(name));
+  const agents = [
+    ...installed.map((name) => `  ${name}: { preset: ${name} }`),
+    ...missing.map((name) => `  # ${name}: { preset: ${name} } # not installed here`),
+  ];
+  return `port: 2468
+
+# The first agent is the default.
+agents:
+${agents.join("\n")}
+  # mine: { command: ./my-agent, args: [--acp] }
+
+# Where agents may work. Default: the folder that the gateway starts in.
+# workspace: ./projects
+
+# With no token, only this machine can connect.
+# host: 0.0.0.0
+# auth:
+#   tokens:
+#     - { name: ops, token: "\${OPS_TOKEN}", admin: true }
+
+policy:
+  default: ask # what happens to a tool call that no rule matches: allow, ask or deny
+  # rules:
+  #   - { kind: execute, command: "npm test*", action: allow }
+`;
+}
+
+function printable(text: string): string {
+  return text.replace(/\p{Cc}/gu, "?");
+}

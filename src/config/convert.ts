@@ -1,0 +1,124 @@
+import { basename } from "node:path";
+import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
+import type { AgentConfig } from "./agent-schema.ts";
+import { ConfigError } from "./error.ts";
+import { presets } from "./presets.ts";
+import { isSection, type Section } from "./section.ts";
+import { readText } from "./source.ts";
+
+export interface Conversion {
+  config: Section;
+  /** Each key that was left out, with the reason where there is one to give. */
+  dropped: string[];
+}
+
+const TIMES = new Map<string, [section: string, key: string]>([
+  ["staleTimeoutMs", ["timeouts", "stale"]],
+  ["stallTimeoutMs", ["timeouts", "stall"]],
+  ["healthCheckIntervalMs", ["timeouts", "sweep"]],
+  ["interruptGraceMs", ["timeouts", "cancel"]],
+  ["circuitBreakerResetMs", ["breaker", "reset"]],
+]);
+
+/** Converts the `agent_servers` of Zed's settings, or of pi's ACP config, into a config. */
+export function convertSettings(file: string): Conversion {
+  const { agent_servers: servers, ...settings } = readSettings(file);
+  const dropped: string[] = [];
+  const agents = new Map<string, Section>();
+  const names = new Map<unknown, string>();
+  for (const [title, server] of Object.entries(isSection(servers) ? servers : {})) {
+    const agent = convertAgent(isSection(server) ? server : {}, title, dropped);
+    if (!agent) continue;
+    const name = freeName(title, agents);
+    agents.set(name, agent);
+    names.set(title, name);
+  }
+  if (agents.size === 0) {
+    throw new ConfigError(
+      [`${file}: No agent under "agent_servers" can be converted.`, ...dropped].join("\n"),
+    );
+  }
+
+  const config: Section = { defaultAgent: undefined, agents: Object.fromEntries(agents) };
+  const set = (section: string, key: string, value: unknown) => {
+    config[section] = { ...(config[section] as Section), [key]: value };
+  };
+  for (const [key, value] of Object.entries(settings)) {
+    const time = TIMES.get(key);
+    const positive = typeof value === "number" && value > 0;
+    if (key === "defaultAgent" && names.has(value)) config.defaultAgent = names.get(value);
+    else if (key === "circuitBreakerMaxFailures" && positive) set("breaker", "failures", value);
+    else if (time && positive) set(...time, value % 1000 === 0 ? `${value / 1000}s` : `${value}ms`);
+    else dropped.push(key);
+  }
+  return { config, dropped };
+}
+
+function readSettings(file: string): Section {
+  const text = readText(file);
+  const errors: ParseError[] = [];
+  // These files have no variables, so a `${` in them is meant as it stands.
+  const escaped = text.replaceAll("${", () => "$${");
+  const settings: unknown = parse(escaped, errors, { allowTrailingComma: true });
+  if (!errors[0]) return isSection(settings) ? settings : {};
+  const line = escaped.slice(0, errors[0].offset).split("\n").length;
+  throw new ConfigError(`${file}:${line}: Not valid JSON (${printParseErrorCode(errors[0].error)}).`);
+}
+
+function convertAgent(server: Section, title: string, dropped: string[]): Section | undefined {
+  const {
+    type: _,
+    command,
+    args,
+    env,
+    cwd,
+    default_model,
+    default_mode,
+    default_config_options,
+    ...rest
+  } = server;
+  const { model, mode, ...options } = isSection(default_config_options) ? default_config_options : {};
+  const words = [args ?? []].flat().map(String);
+  const preset = presets(process.env).find((known) => isPreset(known, title, command, words));
+  const drop = (what: string) => void dropped.push(`agent_servers.${title}${what}`);
+  if (!command && !preset) return drop(": it has no command, and no preset matches it");
+
+  for (const key of Object.keys(rest)) drop(`.${key}`);
+  for (const key of Object.keys(options)) drop(`.default_config_options.${key}`);
+  const defaultMode = default_mode ?? mode;
+  const unsafe = preset?.unsafeModes.includes(String(defaultMode));
+  if (unsafe) drop(`: its default mode ${defaultMode} skips asking, so it needs allowModes`);
+  // A preset's arguments can do more than start ACP, so they stay unless the settings ask for others.
+  const keepsArgs = words.every((word) => preset?.args.includes(word));
+  // With no command, the arguments are extra ones for the agent that the editor installs.
+  const ownArgs = command ? args : [...(preset?.args ?? []), ...words];
+
+  return {
+    preset: preset?.name,
+    command: command && command !== preset?.command ? command : undefined,
+    args: keepsArgs ? undefined : ownArgs,
+    cwd: cwd ?? undefined,
+    env: Object.keys(env ?? {}).length > 0 ? env : undefined,
+    defaultModel: default_model ?? model ?? undefined,
+    defaultMode: unsafe ? undefined : (defaultMode ?? undefined),
+  };
+}
+
+function isPreset(preset: AgentConfig, title: string, command: unknown, args: string[]): boolean {
+  // An agent that the editor installs itself has only a name, such as `<preset>` or `<preset>-acp`.
+  if (!command) return title.toLowerCase().split(/\W/)[0] === preset.name;
+  const program = basename(preset.command);
+  const runsItsPackage = args.some((word) => word.startsWith("@") && basename(word).startsWith(program));
+  return basename(String(command)) === program || runsItsPackage;
+}
+
+function freeName(title: string, taken: Map<string, unknown>): string {
+  const stem =
+    title
+      .toLowerCase()
+      .match(/[a-z0-9]+/g)
+      ?.join("-") ?? "agent";
+  let name = stem;
+  for (let number = 2; taken.has(name); number++) name = `${stem}-${number}`;
+  return name;
+}
