@@ -1,19 +1,13 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { appendFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { Readable, Writable } from "node:stream";
 import { client, ndJsonStream } from "@agentclientprotocol/sdk";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { folderWith } from "./support/folder.ts";
 
-function scratch() {
-  const folder = mkdtempSync(join(tmpdir(), "mock-agent-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return folder;
-}
-
-async function startMock({ home = scratch(), onPermission = () => new Promise(() => {}) } = {}) {
+async function startMock({ home = folderWith(), onPermission = () => new Promise(() => {}) } = {}) {
   const child = spawn(process.execPath, ["dist/agents/mock/main.js"], {
     env: { MOCK_AGENT_HOME: home },
     stdio: ["pipe", "pipe", "inherit"],
@@ -112,7 +106,7 @@ test.each(["trigger-cancel", "trigger-permission"])("%s waits until it is cancel
 
 test("trigger-showcase sends each thing that a chat draws, and touches no file", async () => {
   const mock = await startMock();
-  const cwd = scratch();
+  const cwd = folderWith();
   const session = await mock.open(cwd);
   await mock.prompt(session, "trigger-showcase");
   expect(mock.updates.map((update) => update.sessionUpdate)).toEqual(
