@@ -59,7 +59,7 @@ function explain(options: ExplainOptions, command: Command): void {
 
 function chooseUser(config: Config, name: string | undefined): User {
   const users = new Users(config);
-  const user = name === undefined ? users.lone : users.find(name);
+  const user = name === undefined ? users.lone : users.peek(name);
   if (user) return user;
   const names = config.auth.tokens.map((each) => each.name);
   if (users.open) names.push("local");

@@ -18,8 +18,13 @@ export interface CommandPart {
   readings: string[];
 }
 
-const MAX_LENGTH = 128 * 1024;
-const MAX_DEPTH = 4;
+const MAX_LENGTH = 64 * 1024;
+/** The parser reads on to the end of the line for each one that is not closed. */
+const MAX_SUBSTITUTIONS = 64;
+/** Of the syntax tree, where a substitution or a loop takes about five levels. */
+const MAX_DEPTH = 40;
+/** A script in a string counts for more, since all of it is parsed again. */
+const SCRIPT_DEPTH = 10;
 const MAX_WRAPPER_WORDS = 16;
 
 const SHELL = /^(?:\/usr)?(?:\/bin\/)?(?:ba|da|z)?sh$/;
@@ -51,24 +56,31 @@ export function unwrapShell(words: readonly string[]): string {
 }
 
 function readScript(source: string, line: CommandLine, depth: number): void {
-  if (source.length > MAX_LENGTH || depth > MAX_DEPTH) {
+  const isTooBig = source.length > MAX_LENGTH || source.split("$(").length > MAX_SUBSTITUTIONS;
+  if (isTooBig) line.opaque = true;
+  else readNode(parse(source), line, depth);
+}
+
+function readNode(node: SyntaxNode, line: CommandLine, depth: number): void {
+  // Each level of substitution is parsed anew, so the depth bounds the cost.
+  if (depth > MAX_DEPTH) {
     line.opaque = true;
     return;
   }
-  for (const node of descendants(parse(source))) {
-    if (!PLAIN.has(node.type) || (node.type === "Statement" && node.background)) line.plain = false;
-    if (node.type === "Script" && node.errors?.length) line.opaque = true;
-    if (node.type === "Command" && node.name) readSimpleCommand(node, node.name, line, depth);
-  }
+  if (!PLAIN.has(node.type) || (node.type === "Statement" && node.background)) line.plain = false;
+  if (node.type === "Script" && node.errors?.length) line.opaque = true;
+  if (node.type === "Command" && node.name) readSimpleCommand(node, node.name, line, depth);
+  forEachChild(node, (child) => readNode(child, line, depth + 1));
 }
 
 function readSimpleCommand(command: Command, name: Word, line: CommandLine, depth: number): void {
   const nodes = [name, ...command.args];
   const words = nodes.map((node) => (node.type === "Word" ? node.value : node.text));
-  if (!isLiteral(name)) line.opaque = true;
 
   // Which of a wrapper's words is the program depends on its flags, so each may be.
   const starts = WRAPPERS.has(path.basename(name.value)) ? Math.min(words.length, MAX_WRAPPER_WORDS) : 1;
+  const isComputed = (node: SyntaxNode & { text: string }) => /[$`]/.test(node.text) && !isLiteral(node);
+  if (!isLiteral(name) || nodes.slice(1, starts).some(isComputed)) line.opaque = true;
   const text = nodes.map(spell).join(" ");
   const readings = new Set([text]);
   let script: string | undefined;
@@ -78,7 +90,9 @@ function readSimpleCommand(command: Command, name: Word, line: CommandLine, dept
     script ??= scriptOf(path.basename(program), args);
   }
   line.parts.push({ text, readings: [...readings] });
-  if (script !== undefined) readScript(script, line, depth + 1);
+  if (script === undefined) return;
+  if (nodes.some(isComputed)) line.opaque = true;
+  readScript(script, line, depth + SCRIPT_DEPTH);
 }
 
 function scriptOf(program: string, args: string[]): string | undefined {
@@ -93,22 +107,16 @@ function spell(node: Command["args"][number]): string {
     : node.text;
 }
 
-function isLiteral(word: Word): boolean {
-  for (const node of descendants(word)) if (!LITERAL.has(node.type)) return false;
-  return true;
+function isLiteral(node: SyntaxNode): boolean {
+  let literal = LITERAL.has(node.type);
+  if (literal) {
+    forEachChild(node, (child) => {
+      literal &&= isLiteral(child);
+    });
+  }
+  return literal;
 }
 
 function quote(word: string): string {
   return /^[\p{L}\p{N}_@%+=:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-}
-
-/** In source order, and with no recursion for deep nesting to overflow. */
-function* descendants(root: SyntaxNode): Generator<SyntaxNode> {
-  const pending = [root];
-  for (let node = pending.pop(); node; node = pending.pop()) {
-    yield node;
-    const children: SyntaxNode[] = [];
-    forEachChild(node, (child) => children.push(child));
-    for (const child of children.reverse()) pending.push(child);
-  }
 }

@@ -1,4 +1,4 @@
-import { statSync } from "node:fs";
+import { existsSync } from "node:fs";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
@@ -62,7 +62,7 @@ export class Gate {
 
   #existingFolder(user: User, agent: string, named: string): string {
     const folder = this.resolveCwd(user, named, agent);
-    if (statSync(folder, { throwIfNoEntry: false })?.isDirectory()) return folder;
+    if (existsSync(`${folder}/.`)) return folder;
     const message = `${clip(named)} is not a folder. Name one that exists in your workspace, ${user.workspace}.`;
     throw new Refusal("invalid_params", message, { workspace: user.workspace });
   }

@@ -8,6 +8,8 @@ import { sensitiveMatcher, settingsMatcher } from "./sensitive.ts";
 
 export type Access = "read" | "write";
 
+const MAX_PATHS = 1000;
+
 const FAULTS = {
   "outside the workspace": "is outside",
   "unresolvable path": "cannot be resolved to a file in",
@@ -65,6 +67,11 @@ export class PathChecker {
       return isInside(real.toLowerCase(), file.toLowerCase());
     });
   }
+}
+
+/** Checking blocks every session, so one message may ask for only so much of it. */
+export function areTooMany(paths: string[]): boolean {
+  return paths.length > MAX_PATHS || paths.reduce((sum, each) => sum + each.length, 0) > MAX_PATHS * 100;
 }
 
 /** It never says where a link leads, since that may be another user's business. */

@@ -1,6 +1,6 @@
 import type { Config } from "../config/schema.ts";
 import type { Call } from "./call.ts";
-import { PathChecker, type PathFault } from "./paths.ts";
+import { areTooMany, PathChecker, type PathFault } from "./paths.ts";
 import { realPath } from "./real-path.ts";
 import { applyRules, compileRules, type Rule, type Ruling } from "./rules.ts";
 
@@ -17,7 +17,6 @@ export interface Verdict extends Ruling {
   denied?: { path: string; fault: PathFault };
 }
 
-const MAX_PATHS = 1000;
 const compiled = new WeakMap<Config, Policy>();
 
 /** One config's policy, ready to decide calls. */
@@ -40,7 +39,7 @@ export class Policy {
 
   /** Paths are checked first, then the rules. Without a rule, reading inside the workspace is allowed. */
   decide(caller: Caller, call: Call): Verdict {
-    if (call.paths.length > MAX_PATHS) return { action: "deny", rule: `over ${MAX_PATHS} paths`, files: [] };
+    if (areTooMany(call.paths)) return { action: "deny", rule: "too many paths", files: [] };
     const onlyReads = call.kind === "read" || call.kind === "search";
     const files: string[] = [];
     for (const path of call.paths) {

@@ -9,7 +9,7 @@ export function linkedPaths(prompt: Fields[]): Set<string> {
   const uris = prompt.map((block) => {
     const holder = block.type === "resource" ? fieldsOf(block.resource) : block;
     const embeds =
-      block.type !== "resource_link" && (holder.text ?? (holder.blob || holder.data)) !== undefined;
+      block.type !== "resource_link" && (holder.text !== undefined || holder.blob || holder.data);
     return embeds ? undefined : textOf(holder.uri);
   });
   return new Set(uris.flatMap((uri) => (uri === undefined ? [] : pathsOf(uri))));

@@ -1,9 +1,9 @@
 import { lstatSync, readlinkSync } from "node:fs";
 import path from "node:path";
 
-// Linux's own limits.
-const MAX_LINKS = 40;
 const MAX_LENGTH = 4096;
+/** Ends a loop of links, and bounds the time that one path can take. */
+const MAX_STEPS = 128;
 
 /**
  * The file that opening an absolute path would touch, once any missing folders were made.
@@ -13,22 +13,24 @@ export function realPath(absolute: string): string | undefined {
   if (absolute.length > MAX_LENGTH || absolute.includes("\0")) return undefined;
   const pending = absolute.split("/").reverse();
   let current = "/";
-  let links = 0;
+  let steps = 0;
   for (let segment = pending.pop(); segment !== undefined; segment = pending.pop()) {
+    if (++steps > MAX_STEPS) return undefined;
     // `current` holds no link, so joining `..` to it goes where the kernel would.
     const next = path.join(current, segment);
     let target: string | undefined;
     try {
       target = linkTarget(next);
-    } catch {
-      return undefined;
+    } catch (error) {
+      // A file in the way counts as a missing folder, or the answer would show which files exist elsewhere.
+      if ((error as NodeJS.ErrnoException).code !== "ENOTDIR") return undefined;
     }
     if (target === undefined) {
       current = next;
       continue;
     }
     // A link in /proc leads somewhere else for each process that follows it.
-    if (++links > MAX_LINKS || isInside("/proc", next)) return undefined;
+    if (isInside("/proc", next)) return undefined;
     if (path.isAbsolute(target)) current = "/";
     pending.push(...target.split("/").reverse());
   }

@@ -2,12 +2,10 @@ import { Refusal } from "../rpc/errors.ts";
 import { clip, denial } from "./audit.ts";
 import { type Fields, fieldsOf, itemsOf } from "./loose.ts";
 import { maySetMode, withoutModes } from "./modes.ts";
-import { pathDenied } from "./paths.ts";
+import { areTooMany, pathDenied } from "./paths.ts";
 import { type GateClient, TurnPermissions } from "./permissions.ts";
 import { blockedCommand, linkedPaths } from "./prompts.ts";
 import type { SessionScope } from "./session-scope.ts";
-
-const MAX_LINKED_PATHS = 1000;
 
 /** Every message of one session passes here, in both directions. */
 export class SessionGate {
@@ -73,12 +71,9 @@ export class SessionGate {
         rule,
       });
     }
-    const paths = linkedPaths(prompt);
-    if (paths.size > MAX_LINKED_PATHS) {
-      throw new Refusal(
-        "invalid_params",
-        `A prompt may link up to ${MAX_LINKED_PATHS} files. Link their folder.`,
-      );
+    const paths = [...linkedPaths(prompt)];
+    if (areTooMany(paths)) {
+      throw new Refusal("invalid_params", `The prompt links too many files. Link their folder instead.`);
     }
     for (const path of paths) {
       const { caller, policy } = this.scope;

@@ -55,7 +55,12 @@ export class Users {
   }
 
   find(name: string): User | undefined {
-    return this.#housing(this.#named.get(name) ?? this.#oidcUser(name));
+    return this.#housing(this.peek(name));
+  }
+
+  /** Like `find`, but it makes no workspace. */
+  peek(name: string): User | undefined {
+    return this.#named.get(name) ?? this.#oidcUser(name);
   }
 
   #add(name: string, settings: Settings, lone: boolean): User {
