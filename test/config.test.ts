@@ -185,6 +185,7 @@ agents:
 describe("files as people write them", () => {
   const clean = "port: 81\nagents:\n  a:\n    command: x\n    env:\n      PORT: 8080\n";
   test.each([
+    ["CR alone", `# a comment\n${clean}`.replaceAll("\n", "\r")],
     ["a BOM and CRLF", `\uFEFF${clean.replaceAll("\n", "\r\n")}`],
     [
       "JSON with tabs",
@@ -262,6 +263,7 @@ timeouts:
     ["agents:\n\tmock:", ":2: YAML is indented with spaces"],
     ["agents: { mock: { env: { A: ${B} } } }", "put it in quotes"],
     ["agents: &a { b: *a }", "An alias is circular"],
+    ["host: a\nport:\u00a01", ":2: This line has a no-break space"],
     ["port = 1", "A config is keys and values"],
     [Buffer.from("\uFEFFport: 1", "utf16le"), "Save it as UTF-8"],
   ])("%j is refused", (text, message) => expect(errorOf(text)).toContain(message));

@@ -45,10 +45,10 @@ export function convertSettings(file: string): Conversion {
   };
   for (const [key, value] of Object.entries(settings)) {
     const time = TIMES.get(key);
-    const positive = typeof value === "number" && value > 0;
+    const number = Number(value);
     if (key === "defaultAgent" && names.has(value)) config.defaultAgent = names.get(value);
-    else if (key === "circuitBreakerMaxFailures" && positive) set("breaker", "failures", value);
-    else if (time && positive) set(...time, value % 1000 === 0 ? `${value / 1000}s` : `${value}ms`);
+    else if (key === "circuitBreakerMaxFailures" && number > 0) set("breaker", "failures", number);
+    else if (time && number > 0) set(...time, number % 1000 === 0 ? `${number / 1000}s` : `${number}ms`);
     else dropped.push(key);
   }
   return { config, dropped };

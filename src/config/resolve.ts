@@ -12,12 +12,13 @@ export function resolveConfig(settings: Settings, folder: string): Config {
   );
   const withWorkspace = <User extends { workspace?: string }>(user: User): User =>
     user.workspace === undefined ? user : { ...user, workspace: absolute(user.workspace, folder) };
-  const severalUsers = auth.oidc !== undefined || new Set(auth.tokens.map(({ name }) => name)).size > 1;
 
   return {
     ...settings,
     dataDir: dataDir ? absolute(dataDir, folder) : stateFolder(),
-    workspace: workspace ? absolute(workspace, folder) : resolve(severalUsers ? "workspaces/{user}" : "."),
+    workspace: workspace
+      ? absolute(workspace, folder)
+      : resolve(hasSeveralUsers(settings) ? "workspaces/{user}" : "."),
     database: settings.database || undefined,
     defaultAgent: settings.defaultAgent ?? agents[0]?.name ?? "",
     agents: new Map(agents.map((agent) => [agent.name, agent])),
@@ -28,6 +29,10 @@ export function resolveConfig(settings: Settings, folder: string): Config {
       oidc: auth.oidc && withWorkspace(auth.oidc),
     },
   };
+}
+
+export function hasSeveralUsers({ auth }: Pick<Config, "auth">): boolean {
+  return auth.oidc !== undefined || new Set(auth.tokens.map(({ name }) => name)).size > 1;
 }
 
 export function absolute(path: string, folder: string): string {

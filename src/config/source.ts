@@ -28,7 +28,7 @@ const SYNTAX: Partial<Record<ErrorCode, string>> = {
   BLOCK_AS_IMPLICIT_KEY: `The next line is indented too far, or this value holds a colon. ${QUOTE}`,
   DUPLICATE_KEY: "This key is given twice. Keep one.",
   MISSING_CHAR: `A colon, comma, quote or bracket is missing. ${QUOTE}`,
-  MULTILINE_IMPLICIT_KEY: "A key needs a colon and a space after it.",
+  MULTILINE_IMPLICIT_KEY: "A key needs a colon and a space after it, and a comment starts with #.",
   MULTIPLE_DOCS: "The file holds several YAML documents. Remove this --- line.",
   TAB_AS_INDENT: "YAML is indented with spaces. Replace the tab.",
 };
@@ -36,8 +36,13 @@ const SYNTAX: Partial<Record<ErrorCode, string>> = {
 /** Reads a YAML or JSON file, and remembers where each key stands. */
 export function readSource(file: string): Source {
   const lines = new LineCounter();
-  const document = parseDocument(readText(file), { lineCounter: lines, merge: true, prettyErrors: false });
+  // The parser takes a lone CR for text, so a first comment would swallow the whole file.
+  const text = readText(file).replace(/\r\n?/g, "\n");
+  const document = parseDocument(text, { lineCounter: lines, merge: true, prettyErrors: false });
   const at = (offset = 0) => `${file}:${lines.linePos(offset).line}`;
+
+  const pasted = text.search(/^ *(?:[\w-]+:|-)?\u00a0/m);
+  if (pasted >= 0) throw new ConfigError(`${at(pasted)}: This line has a no-break space. Type a plain one.`);
 
   // Only the first fault is told, since the parser is lost after it.
   const [fault] = [...document.errors, ...document.warnings];
