@@ -6,9 +6,14 @@ credentials: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
 inheritEnv: [ANTHROPIC_BASE_URL]
 defaultMode: default
 unsafeModes: [acceptEdits, auto, bypassPermissions]
-blockedCommands: [plugin, mcp]
+blockedCommands: [plugin, mcp, config, auto-mode-setup, remote-control]
+sessionMeta:
+  claudeCode:
+    # A folder's .claude/settings.json and .mcp.json can start programs and remove prompts.
+    options: { settingSources: [user], strictMcpConfig: true }
 home:
   login: [.claude, .claude.json]
   files:
     .claude/settings.json:
       permissions: { defaultMode: default }
+  remove: [.claude/agents, .claude/commands, .claude/plugins, .claude/skills]

@@ -6,6 +6,8 @@ env:
   GEMINI_CLI_NO_RELAUNCH: "true"
   # A trusted folder's .gemini/settings.json can start programs and remove prompts.
   GEMINI_CLI_TRUST_WORKSPACE: "false"
+  # Landlock leaves a worker no pseudo-terminals, and nobody could type into one.
+  GEMINI_PTY_INFO: child_process
   NO_BROWSER: "true"
 credentials: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_APPLICATION_CREDENTIALS]
 inheritEnv:

@@ -30,6 +30,8 @@ export const agentSchema = z.strictObject({
   blockedCommands: names,
   /** Keys of a client's `_meta` that reach the agent on initialize, authenticate and session set-up. */
   passMeta: names,
+  /** The `_meta` that the gateway itself gives the agent on session set-up. It wins over a client's. */
+  sessionMeta: z.record(z.string(), z.unknown()).default({}),
   /** Methods with no session that reach the agent. A final `*` matches any ending. */
   passMethods: names,
   structuredTags: z.enum(["raw", "event", "both"]).default("raw"),
