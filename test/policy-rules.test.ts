@@ -109,7 +109,7 @@ describe("commands", () => {
     expect(await openGate(denyRm).decide(running(command))).toBe("deny");
   });
 
-  test.each(["git rm x", "echo rm x", "rmdir x", "ls > x"])(
+  test.each(["git rm x", "echo rm x", "rmdir x", "ls > x", "[ -f x ] && ls"])(
     "a deny rule for rm leaves %j alone",
     async (command) => {
       expect(await openGate(denyRm).decide(running(command))).toBe("allow");

@@ -18,17 +18,19 @@ export interface CommandPart {
   readings: string[];
 }
 
+type Reading = CommandLine & { parsed: number };
+
 const MAX_LENGTH = 64 * 1024;
 /** The parser reads on to the end of the line for each one that is not closed. */
 const MAX_SUBSTITUTIONS = 64;
 /** Of the syntax tree, where a substitution or a loop takes about five levels. */
 const MAX_DEPTH = 40;
-/** A script in a string counts for more, since all of it is parsed again. */
-const SCRIPT_DEPTH = 10;
+/** Characters, summed over nested scripts, since each is parsed anew. */
+const MAX_PARSED = 3 * MAX_LENGTH;
 const MAX_WRAPPER_WORDS = 16;
 
-const SHELL = /^(?:\/usr)?(?:\/bin\/)?(?:ba|da|z)?sh$/;
-const SCRIPT_FLAG = /^-[a-z]*c[a-z]*$/;
+const SHELL = /^(?:\/bin\/|\/usr\/bin\/)?(?:ba|da|z)?sh$/;
+const SCRIPT_FLAG = /^-[a-z]{0,8}c[a-z]{0,8}$/;
 const WRAPPERS = new Set(
   "builtin busybox command doas env exec find nice nohup setsid stdbuf sudo time timeout xargs".split(" "),
 );
@@ -36,7 +38,7 @@ const LITERAL = new Set(["Word", "Literal", "SingleQuoted", "DoubleQuoted"]);
 const PLAIN = new Set([...LITERAL, "Glob", "Script", "Statement", "AndOr", "Command"]);
 
 export function readCommand(source: string): CommandLine {
-  const line: CommandLine = { parts: [], plain: true, opaque: false };
+  const line: Reading = { parts: [], plain: true, opaque: false, parsed: 0 };
   readScript(source, line, 0);
   if (line.parts.length === 0) line.parts.push({ text: source, readings: [] });
   if (line.opaque) line.plain = false;
@@ -55,15 +57,15 @@ export function unwrapShell(words: readonly string[]): string {
   return wraps ? script : joinWords(words);
 }
 
-function readScript(source: string, line: CommandLine, depth: number): void {
+function readScript(source: string, line: Reading, depth: number): void {
   const isTooBig = source.length > MAX_LENGTH || source.split("$(").length > MAX_SUBSTITUTIONS;
-  if (isTooBig) line.opaque = true;
+  if (isTooBig || line.parsed > MAX_PARSED) line.opaque = true;
   else readNode(parse(source), line, depth);
 }
 
-function readNode(node: SyntaxNode, line: CommandLine, depth: number): void {
-  // Each level of substitution is parsed anew, so the depth bounds the cost.
-  if (depth > MAX_DEPTH) {
+function readNode(node: SyntaxNode, line: Reading, depth: number): void {
+  if (node.type === "Script") line.parsed += node.end - node.pos;
+  if (depth > MAX_DEPTH || line.parsed > MAX_PARSED) {
     line.opaque = true;
     return;
   }
@@ -73,7 +75,7 @@ function readNode(node: SyntaxNode, line: CommandLine, depth: number): void {
   forEachChild(node, (child) => readNode(child, line, depth + 1));
 }
 
-function readSimpleCommand(command: Command, name: Word, line: CommandLine, depth: number): void {
+function readSimpleCommand(command: Command, name: Word, line: Reading, depth: number): void {
   const nodes = [name, ...command.args];
   const words = nodes.map((node) => (node.type === "Word" ? node.value : node.text));
 
@@ -92,7 +94,7 @@ function readSimpleCommand(command: Command, name: Word, line: CommandLine, dept
   line.parts.push({ text, readings: [...readings] });
   if (script === undefined) return;
   if (nodes.some(isComputed)) line.opaque = true;
-  readScript(script, line, depth + SCRIPT_DEPTH);
+  readScript(script, line, depth + 1);
 }
 
 function scriptOf(program: string, args: string[]): string | undefined {
