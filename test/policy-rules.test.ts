@@ -2,7 +2,8 @@ import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { openGate, running, scratchFolder, touching } from "./support/gate.ts";
+import { folderWith } from "./support/folder.ts";
+import { openGate, running, touching } from "./support/gate.ts";
 
 const allow = (command) => ({ kind: "execute", command, action: "allow" });
 
@@ -186,7 +187,7 @@ describe("commands", () => {
     }
     expect(allowed.length).toBeGreaterThan(300);
 
-    const cwd = scratchFolder();
+    const cwd = folderWith();
     const script = `good() { :; }; bad() { echo "ran bad: $line"; }; command_not_found_handle() { echo "ran $1: $line"; }
       PATH=/nonexistent; while IFS= read -rd '' line; do eval "$line" </dev/null; done; echo finished`;
     const { stdout } = spawnSync("bash", ["-c", script], {

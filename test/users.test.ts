@@ -7,7 +7,8 @@ import { FailedSignIns } from "../src/users/failed-sign-ins.ts";
 import { folderName } from "../src/users/folder-name.ts";
 import { RequestRates } from "../src/users/rate.ts";
 import { Users } from "../src/users/users.ts";
-import { refusal, scratchFolder } from "./support/gate.ts";
+import { folderWith } from "./support/folder.ts";
+import { refusal } from "./support/gate.ts";
 
 const usersOf = (workspace, auth) =>
   new Users(configFrom({ workspace, auth, agents: { any: { command: "node" } } }));
@@ -34,7 +35,7 @@ test("any name becomes one safe folder of its own", () => {
 });
 
 test("a token names its user, whose workspace is made at first sight", async () => {
-  const root = scratchFolder();
+  const root = folderWith();
   const users = usersOf(join(root, "{user}"), { tokens: [entry("ops", { admin: true }), entry("../ci")] });
   expect(existsSync(join(root, "ops"))).toBe(false);
   expect(await users.authenticate("ops-token")).toMatchObject({ name: "ops", admin: true, lone: false });
@@ -45,7 +46,7 @@ test("a token names its user, whose workspace is made at first sight", async () 
 });
 
 test("a user may hold two tokens, but only with the same rights", async () => {
-  const root = scratchFolder();
+  const root = folderWith();
   const users = usersOf(root, { tokens: [entry("ops"), entry("ops", { token: "next" })] });
   expect(await users.authenticate("next")).toMatchObject({ name: "ops", lone: true });
   expect(() =>
@@ -54,7 +55,7 @@ test("a user may hold two tokens, but only with the same rights", async () => {
 });
 
 test("workspaces overlap only where the config says so", () => {
-  const root = scratchFolder();
+  const root = folderWith();
   const each = join(root, "{user}");
   mkdirSync(join(root, "ops"));
   symlinkSync("ops", join(root, "alias"));

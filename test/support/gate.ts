@@ -1,9 +1,9 @@
-import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished } from "vitest";
+import { expect } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
 import { Gate } from "../../src/policy/gate.ts";
+import { folderWith } from "./folder.ts";
 
 export const OPTIONS = ["allow_always", "allow_once", "reject_always", "reject_once"].map((kind) => ({
   optionId: kind,
@@ -11,15 +11,9 @@ export const OPTIONS = ["allow_always", "allow_once", "reject_always", "reject_o
   kind,
 }));
 
-export function scratchFolder() {
-  const folder = realpathSync(mkdtempSync(join(tmpdir(), "acp-gate-")));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  return folder;
-}
-
 /** One session's gate over real folders, with a person who gives `person.answer` to every question. */
 export function openGate(policy = {}, agent = {}) {
-  const root = scratchFolder();
+  const root = folderWith();
   const workspace = join(root, "work");
   mkdirSync(workspace);
   const configWith = (policy) =>
