@@ -21,6 +21,8 @@ export const agentSchema = z.strictObject({
   inheritEnv: names,
   /** Variables that sign the agent in. When one reaches it, the operator supplies its credentials. */
   credentials: names,
+  /** Variables that are set only when the operator supplies credentials. */
+  envWithCredentials: z.record(z.string(), text).default({}),
   defaultModel: text.optional(),
   defaultMode: text.optional(),
   /** Modes that skip asking. They are hidden and refused, except those in `allowModes`. */
@@ -48,7 +50,7 @@ export const agentSchema = z.strictObject({
     .prefault({}),
   home: z
     .strictObject({
-      /** Written into the managed home at every spawn. A mapping is written as JSON. */
+      /** Written into the managed home at every spawn. A mapping becomes TOML or JSON, by the name. */
       files: z.record(homePath, z.union([z.string(), z.record(z.string(), z.unknown())])).default({}),
       /** Removed from the managed home at every spawn: what an agent could grant itself rights with. */
       remove: z.array(homePath).default([]),

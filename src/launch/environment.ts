@@ -17,7 +17,8 @@ export function environmentOf(agent: AgentConfig, folders: Record<string, string
     const value = process.env[name];
     if (value) env[name] = value;
   }
-  return { ...env, ...agent.env };
+  Object.assign(env, agent.env);
+  return agent.credentials.some((name) => env[name]) ? { ...agent.envWithCredentials, ...env } : env;
 }
 
 export function hasOperatorCredentials(agent: AgentConfig): boolean {

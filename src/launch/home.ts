@@ -3,6 +3,7 @@ import { constants } from "node:fs";
 import { lstat, mkdir, open, rename, rmdir, unlink, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { execa } from "execa";
+import { stringify as toToml } from "smol-toml";
 import type { AgentConfig } from "../config/agent-schema.ts";
 
 /**
@@ -13,7 +14,7 @@ export async function resetHome(home: string, { files, remove }: AgentConfig["ho
   await mkdir(home, { recursive: true, mode: 0o700 });
   for (const name of remove) await reach(home, name.split("/"), removeTree);
   for (const [name, content] of Object.entries(files)) {
-    const text = typeof content === "string" ? content : `${JSON.stringify(content, null, 2)}\n`;
+    const text = typeof content === "string" ? content : format(name, content);
     await reach(home, name.split("/"), (file) => replaceFile(file, text));
   }
 }
@@ -23,6 +24,10 @@ export async function removeTree(file: string): Promise<void> {
   const stats = await lstat(file).catch(() => undefined);
   if (!stats) return;
   await (stats.isDirectory() ? rmdir(file) : unlink(file)).catch(() => execa("rm", ["-rf", "--", file]));
+}
+
+function format(name: string, settings: object): string {
+  return name.endsWith(".toml") ? toToml(settings) : `${JSON.stringify(settings, null, 2)}\n`;
 }
 
 /** Walks down real folders, making them as needed, and hands `act` a name for the last segment. */

@@ -20,12 +20,9 @@ const BACKENDS = {
   },
 };
 
-export type Backend = keyof typeof BACKENDS;
+export type Sandbox = { name: keyof typeof BACKENDS; prefix: Prefix } | { name: "off"; reasons: string[] };
 
-export type Sandbox =
-  | { name: "off"; reasons: string[] }
-  | { name: Backend /** What goes before a command to confine it. */; prefix: Prefix };
-
+/** What goes before a command to confine it. */
 type Prefix = (view: View, cwd: string, temp: string) => string[];
 
 /** The first backend that really runs a program here. */

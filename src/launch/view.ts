@@ -29,6 +29,8 @@ export interface View {
   areas: Area[];
   /** The links by which the areas are known. */
   links: Link[];
+  /** Secret files in the workspace. */
+  masks?: string[];
 }
 
 export interface Wishes {

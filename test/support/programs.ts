@@ -40,12 +40,11 @@ export function realAgents({ url }: Pick<ModelStub, "url">) {
   };
 }
 
-const codexSettings = (url: string) => `
-check_for_update_on_startup = false
-analytics.enabled = false
-features.plugins = false
-features.apps = false
-model = "stub"
-model_provider = "stub"
-model_providers.stub = { name = "stub", base_url = "${url}/v1", env_key = "OPENAI_API_KEY", wire_api = "responses" }
-`;
+const codexSettings = (url: string) => ({
+  features: { plugins: false, apps: false },
+  model: "stub",
+  model_provider: "stub",
+  model_providers: {
+    stub: { name: "stub", base_url: `${url}/v1`, wire_api: "responses", requires_openai_auth: true },
+  },
+});
