@@ -6,7 +6,9 @@ export function bubblewrapArgs({ areas, links, masks = [] }: View, cwd: string, 
   // Whatever lies in a bound folder is there already.
   const missingLinks = links.filter((link) => accessAt(areas, link.path) === "hide");
   // A write outside the view must fail, not land in memory and vanish with the worker.
-  const scaffolding = areas.filter((area) => area.access === "hide" && area.isFolder).map((area) => area.path);
+  const scaffolding = areas
+    .filter((area) => area.access === "hide" && area.isFolder)
+    .map((area) => area.path);
   if (accessAt(areas, "/") === "hide") scaffolding.push("/");
   return [
     ...["--die-with-parent", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"],

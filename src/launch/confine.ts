@@ -7,7 +7,6 @@ import type { Config } from "../config/schema.ts";
 import { secretMatcher } from "../policy/sensitive.ts";
 import type { User } from "../users/user.ts";
 import { CERTIFICATES } from "./environment.ts";
-import { installationOf } from "./installation.ts";
 import { holds } from "./locate.ts";
 import { findMasks } from "./masks.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
@@ -43,7 +42,7 @@ export async function confine(
     own: [user.workspace, home, temp],
     write: [...agent.sandbox.write, ...(user.lone ? await loginOf(agent) : [])],
     read: [...agent.sandbox.read, ...(user.lone ? GIT_SETTINGS.map(inOwnHome) : [])],
-    installation: [cwd, ...installationOf(program, namedFiles(worker), env.PATH ?? "")],
+    command: { program, cwd, files: namedFiles(worker), searchPath: env.PATH ?? "" },
     hide: [...gatewayPaths(config), ...workspaces, ...dotenvOf(config, user)],
   });
   return { prefix: sandbox.prefix({ ...view, masks: masks?.files }, cwd, temp), warning: masks?.warning };
@@ -58,7 +57,9 @@ async function masksFor(user: User, config: Config) {
 /** Where the gateway's environment is often kept. In the user's own workspace, the policy decides. */
 function dotenvOf(config: Config, user: User): string[] {
   const folders = config.file ? [process.cwd(), path.dirname(config.file)] : [process.cwd()];
-  return folders.filter((folder) => !holds(user.workspace, folder)).map((folder) => path.join(folder, ".env"));
+  return folders
+    .filter((folder) => !holds(user.workspace, folder))
+    .map((folder) => path.join(folder, ".env"));
 }
 
 /** Paths on the command line, also as `--flag=path`, and in the variables that hold certificates or keys. */

@@ -5,6 +5,7 @@ import path from "node:path";
 import { execa } from "execa";
 import { stringify as toToml } from "smol-toml";
 import type { AgentConfig } from "../config/agent-schema.ts";
+import { findSystemProgram } from "./locate.ts";
 
 /**
  * Puts the settings in a managed home back as the config has them. The agent can write there, and one of its
@@ -23,7 +24,8 @@ export async function resetHome(home: string, { files, remove }: AgentConfig["ho
 export async function removeTree(file: string): Promise<void> {
   const stats = await lstat(file).catch(() => undefined);
   if (!stats) return;
-  await (stats.isDirectory() ? rmdir(file) : unlink(file)).catch(() => execa("rm", ["-rf", "--", file]));
+  const removal = stats.isDirectory() ? rmdir(file) : unlink(file);
+  await removal.catch(() => execa(findSystemProgram("rm") ?? "/bin/rm", ["-rf", "--", file]));
 }
 
 function format(name: string, settings: object): string {

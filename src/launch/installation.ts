@@ -1,22 +1,39 @@
 import { closeSync, existsSync, openSync, readdirSync, readSync } from "node:fs";
 import path from "node:path";
-import { ancestors, findProgram, locate, searchFolders } from "./locate.ts";
+import { ancestors, findProgram, locate, type Place, searchFolders } from "./locate.ts";
 
 // Not the whole prefix: ~/.local/share and ~/.cargo hold their owner's data and keys.
 const PREFIX_PARTS = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"];
 
-/** What a program needs to read in order to run: itself, its interpreter, its packages and its PATH. */
-export function installationOf(program: string, files: string[], searchPath: string): string[] {
-  const programs = [program, interpreterOf(program, searchPath), process.execPath].flatMap((it) => it ?? []);
-  return [...[...programs, ...files].flatMap(withSurroundings), ...searchFolders(searchPath)];
+export interface Command {
+  program: string;
+  cwd: string;
+  /** What its command line and variables name. Those that are not files are ignored. */
+  files: string[];
+  searchPath: string;
 }
 
-function withSurroundings(name: string): string[] {
-  const place = locate(name);
-  if (!place) return [];
+interface Trust {
+  /** No agent could have laid the way there. */
+  isHonest(place: Place): boolean;
+  /** Nor could one have written what is there. */
+  isFixed(place: Place): boolean;
+}
+
+/** What a program needs to read in order to run: itself, its interpreter, its packages and its PATH. */
+export function installationOf({ program, cwd, files, searchPath }: Command, trust: Trust): string[] {
+  const script = locate(program);
+  const interpreter = script && trust.isFixed(script) ? interpreterOf(program, searchPath) : undefined;
+  const named = [program, interpreter ?? [], process.execPath, files].flat().flatMap((name) => {
+    const place = locate(name);
+    return place && trust.isHonest(place) ? [name, ...surroundings(name, place.path)] : [];
+  });
+  return [cwd, ...named, ...searchFolders(searchPath)];
+}
+
+function surroundings(name: string, real: string): string[] {
   // A virtual environment's interpreter is a link, and its packages lie beside the link.
-  const prefixes = [name, place.path].flatMap(prefixOf);
-  return [name, ...prefixes, ...(isCode(place.path) ? packageOf(place.path) : [])];
+  return [...prefixOf(name), ...prefixOf(real), ...(isCode(real) ? packageOf(real) : [])];
 }
 
 function prefixOf(file: string): string[] {

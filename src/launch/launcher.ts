@@ -11,7 +11,7 @@ import { environmentOf } from "./environment.ts";
 import { type Exit, explainExit } from "./explain-exit.ts";
 import { removeTree, resetHome } from "./home.ts";
 import { prlimitArgs } from "./limits.ts";
-import { findProgram, locate } from "./locate.ts";
+import { findProgram, findSystemProgram, locate } from "./locate.ts";
 import { fillPlaceholders } from "./placeholders.ts";
 import { chooseSandbox, type Sandbox } from "./sandbox.ts";
 import { makeTemp, removeOrphanedTemps } from "./temp.ts";
@@ -79,7 +79,7 @@ export class Launcher {
     const worker = { agent, user, program, cwd, env, home, temp };
     const { prefix, warning } = await confine(worker, this.config, this.backend);
     const limits = prlimitArgs(agent.limits);
-    const limited = limits.length > 0 ? [findProgram("prlimit") ?? "prlimit", ...limits, "--"] : [];
+    const limited = limits.length > 0 ? [findSystemProgram("prlimit") ?? "prlimit", ...limits, "--"] : [];
     const [command = program, ...args] = [...prefix, ...limited, program, ...agent.args];
     return { command, args, cwd, env, warning };
   }

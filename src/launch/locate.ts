@@ -41,11 +41,17 @@ export function locate(name: string): Place | undefined {
 }
 
 /** The file that a command runs. Relative folders in PATH are skipped: they would be the workspace's. */
-export function findProgram(command: string, searchPath = process.env.PATH ?? ""): string | undefined {
+export function findProgram(command: string, searchPath: string): string | undefined {
   if (command.includes("/")) return [path.resolve(command)].find(isExecutable);
   return searchFolders(searchPath)
     .map((folder) => path.join(folder, command))
     .find(isExecutable);
+}
+
+/** A program for the gateway's own use. npx puts the current project on PATH, where agents can write. */
+export function findSystemProgram(name: string): string | undefined {
+  const folders = searchFolders(process.env.PATH ?? "").filter((folder) => !folder.includes("node_modules"));
+  return findProgram(name, folders.join(path.delimiter));
 }
 
 export function searchFolders(searchPath: string): string[] {

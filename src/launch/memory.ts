@@ -22,6 +22,9 @@ async function fromProc(pids: number[]): Promise<number[]> {
 }
 
 async function fromPs(pids: number[]): Promise<number[]> {
-  const { stdout } = await execa("ps", ["-o", "rss=", "-p", pids.join(",")], { reject: false, lines: true });
+  const { stdout } = await execa("/bin/ps", ["-o", "rss=", "-p", pids.join(",")], {
+    reject: false,
+    lines: true,
+  });
   return stdout.map(Number);
 }

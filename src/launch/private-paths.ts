@@ -16,10 +16,6 @@ export function workspaceRoots(config: Config): string[] {
   return [...new Set(roots)];
 }
 
-export function hasSeveralUsers({ auth }: Config): boolean {
-  return auth.oidc !== undefined || new Set(auth.tokens.map((token) => token.name)).size > 1;
-}
-
 /** Names a workspace that holds the gateway's config or data, if one does. */
 export function findExposure(config: Config): string | undefined {
   for (const workspace of workspaces(config).filter((name) => !name.includes("{user}"))) {

@@ -3,7 +3,7 @@ import type { Config } from "../config/schema.ts";
 import { bubblewrapArgs } from "./bubblewrap.ts";
 import { removeTree } from "./home.ts";
 import { landlockArgs } from "./landlock.ts";
-import { findProgram } from "./locate.ts";
+import { findSystemProgram } from "./locate.ts";
 import { makeTemp } from "./temp.ts";
 import { planView, type View } from "./view.ts";
 
@@ -31,7 +31,7 @@ export async function chooseSandbox(wanted: Config["sandbox"]): Promise<Sandbox>
   const reasons: string[] = [];
   for (const name of wanted === "auto" ? (["bubblewrap", "landlock"] as const) : [wanted]) {
     const { program, args, needs } = BACKENDS[name];
-    const file = findProgram(program);
+    const file = findSystemProgram(program);
     const prefix: Prefix = (...place) => [file ?? program, ...args(...place), "--"];
     const fault = file ? await faultOf(prefix) : `${program} is not on PATH`;
     if (!fault) return { name, prefix };
@@ -44,7 +44,7 @@ export async function chooseSandbox(wanted: Config["sandbox"]): Promise<Sandbox>
 async function faultOf(prefix: Prefix): Promise<string | undefined> {
   const temp = await makeTemp();
   try {
-    const view = planView({ own: [temp], write: [], read: [], installation: [], hide: [] });
+    const view = planView({ own: [temp], write: [], read: [], hide: [] });
     const [program = "", ...args] = [...prefix(view, temp, temp), "/bin/sh", "-c", ":"];
     const result = await execa(program, args, { reject: false, stdin: "ignore", timeout: 10_000 });
     if (!result.failed) return undefined;

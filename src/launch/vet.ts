@@ -1,13 +1,14 @@
+import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
 import { prlimitArgs } from "./limits.ts";
-import { findProgram } from "./locate.ts";
-import { findExposure, hasSeveralUsers } from "./private-paths.ts";
+import { findSystemProgram } from "./locate.ts";
+import { findExposure } from "./private-paths.ts";
 import type { Sandbox } from "./sandbox.ts";
 
 /** Throws where this host cannot keep what the config promises, and returns warnings for lesser gaps. */
 export function vet(config: Config, sandbox: Sandbox): string[] {
   const limited = [...config.agents.values()].find((agent) => prlimitArgs(agent.limits).length > 0);
-  if (limited && !findProgram("prlimit")) {
+  if (limited && !findSystemProgram("prlimit")) {
     throw new Error(
       `The cpu and openFiles keys of agents.${limited.name}.limits need prlimit. ` +
         "Install util-linux, or remove them.",

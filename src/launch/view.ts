@@ -1,5 +1,6 @@
 import { accessSync, constants } from "node:fs";
 import { homedir } from "node:os";
+import { type Command, installationOf } from "./installation.ts";
 import { holds, type Link, locate, type Place } from "./locate.ts";
 
 const SYSTEM = [
@@ -39,8 +40,8 @@ export interface Wishes {
   /** What its config adds. These are granted inside a hidden folder too. */
   write: string[];
   read: string[];
-  /** What the gateway worked out that it needs. */
-  installation: string[];
+  /** What it runs. The view adds what that needs. */
+  command?: Command;
   hide: string[];
 }
 
@@ -53,12 +54,14 @@ export function planView(wishes: Wishes): View {
   const isHonest = (place: Place) => !place.links.some((link) => inAny(doubtful, link.path));
   const writable = [...own, ...placesOf(wishes.write).filter(isHonest)];
   const home = locate(homedir())?.path ?? "/";
-  const installed = placesOf(wishes.installation).filter(
+  const isFixed = (place: Place) => isHonest(place) && !inAny(writable, place.path);
+  const needed = wishes.command ? installationOf(wishes.command, { isHonest, isFixed }) : [];
+  const installed = placesOf(needed).filter(
     (place) => !holds(place.path, home) && ![place, ...place.links].some((step) => inAny(hidden, step.path)),
   );
   const readable = [...placesOf([...SYSTEM, ...wishes.read]), ...installed].filter(isHonest);
   const wanted = [
-    ...readable.filter((place) => !inAny(writable, place.path)).map((place) => area(place, "read")),
+    ...readable.filter(isFixed).map((place) => area(place, "read")),
     ...hidden.map((place) => area(place, "hide")),
     ...writable.map((place) => area(place, "write")),
   ];
