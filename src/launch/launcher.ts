@@ -64,7 +64,7 @@ export class Launcher {
     const home = path.join(this.config.dataDir, "homes", folderName(user.name), folderName(template.name));
     const agent = fillPlaceholders(template, user, home);
     const env = environmentOf(agent, { ...this.homeVariables(user, home), TMPDIR: temp });
-    const program = findProgram(agent.command, env.PATH);
+    const program = findProgram(agent.command, env.PATH ?? "");
     if (!program) {
       throw new Error(
         `${agent.command} is not installed, or is not executable. ` +
