@@ -1,0 +1,64 @@
+import type { Config } from "../config/schema.ts";
+import { Refusal } from "../rpc/errors.ts";
+
+export type BreakerState = "closed" | "open" | "half-open";
+
+/**
+ * Stops starting an agent that keeps failing. Starts and crashes are counted apart, because a good
+ * start says nothing about an agent that dies in every turn.
+ */
+export class Breaker {
+  private failedStarts = 0;
+  private crashes = 0;
+  private lastFailure = "";
+  /** Set while the circuit is not closed. */
+  private retryAt?: number;
+
+  constructor(
+    private readonly agent: string,
+    private readonly settings: () => Config["breaker"],
+  ) {}
+
+  get state(): BreakerState {
+    if (this.retryAt === undefined) return "closed";
+    return Date.now() < this.retryAt ? "open" : "half-open";
+  }
+
+  get retryAfterMs(): number {
+    return Math.max(0, (this.retryAt ?? 0) - Date.now());
+  }
+
+  /** Call before starting a process. When half open, the caller is the one trial until the next reset. */
+  admit(): void {
+    if (this.state === "open") throw this.refusal();
+    if (this.state === "half-open") this.retryAt = Date.now() + this.settings().reset;
+  }
+
+  /** It holds no stderr, which may be about another user's session. */
+  refusal(): Refusal {
+    const { retryAfterMs } = this;
+    return new Refusal(
+      "circuit_open",
+      `The agent "${this.agent}" keeps failing (last time, ${this.lastFailure}). Try again in ` +
+        `${Math.ceil(retryAfterMs / 1000)} s. The operator can see why with \`acp-gateway check\`.`,
+      { agent: this.agent, retryAfterMs },
+    );
+  }
+
+  started(): void {
+    this.failedStarts = 0;
+    this.retryAt = undefined;
+  }
+
+  finishedTurn(): void {
+    this.crashes = 0;
+  }
+
+  failed(phase: "start" | "run", summary: string): void {
+    if (phase === "start") this.failedStarts++;
+    else this.crashes++;
+    this.lastFailure = summary;
+    const { failures, reset } = this.settings();
+    if (this.failedStarts + this.crashes >= failures) this.retryAt = Date.now() + reset;
+  }
+}

@@ -1,0 +1,72 @@
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+
+/** Every process that an agent starts inherits this, which finds those that left its process group. */
+export const MARKER_VARIABLE = "ACP_GATEWAY_WORKER";
+
+export interface MarkedProcess {
+  pid: number;
+  marker: string;
+}
+
+let workersMarked = 0;
+let nextScan: Promise<MarkedProcess[]> | undefined;
+let lastScan: Promise<unknown> = Promise.resolve();
+
+/** Names the data folder, this gateway process and one worker. */
+export function newMarker(dataDir: string): string {
+  return [folderMark(dataDir), process.pid, startTime(process.pid), ++workersMarked].join(".");
+}
+
+/** Callers that wait together share one pass over /proc. With no /proc the list is empty. */
+export function markedProcesses(): Promise<MarkedProcess[]> {
+  nextScan ??= lastScan.then(() => {
+    nextScan = undefined;
+    return scan();
+  });
+  lastScan = nextScan;
+  return nextScan;
+}
+
+/** Workers, and their descendants, that a gateway on this data folder left behind when it was killed. */
+export async function orphans(dataDir: string): Promise<number[]> {
+  const isOrphan = ({ marker }: MarkedProcess) => {
+    const [folder, gateway, started] = marker.split(".");
+    return folder === folderMark(dataDir) && startTime(Number(gateway)) !== started;
+  };
+  return (await markedProcesses()).filter(isOrphan).map(({ pid }) => pid);
+}
+
+async function scan(): Promise<MarkedProcess[]> {
+  if (process.platform !== "linux") return [];
+  const pattern = new RegExp(`(?:^|\0)${MARKER_VARIABLE}=([^\0]*)`);
+  const found: MarkedProcess[] = [];
+  const pids = readdirSync("/proc")
+    .map(Number)
+    .filter((pid) => pid > 1 && pid !== process.pid);
+  while (pids.length > 0) {
+    const reads = pids.splice(0, 64).map(async (pid) => {
+      const marker = pattern.exec(await readFile(`/proc/${pid}/environ`, "latin1"))?.[1];
+      if (marker) found.push({ pid, marker });
+    });
+    // A process may have ended, or be another user's.
+    await Promise.allSettled(reads);
+  }
+  return found;
+}
+
+function folderMark(dataDir: string): string {
+  return createHash("sha256").update(dataDir).digest("hex").slice(0, 12);
+}
+
+/** With the pid, this tells a living process from a later one that got the same pid. */
+function startTime(pid: number): string | undefined {
+  try {
+    const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
+    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    return fields[0] === "Z" ? undefined : fields[19];
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,26 @@
+import { treeMemory } from "../launch/memory.ts";
+import { Refusal } from "../rpc/errors.ts";
+import { markedProcesses } from "./descendants.ts";
+import type { Worker } from "./worker.ts";
+
+/** Stops each worker whose processes together hold more than its agent's `limits.memory`. */
+export async function enforceMemoryLimits(workers: Worker[]): Promise<void> {
+  const limited = workers.filter(({ agent, state }) => agent.limits.memory && state.type !== "stopping");
+  if (limited.length === 0) return;
+  const processes = await markedProcesses();
+  for (const worker of limited) {
+    const { name, limits } = worker.agent;
+    const used = await treeMemory(
+      processes.filter(({ marker }) => marker === worker.process?.marker).map(({ pid }) => pid),
+    );
+    if (limits.memory === undefined || used <= limits.memory) continue;
+    const message =
+      `The agent "${name}" was stopped for using ${megabytes(used)} of memory, past its limit of ` +
+      `${megabytes(limits.memory)}. Give it less to do at once, or raise agents.${name}.limits.memory.`;
+    worker.onBroken(new Refusal("agent_exited", message, { agent: name, limit: "memory" }));
+  }
+}
+
+function megabytes(bytes: number): string {
+  return `${Math.round(bytes / 2 ** 20)} MB`;
+}

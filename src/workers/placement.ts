@@ -1,0 +1,71 @@
+import type { User } from "../users/user.ts";
+import type { Tenant } from "./seat.ts";
+import type { Worker } from "./worker.ts";
+
+/** What a request needs of a worker. */
+export interface Need {
+  user: User;
+  /** The parameters of `initialize`, as JSON. */
+  profile: string;
+  /** Absent for a single call that opens no session. */
+  session?: {
+    /** Its cwd and MCP servers, as JSON. */
+    place: string;
+    tenant: Tenant;
+    /** Sit on this worker even if it is full, as a fork must. */
+    beside?: Worker;
+  };
+}
+
+/** The fullest serving worker with room, which lets the others empty and retire. */
+export function workerWithRoom(workers: Worker[], need: Need): Worker | undefined {
+  const beside = need.session?.beside;
+  if (beside && suits(beside, need)) return beside;
+  const hasRoom = (worker: Worker) =>
+    !need.session ||
+    (worker.sessionsLeft > 0 && worker.tenants.length < worker.agent.pool.sessionsPerProcess);
+  return workers
+    .filter((worker) => suits(worker, need) && hasRoom(worker))
+    .sort((a, b) => b.seats.size - a.seats.size)[0];
+}
+
+export function sparesOf(workers: Worker[], user: User): Worker[] {
+  return workers.filter((worker) => worker.state.type === "spare" && isSameUser(worker.user, user));
+}
+
+/** In a full pool, the worker that is least missed: a spare, then an empty one, then the longest idle. */
+export function workerToStop(workers: Worker[]): Worker | undefined {
+  return earliest(workers, (worker) => {
+    if (worker.state.type === "stopping") return undefined;
+    if (worker.seats.size === 0) return worker.state.type === "spare" ? 0 : 1;
+    const lastUse = Math.max(
+      ...[...worker.seats].map((seat) => seat.tenant?.idleSince ?? Number.POSITIVE_INFINITY),
+    );
+    return Number.isFinite(lastUse) ? lastUse : undefined;
+  });
+}
+
+/** The longest idle session whose seat, on a shared worker, would serve this need. */
+export function tenantToEvict(workers: Worker[], need: Need): Tenant | undefined {
+  const shared = workers.filter((worker) => worker.sessionsLeft > 0 && suits(worker, need));
+  return earliest(
+    shared.flatMap((worker) => worker.tenants),
+    (tenant) => tenant.idleSince,
+  );
+}
+
+function suits({ state, user, isRetired }: Worker, need: Need): boolean {
+  if (state.type !== "serving" || isRetired) return false;
+  const samePlace = !need.session || state.place === undefined || state.place === need.session.place;
+  return samePlace && state.profile === need.profile && isSameUser(user, need.user);
+}
+
+/** Home and sandbox are fixed at spawn, so a user whose folders have changed is another user. */
+function isSameUser(a: User, b: User): boolean {
+  return a.name === b.name && a.workspace === b.workspace && a.lone === b.lone;
+}
+
+function earliest<Item>(items: Item[], timeOf: (item: Item) => number | undefined): Item | undefined {
+  const timed = items.map((item) => ({ item, time: timeOf(item) ?? Number.NaN }));
+  return timed.filter(({ time }) => !Number.isNaN(time)).sort((a, b) => a.time - b.time)[0]?.item;
+}
