@@ -1,0 +1,36 @@
+import type { Params } from "../rpc/message.ts";
+import type { Incoming } from "../rpc/peer.ts";
+import type { User } from "../users/user.ts";
+import type { Listener } from "../workers/seat.ts";
+
+/** A connection, as a session sees it. */
+export interface Client extends Listener {
+  /** Unique for ever, which a connection's name is not. */
+  readonly uid: string;
+  readonly user: User;
+  /** The parameters of its `initialize`. */
+  readonly hello: Params;
+  /** Undefined while it has a stream. Infinitely long ago once it is closed. */
+  readonly awaySince: number | undefined;
+}
+
+/** A client's request, while it is being answered. */
+export interface Call extends Incoming {
+  client: Client;
+}
+
+/** One client's cursor on one session's log. */
+export interface Reader {
+  readonly client: Client;
+  /** False until the client has been told of the session, or has been sent its replay. */
+  readonly isLive: boolean;
+  /** The log now ends at `head`. `entries`, if given, are the last ones, which spares a read. */
+  advance(head: number, entries?: string[]): void;
+  /** The session was deleted. */
+  drop(): void;
+}
+
+/** Names the request that started a turn, so that a later gateway can answer it from the log. */
+export function originOf(client: Pick<Client, "uid">, id: Incoming["id"]): string {
+  return JSON.stringify([client.uid, id]);
+}

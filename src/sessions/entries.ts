@@ -1,0 +1,81 @@
+import {
+  GATEWAY_META,
+  GATEWAY_METHODS,
+  notificationText,
+  type Params,
+  withGatewayMeta,
+} from "../rpc/message.ts";
+
+/*
+ * A log entry is one line: a letter for its kind, then JSON. It stands for at most one message to a
+ * client, and the common kind becomes that message without being parsed.
+ *
+ *   u<params>               a session/update from the agent
+ *   p<connection> <params>  one block of a prompt, as a session/update, and who sent it
+ *   n{"method", "params"}   any other notification from the agent
+ *   g{"method", "params"}   a notice from the gateway itself
+ *   h<entry>                an entry that is not shown
+ */
+
+export const SESSION_UPDATE = "session/update";
+
+export type Notice =
+  "turn_started" | "turn_ended" | "permission_decided" | "context_rebuilt" | "structured_event";
+
+/** How one reader sees the log. */
+export interface View {
+  /** The reader asked for the gateway's additions. */
+  extended: boolean;
+  /** A connection whose own prompts are not sent back to it. */
+  author?: string;
+}
+
+export interface Entry {
+  method: string;
+  params: Params;
+  hidden: boolean;
+}
+
+export function notificationEntry(method: string, params: Params): string {
+  // The seq is added to a `u` entry as text, which a `_meta` of its own would clash with.
+  if (method === SESSION_UPDATE && params._meta === undefined) return `u${JSON.stringify(params)}`;
+  return `n${JSON.stringify({ method, params })}`;
+}
+
+export function promptEntry(connection: string, sessionId: string, content: unknown): string {
+  return `p${connection} ${JSON.stringify({ sessionId, update: { sessionUpdate: "user_message_chunk", content } })}`;
+}
+
+export function noticeEntry(notice: Notice, params: Params): string {
+  return `g${JSON.stringify({ method: GATEWAY_METHODS + notice, params })}`;
+}
+
+export function hiddenIf(hidden: boolean, entry: string): string {
+  return hidden ? `h${entry}` : entry;
+}
+
+/** The message that a reader gets for an entry, if any. */
+export function render(entry: string, seq: number, { extended, author }: View): string | undefined {
+  const kind = entry[0];
+  if (kind === "u") return renderUpdate(entry.slice(1), seq, extended);
+  if (kind === "p") {
+    const space = entry.indexOf(" ");
+    return entry.slice(1, space) === author ? undefined : renderUpdate(entry.slice(space + 1), seq, extended);
+  }
+  if (kind === "h" || (kind === "g" && !extended)) return undefined;
+  const { method, params } = parseEntry(entry);
+  return notificationText(method, extended ? withGatewayMeta(params, { seq }) : params);
+}
+
+export function parseEntry(entry: string): Entry {
+  const kind = entry[0];
+  if (kind === "h") return { ...parseEntry(entry.slice(1)), hidden: true };
+  const json: Params = JSON.parse(entry.slice(entry.indexOf("{")));
+  if (kind === "u" || kind === "p") return { method: SESSION_UPDATE, params: json, hidden: false };
+  return { method: String(json.method), params: json.params as Params, hidden: false };
+}
+
+function renderUpdate(params: string, seq: number, extended: boolean): string {
+  const shown = extended ? `${params.slice(0, -1)},"_meta":{"${GATEWAY_META}":{"seq":${seq}}}}` : params;
+  return `{"jsonrpc":"2.0","method":"session/update","params":${shown}}`;
+}
