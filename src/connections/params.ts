@@ -1,0 +1,54 @@
+import { z } from "zod";
+import { Refusal } from "../rpc/errors.ts";
+import { fieldsOf, GATEWAY_META, type Params } from "../rpc/message.ts";
+
+/* Only what the gateway acts on is checked here. The rest is the agent's to judge, and passes untouched. */
+
+const object = z.looseObject({});
+const absentIfNull = <Schema extends z.ZodType>(schema: Schema) =>
+  schema.nullish().transform((value) => value ?? undefined);
+const withOurMeta = <Shape extends z.ZodRawShape>(shape: Shape) =>
+  absentIfNull(z.looseObject({ [GATEWAY_META]: z.looseObject(shape).optional() }));
+
+const sessionId = z.string().max(1024);
+const setup = {
+  cwd: z.string(),
+  additionalDirectories: absentIfNull(z.array(z.string())),
+  mcpServers: absentIfNull(z.array(object)),
+  configOptions: absentIfNull(z.array(object).max(100)),
+};
+
+export const helloParams = z.looseObject({
+  clientCapabilities: absentIfNull(
+    object.refine((value) => JSON.stringify(value).length < 65_536, "over 64 KB"),
+  ),
+});
+export const sessionParams = z.looseObject({ sessionId });
+export const newParams = z.looseObject(setup);
+export const loadParams = z.looseObject({
+  sessionId,
+  ...setup,
+  _meta: withOurMeta({ after: z.int().min(0).optional(), turns: z.int().min(0).optional() }),
+});
+export const listParams = z.looseObject({ cwd: absentIfNull(z.string()), cursor: absentIfNull(z.string()) });
+export const promptParams = z.looseObject({
+  sessionId,
+  prompt: z.array(z.looseObject({ type: z.string() })).max(10_000),
+  _meta: withOurMeta({
+    hidden: z.enum(["user", "assistant", "turn"]).optional(),
+    promptId: z.string().max(128).optional(),
+  }),
+});
+
+export function parseParams<Schema extends z.ZodType>(schema: Schema, params: Params): z.output<Schema> {
+  const parsed = schema.safeParse(params);
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  throw new Refusal("invalid_params", `Correct params.${issue?.path.join(".")}: ${issue?.message}.`);
+}
+
+/** The agent that a client names in the `_meta` of `initialize` or `session/new`. */
+export function agentNamedIn(params: Params): string | undefined {
+  const { agent } = fieldsOf(fieldsOf(params._meta)["sandboxagent.dev"]);
+  return agent == null ? undefined : String(agent);
+}
