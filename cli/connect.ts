@@ -1,0 +1,5 @@
+import { Command } from "commander";
+
+export function connectCommand(): Command {
+  return new Command("connect");
+}

@@ -1,0 +1,38 @@
+import Fastify, { type FastifyBaseLogger, type FastifyInstance } from "fastify";
+import { serializerCompiler, validatorCompiler } from "fastify-type-provider-zod";
+import type { Gateway } from "../src/gateway.ts";
+import { MAX_MESSAGE_BYTES } from "../src/rpc/limits.ts";
+import { registerAccess } from "./access.ts";
+import { acpRoutes } from "./acp/index.ts";
+import { auditRoutes } from "./audit.ts";
+import { healthRoutes } from "./health.ts";
+import { mcpRoutes } from "./mcp/index.ts";
+import { describeRoutes } from "./openapi.ts";
+import { registerProblems } from "./problem.ts";
+import { restRoutes } from "./rest/index.ts";
+import { rpcRoutes } from "./rpc/index.ts";
+import { uiRoutes } from "./ui.ts";
+
+const SURFACES = [healthRoutes, rpcRoutes, acpRoutes, restRoutes, auditRoutes, mcpRoutes, uiRoutes];
+
+/** Every surface of the gateway, ready to listen. */
+export function buildApp(gateway: Gateway): FastifyInstance {
+  const app = Fastify({
+    // Fastify's own news is of no use to an operator, and a request's URL may hold a secret.
+    loggerInstance: gateway.logger.child(
+      {},
+      { level: gateway.config.logLevel === "silent" ? "silent" : "warn" },
+    ) as FastifyBaseLogger,
+    disableRequestLogging: true,
+    bodyLimit: MAX_MESSAGE_BYTES,
+    routerOptions: { maxParamLength: 1024 },
+    forceCloseConnections: true,
+  });
+  app.setValidatorCompiler(validatorCompiler);
+  app.setSerializerCompiler(serializerCompiler);
+  registerProblems(app);
+  registerAccess(app, gateway);
+  describeRoutes(app);
+  for (const routes of SURFACES) app.register(routes, { gateway });
+  return app;
+}

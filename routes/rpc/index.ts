@@ -1,0 +1,31 @@
+import type { FastifyInstance } from "fastify";
+import type { Gateway } from "../../src/gateway.ts";
+import { nameIn, type RpcRequest } from "./naming.ts";
+import { post } from "./post.ts";
+import { stream } from "./stream.ts";
+import { Rooms } from "./unnamed.ts";
+
+const PATHS = ["/v2/rpc", "/v1/rpc", "/v1/acp/:id"];
+
+/** JSON-RPC in POST bodies, and one event stream back. */
+export async function rpcRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+  const rooms = new Rooms();
+  // The body stays text, because its depth must be checked before it is parsed.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("application/json", { parseAs: "string" }, (_request, body, done) =>
+    done(null, body),
+  );
+
+  for (const path of PATHS) {
+    app.post(path, (request: RpcRequest, reply) => post(gateway, rooms, request, reply));
+    app.get(path, { exposeHeadRoute: false }, (request: RpcRequest, reply) =>
+      stream(gateway, rooms, request, reply),
+    );
+    app.delete(path, async (request: RpcRequest, reply) => {
+      const name = nameIn(request);
+      if (name === undefined) void rooms.peek(request.user.name, request.ip)?.leave();
+      else (await gateway.connections.find(request.user, name))?.close();
+      return reply.code(204).send();
+    });
+  }
+}

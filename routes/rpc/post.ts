@@ -1,0 +1,102 @@
+import type { FastifyReply } from "fastify";
+import type { Connection } from "../../src/connections/connection.ts";
+import type { Gateway } from "../../src/gateway.ts";
+import { Refusal, toRpcError } from "../../src/rpc/errors.ts";
+import { errorText, isRequest, type Request } from "../../src/rpc/message.ts";
+import { Deferred, endsWithin, ignore } from "../../src/rpc/waiting.ts";
+import { CONNECTION_HEADER, nameIn, type RpcRequest } from "./naming.ts";
+import { Refused, readMessage } from "./read-message.ts";
+import type { Rooms } from "./unnamed.ts";
+
+/** Their answers must follow their updates, so they go on the stream when there is one. */
+const STREAMED = new Set(["session/prompt", "session/load"]);
+/** How long a finished answer waits for a stream that is opening for the first time, or again. */
+const FIRST_STREAM_GRACE = 100;
+const RECONNECT_GRACE = 1000;
+
+export async function post(
+  gateway: Gateway,
+  rooms: Rooms,
+  request: RpcRequest,
+  reply: FastifyReply,
+): Promise<FastifyReply> {
+  const name = nameIn(request);
+  const message = readMessage(request.body ?? "");
+  if (message instanceof Refused) return json(reply, errorText(message.id, message.refusal));
+  const find = async () => {
+    if (name === undefined) return rooms.peek(request.user.name, request.ip)?.current();
+    const connection = await gateway.connections.find(request.user, name);
+    if (connection) rooms.peek(request.user.name, request.ip)?.release(connection);
+    return connection;
+  };
+  if (!isRequest(message)) {
+    (await find().catch(ignore))?.receive(message);
+    return reply.code(202).send();
+  }
+  try {
+    if (message.method === "initialize")
+      return json(reply, await initialize(gateway, rooms, request, reply, message));
+    const connection = await find();
+    if (!connection) throw connectionNotFound();
+    if (!STREAMED.has(message.method)) return json(reply, await connection.answer(message));
+    const isRetry = request.headers["x-acp-retry"] !== undefined && connection.taken.includes(message.id);
+    const answer = isRetry ? undefined : await answerUnlessStreaming(connection, message, reply);
+    return answer === undefined ? reply.code(202).send() : json(reply, answer);
+  } catch (error) {
+    return json(reply, errorText(message.id, toRpcError(error)));
+  }
+}
+
+async function initialize(
+  gateway: Gateway,
+  rooms: Rooms,
+  request: RpcRequest,
+  reply: FastifyReply,
+  message: Request,
+): Promise<string> {
+  const { user, query, ip } = request;
+  const open = (name: string) => gateway.connections.openNamed(user, name, [query.agent].flat()[0]);
+  const name = nameIn(request);
+  const connection = name === undefined ? await rooms.get(user.name, ip).initialize(open) : open(name);
+  const answer = await connection.answer(message);
+  if (connection.isInitialized) {
+    reply.header(CONNECTION_HEADER, connection.name);
+    await gateway.connections.save(connection).catch(ignore);
+  } else {
+    connection.close();
+  }
+  return answer;
+}
+
+/** Undefined once the answer is due on the stream. */
+async function answerUnlessStreaming(
+  connection: Connection,
+  message: Request,
+  reply: FastifyReply,
+): Promise<string | undefined> {
+  const answer = connection.answer(message);
+  if (!connection.outbox.hasStream) {
+    const elsewhere = new Deferred();
+    void connection.whenStreaming().then(elsewhere.resolve);
+    reply.raw.once("close", elsewhere.resolve);
+    await Promise.race([answer, elsewhere.promise]);
+    const grace = connection.hadStream ? RECONNECT_GRACE : FIRST_STREAM_GRACE;
+    if (!(await endsWithin(elsewhere.promise, grace))) return answer;
+  }
+  const { id, method, params } = message;
+  connection.answerOnStream({ id, method, sessionId: String(params?.sessionId).slice(0, 1024) }, answer);
+  // A 202 promises an answer, even from the next gateway.
+  await connection.core.connections.save(connection).catch(ignore);
+  return undefined;
+}
+
+function json(reply: FastifyReply, text: string): FastifyReply {
+  return reply.type("application/json").send(text);
+}
+
+function connectionNotFound(): Refusal {
+  return new Refusal(
+    "connection_not_found",
+    `There is no such connection; it may have expired. Send initialize, then its ${CONNECTION_HEADER} header with every request.`,
+  );
+}

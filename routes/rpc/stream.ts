@@ -1,0 +1,63 @@
+import type { FastifyReply } from "fastify";
+import type { Connection } from "../../src/connections/connection.ts";
+import type { Gateway } from "../../src/gateway.ts";
+import { Problem } from "../problem.ts";
+import { onRevoked } from "../revocation.ts";
+import { EventStream } from "./event-stream.ts";
+import { nameIn, type RpcRequest } from "./naming.ts";
+import { MOMENT, type Rooms } from "./unnamed.ts";
+
+/** A client that starts again under its old id sends its GET this little ahead of its `initialize`. */
+const RESTART_WINDOW = 250;
+
+export async function stream(
+  gateway: Gateway,
+  rooms: Rooms,
+  request: RpcRequest,
+  reply: FastifyReply,
+): Promise<void> {
+  const name = nameIn(request);
+  if (!/text\/event-stream|text\/\*|\*\/\*/.test(request.headers.accept ?? "*/*")) {
+    throw new Problem(406, "This is an event stream. Send Accept: text/event-stream.");
+  }
+  const lastEventId = request.headers["last-event-id"] || undefined;
+  const position = Number(lastEventId ?? 0);
+  const room =
+    name === undefined ? rooms.get(request.user.name, request.ip) : rooms.peek(request.user.name, request.ip);
+  const isResume = lastEventId !== undefined;
+  const connection = await (name === undefined
+    ? room?.stream(isResume)
+    : findNamed(gateway, request, name, isResume));
+  if (!connection || connection.isClosed)
+    throw new Problem(404, "There is no such connection. Send initialize to open one.");
+  room?.release(connection);
+  const { outbox } = connection;
+  if (outbox.hasStream && !(isResume && position > 0 && position <= outbox.lastId)) {
+    throw new Problem(
+      409,
+      "This connection has a stream. To replace it, send the Last-Event-ID that it last gave you.",
+    );
+  }
+  const sink = new EventStream(reply);
+  const stopWatching = onRevoked(gateway, request, () => {
+    connection.onStreamClosed(sink);
+    sink.end();
+  });
+  sink.response.on("drain", () => outbox.drained(sink));
+  sink.onClose(() => {
+    stopWatching();
+    connection.onStreamClosed(sink);
+  });
+  connection.openStream(sink, position);
+}
+
+async function findNamed(
+  { connections }: Gateway,
+  { user }: RpcRequest,
+  name: string,
+  isResume: boolean,
+): Promise<Connection | undefined> {
+  const known = await connections.find(user, name);
+  if (known && (isResume || !known.hadStream)) return known;
+  return (await connections.awaitNamed(user, name, known ? RESTART_WINDOW : MOMENT)) ?? known;
+}

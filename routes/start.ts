@@ -1,0 +1,52 @@
+import type { AddressInfo } from "node:net";
+import type { Config } from "../src/config/schema.ts";
+import { Gateway } from "../src/gateway.ts";
+import { Deferred } from "../src/rpc/waiting.ts";
+import { isLoopback } from "./access.ts";
+import { buildApp } from "./app.ts";
+
+export interface StartOptions {
+  /** Serve an address other than loopback although no token is configured. */
+  allowUnauthenticated?: boolean;
+}
+
+export interface Server {
+  url: string;
+  gateway: Gateway;
+  /** Drains, then stops. A second call stops waiting for running turns. */
+  close(): Promise<void>;
+}
+
+export async function listen(config: Config, { allowUnauthenticated }: StartOptions = {}): Promise<Server> {
+  const { host, port, auth } = config;
+  if (auth.tokens.length === 0 && !auth.oidc && !isLoopback(host) && !allowUnauthenticated) {
+    throw new Error(
+      `With no token, anyone who can reach ${host} could run programs here. Set ACP_GATEWAY_TOKEN or ` +
+        "auth.tokens, or pass --allow-unauthenticated.",
+    );
+  }
+  const gateway = await Gateway.start(config);
+  const app = buildApp(gateway);
+  const hurry = new Deferred();
+  let closing: Promise<void> | undefined;
+  const close = () => {
+    if (closing) hurry.resolve();
+    closing ??= (async () => {
+      await gateway.drain(hurry.promise);
+      await app.close();
+      await gateway.store.db.close();
+    })();
+    return closing;
+  };
+  try {
+    await app.listen({ host, port, backlog: 4096 });
+  } catch (error) {
+    await close();
+    if ((error as NodeJS.ErrnoException).code !== "EADDRINUSE") throw error;
+    throw new Error(
+      `Port ${port} on ${host} is in use. Stop what is using it, or choose another with --port.`,
+    );
+  }
+  const bound = app.server.address() as AddressInfo;
+  return { url: `http://${host.includes(":") ? `[${host}]` : host}:${bound.port}`, gateway, close };
+}

@@ -1,0 +1,4 @@
+import type { FastifyInstance } from "fastify";
+import type { Gateway } from "../src/gateway.ts";
+
+export async function uiRoutes(_app: FastifyInstance, _options: { gateway: Gateway }): Promise<void> {}

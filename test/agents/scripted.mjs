@@ -1,0 +1,212 @@
+// An agent that does what its prompt says, faults included. It speaks raw JSON-RPC, so it can break any rule.
+//
+// A prompt whose last block is a JSON array is a script: a list of [step, ...arguments], see STEPS.
+// Any other prompt is echoed. Its environment sets how it starts and what it can do:
+//   FAULT=exit-at-start|silent|exit-at-new|exit-at-load|refuse-load|needs-sign-in|early-updates|ignore-stop
+//   RESTORE=load|resume  it keeps its sessions in STATE_DIR, and can restore them that way
+//   STARTS=file          each start adds its pid to this file
+// With no RESTORE its session ids are s1, s2… in every process, so they collide.
+import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const { FAULT, RESTORE, STATE_DIR = process.env.HOME, STARTS } = process.env;
+const sessions = new Map();
+const questions = new Map();
+const received = [];
+let lastId = 0;
+let isSignedIn = false;
+
+if (STARTS) appendFileSync(STARTS, `${process.pid}\n`);
+if (FAULT === "exit-at-start") die(3, "cannot start: the flux is missing");
+if (FAULT === "ignore-stop") {
+  process.on("SIGTERM", () => {});
+  setInterval(() => {}, 1000);
+}
+
+const send = (message) => process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
+const update = (sessionId, update) => send({ method: "session/update", params: { sessionId, update } });
+const say = (sessionId, text) =>
+  update(sessionId, { sessionUpdate: "agent_message_chunk", content: { type: "text", text } });
+const tell = (session, value) => say(session.id, JSON.stringify(value));
+
+const STEPS = {
+  say: (session, text) => say(session.id, text),
+  big: (session, length) => say(session.id, "x".repeat(length)),
+  /** Says "0,", "1,"… each padded to the width, with a pause after each if one is given. */
+  async burst(session, count, width = 0, pause = 0) {
+    for (let index = 0; index < count && !session.isCancelled; index++) {
+      if (!say(session.id, `${index},`.padStart(width))) await once(process.stdout, "drain");
+      if (pause) await sleep(pause);
+    }
+  },
+  update: (session, value) => update(session.id, value),
+  notify: (session, method, params) => send({ method, params: { sessionId: session.id, ...params } }),
+  /** Says the answer, as JSON: {result} or {error}. */
+  request: async (session, method, params) =>
+    tell(session, await ask(method, { sessionId: session.id, ...params })),
+  /** Asks permission, and says the id of the option that was chosen, or "cancelled". */
+  async permission(session, toolCall = {}) {
+    const options = ["allow_always", "allow_once", "reject_once"].map((kind) => ({
+      optionId: kind,
+      name: kind,
+      kind,
+    }));
+    const call = { toolCallId: randomUUID(), title: "make", kind: "execute", ...toolCall };
+    const { result } = await ask("session/request_permission", {
+      sessionId: session.id,
+      toolCall: call,
+      options,
+    });
+    say(session.id, result?.outcome.optionId ?? "cancelled");
+  },
+  raw: (session, text) => process.stdout.write(text.replaceAll("$SESSION", session.id)),
+  stderr: (_session, text) => process.stderr.write(text),
+  sleep: (_session, milliseconds) => sleep(milliseconds),
+  async waitForFile(_session, file) {
+    while (!existsSync(file)) await sleep(10);
+  },
+  waitForCancel: (session) => session.cancelled,
+  hang: () => new Promise(() => {}),
+  exit: (_session, code, stderr = "") => new Promise(() => process.stdout.write("", () => die(code, stderr))),
+  fail: (_session, error) => Promise.reject(error),
+  /** Says the pid of a child that has left the process group and ignores SIGTERM. */
+  daemon(session) {
+    const code = "process.on('SIGTERM', () => {}); setTimeout(() => {}, 120000)";
+    tell(session, spawn(process.execPath, ["-e", code], { detached: true, stdio: "ignore" }).pid);
+  },
+  /** Says what it knows, as JSON. */
+  report: (session) => tell(session, { pid: process.pid, env: process.env, received, ...stateOf(session) }),
+};
+
+const METHODS = {
+  initialize: () => ({
+    protocolVersion: 1,
+    agentInfo: { name: "scripted", version: "1" },
+    authMethods: [{ id: "key", name: "Key" }],
+    agentCapabilities: {
+      loadSession: RESTORE === "load",
+      sessionCapabilities: { fork: {}, ...(RESTORE === "resume" && { resume: {}, close: {} }) },
+    },
+  }),
+  authenticate() {
+    isSignedIn = true;
+    return {};
+  },
+  "session/new"() {
+    if (FAULT === "exit-at-new") die(4, "no session for you");
+    if (FAULT === "needs-sign-in" && !isSignedIn) throw { code: -32000, message: "Sign in first" };
+    const session = open(RESTORE ? randomUUID() : `s${sessions.size + 1}`, []);
+    if (FAULT === "early-updates") say(session.id, "early");
+    return { sessionId: session.id, ...offerOf(session) };
+  },
+  "session/fork"({ sessionId }) {
+    const session = open(randomUUID(), [...sessions.get(sessionId).prompts]);
+    return { sessionId: session.id, ...offerOf(session) };
+  },
+  "session/resume": ({ sessionId }) => offerOf(restore(sessionId)),
+  "session/load"({ sessionId }) {
+    const session = restore(sessionId);
+    for (const prompt of session.prompts) say(sessionId, `replayed: ${prompt}`);
+    return offerOf(session);
+  },
+  "session/close": () => ({}),
+  "session/set_mode": ({ sessionId, modeId }) => set(sessionId, { mode: modeId }),
+  "session/set_model": ({ sessionId, modelId }) => set(sessionId, { model: modelId }),
+  "session/set_config_option"({ sessionId, value }) {
+    set(sessionId, { effort: value });
+    return { configOptions: offerOf(sessions.get(sessionId)).configOptions };
+  },
+  async "session/prompt"({ sessionId, prompt }) {
+    const session = sessions.get(sessionId);
+    const text = prompt.at(-1)?.text ?? "";
+    session.prompts.push(prompt.map((block) => block.text?.slice(0, 40_000)).join(""));
+    save(session);
+    session.isCancelled = false;
+    session.cancelled = new Promise((resolve) => {
+      session.cancel = resolve;
+    });
+    const script = text.startsWith("[") ? JSON.parse(text) : [["say", text]];
+    for (const [step, ...args] of script) await STEPS[step](session, ...args);
+    return { stopReason: session.isCancelled ? "cancelled" : "end_turn" };
+  },
+  "session/cancel"({ sessionId }) {
+    const session = sessions.get(sessionId) ?? {};
+    session.isCancelled = true;
+    session.cancel?.();
+  },
+  "_scripted/echo": (params) => ({ echo: params }),
+  "_scripted/hang": () => new Promise(() => {}),
+};
+
+for await (const line of createInterface({ input: process.stdin, crlfDelay: Number.POSITIVE_INFINITY })) {
+  if (FAULT !== "silent") handle(JSON.parse(line));
+}
+if (FAULT !== "ignore-stop") process.exit(0);
+
+async function handle({ id, method, params, result, error }) {
+  if (method === undefined) return questions.get(id)?.({ result, error });
+  if (method !== "session/prompt") received.push({ method, params });
+  try {
+    if (!METHODS[method]) throw { code: -32601, message: "Method not found" };
+    const answer = await METHODS[method](params);
+    if (id !== undefined) send({ id, result: answer });
+  } catch (thrown) {
+    if (id !== undefined)
+      send({ id, error: { code: thrown.code ?? -32603, message: thrown.message, data: thrown.data } });
+  }
+}
+
+function ask(method, params) {
+  return new Promise((resolve) => {
+    questions.set(++lastId, resolve);
+    send({ id: lastId, method, params });
+  });
+}
+
+function open(id, prompts) {
+  const session = { id, prompts, mode: "ask", model: "small", effort: "low" };
+  sessions.set(id, session);
+  save(session);
+  return session;
+}
+
+function restore(id) {
+  if (FAULT === "exit-at-load") die(5, "the saved session is poison");
+  if (FAULT === "refuse-load") throw { code: -32002, message: "No such session" };
+  return open(id, JSON.parse(readFileSync(join(STATE_DIR, `${id}.json`), "utf8")));
+}
+
+function save({ id, prompts }) {
+  if (RESTORE) writeFileSync(join(STATE_DIR, `${id}.json`), JSON.stringify(prompts));
+}
+
+function set(sessionId, values) {
+  Object.assign(sessions.get(sessionId), values);
+  return {};
+}
+
+function stateOf({ id, prompts, mode, model, effort }) {
+  return { sessionId: id, prompts, mode, model, effort };
+}
+
+function offerOf({ mode, model, effort }) {
+  const options = ["low", "high"].map((value) => ({ value, name: value }));
+  return {
+    modes: { currentModeId: mode, availableModes: ["ask", "plan", "yolo"].map((id) => ({ id, name: id })) },
+    models: {
+      currentModelId: model,
+      availableModels: ["small", "large"].map((modelId) => ({ modelId, name: modelId })),
+    },
+    configOptions: [{ id: "effort", name: "Effort", type: "select", currentValue: effort, options }],
+  };
+}
+
+function die(code, stderr) {
+  writeFileSync(2, stderr);
+  process.exit(code);
+}

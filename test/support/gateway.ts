@@ -1,0 +1,146 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { onTestFinished, vi } from "vitest";
+
+export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const SCRIPTED = fileURLToPath(new URL("../agents/scripted.mjs", import.meta.url));
+
+/** The config of test/agents/scripted.mjs. */
+export function scripted({ env = {}, pool = {}, ...rest } = {}) {
+  return { command: process.execPath, args: [SCRIPTED], env, pool: { warm: 0, ...pool }, ...rest };
+}
+
+/** A folder that is removed when the test ends. */
+export function scratch() {
+  const folder = realpathSync(mkdtempSync(join(tmpdir(), "acp-gateway-test-")));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  return folder;
+}
+
+/** Waits until the check stops throwing, and gives its value. */
+export function until(check, timeout = 20_000) {
+  return vi.waitFor(check, { timeout, interval: 20 });
+}
+
+/**
+ * Runs `acp-gateway serve` as a real process, until the test ends. The config's defaults are the mock
+ * and the scripted agent (the default one), no sandbox, and scratch folders.
+ */
+export async function serve(config = {}, { env = {}, folder = scratch(), args = [] } = {}) {
+  const gateway = new GatewayProcess(folder, env, args);
+  gateway.configure(config);
+  onTestFinished(() => gateway.dispose());
+  await gateway.start();
+  return gateway;
+}
+
+class GatewayProcess {
+  url = "";
+  stdout = "";
+  stderr = "";
+
+  constructor(folder, env, args) {
+    this.folder = folder;
+    this.env = env;
+    this.args = args;
+    this.configFile = join(folder, "gateway.yaml");
+    this.dataDir = join(folder, "data");
+    /** The workspace of a lone user. With several, each has `workspaces/<name>` in `folder`. */
+    this.workspace = join(folder, "workspace");
+    for (const name of ["workspace", "home"]) mkdirSync(join(folder, name), { recursive: true });
+  }
+
+  get pid() {
+    return this.child.pid;
+  }
+
+  /** Its JSON log lines so far. */
+  get logs() {
+    const lines = this.stderr.split("\n").slice(0, -1);
+    return lines.filter((line) => line.startsWith("{")).map((line) => JSON.parse(line));
+  }
+
+  configure(config) {
+    const hasSeveralUsers =
+      config.auth?.oidc || new Set(config.auth?.tokens?.map(({ name }) => name)).size > 1;
+    const defaults = {
+      dataDir: this.dataDir,
+      workspace: hasSeveralUsers ? join(this.folder, "workspaces/{user}") : this.workspace,
+      sandbox: "off",
+      agents: { scripted: scripted(), mock: { preset: "mock", pool: { warm: 0 } } },
+    };
+    writeFileSync(this.configFile, JSON.stringify({ ...defaults, ...config }, null, 2));
+  }
+
+  /** After a stop, it starts again on the same port and data. */
+  async start() {
+    const port = this.url ? new URL(this.url).port : "0";
+    const env = { PATH: process.env.PATH, HOME: join(this.folder, "home"), ...this.env };
+    const args = [CLI, "serve", "--config", this.configFile, "--port", port, ...this.args];
+    const child = spawn(process.execPath, args, { env, cwd: this.folder });
+    this.child = child;
+    this.exited = once(child, "exit");
+    this.stdout = "";
+    child.stderr.setEncoding("utf8").on("data", (text) => {
+      this.stderr += text;
+    });
+    this.url = await new Promise((resolve, reject) => {
+      child.stdout.setEncoding("utf8").on("data", (text) => {
+        this.stdout += text;
+        const url = /listening on (\S+)\n/.exec(this.stdout)?.[1];
+        if (url) resolve(url);
+      });
+      child.once("close", (code) => reject(new Error(`The gateway exited with ${code}:\n${this.stderr}`)));
+    });
+  }
+
+  /** Gives the exit code. */
+  async stop(signal = "SIGTERM") {
+    this.child.kill(signal);
+    return (await this.exited)[0];
+  }
+
+  async restart(signal = "SIGTERM") {
+    await this.stop(signal);
+    await this.start();
+  }
+
+  /** Gives the log line that says how the reload went. */
+  async reload(config) {
+    if (config) this.configure(config);
+    const reports = () => this.logs.filter(({ msg }) => /^config (not )?reloaded/.test(msg));
+    const before = reports().length;
+    this.child.kill("SIGHUP");
+    await vi.waitUntil(() => reports().length > before, { timeout: 20_000, interval: 20 });
+    return reports().at(-1);
+  }
+
+  /** `fetch` from this gateway. A `json` is sent as a POST. */
+  fetch(path, { token, json, headers, ...init } = {}) {
+    return fetch(this.url + path, {
+      ...(json !== undefined && { method: "POST", body: JSON.stringify(json) }),
+      headers: {
+        ...(json !== undefined && { "content-type": "application/json" }),
+        ...(token && { authorization: `Bearer ${token}` }),
+        ...headers,
+      },
+      ...init,
+    });
+  }
+
+  async dispose() {
+    const { child } = this;
+    if (child.exitCode !== null || child.signalCode !== null) {
+      if (child.exitCode && this.url) throw new Error(`The gateway crashed:\n${this.stderr.slice(-4000)}`);
+      return;
+    }
+    // Two signals, so that it does not wait for running turns.
+    child.kill("SIGCONT");
+    child.kill("SIGTERM");
+    await this.stop("SIGINT");
+  }
+}
