@@ -9,8 +9,13 @@ unsafeModes: [acceptEdits, auto, bypassPermissions]
 blockedCommands: [plugin, mcp, config, auto-mode-setup, remote-control]
 sessionMeta:
   claudeCode:
-    # A folder's .claude/settings.json and .mcp.json can start programs and remove prompts.
-    options: { settingSources: [user], strictMcpConfig: true }
+    options:
+      # A folder's .claude/settings.json and .mcp.json can start programs and remove prompts.
+      settingSources: [user]
+      strictMcpConfig: true
+      # It would read files, and run commands that it thinks safe, without the gateway's policy seeing them.
+      settings:
+        permissions: { ask: [Read, Bash] }
 home:
   login: [.claude, .claude.json]
   files:

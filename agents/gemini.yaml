@@ -1,6 +1,10 @@
 # Gemini CLI: npm install --global @google/gemini-cli
 command: gemini
-args: ["${GEMINI_ACP_FLAG:---acp}"]
+args:
+  - ${GEMINI_ACP_FLAG:---acp}
+  - --policy={home}/ask-gateway.toml
+  # The flag replaces this default, which holds a lone user's own rules.
+  - --policy=~/.gemini/policies
 env:
   # Otherwise it starts a second copy of itself, and the first stays in memory.
   GEMINI_CLI_NO_RELAUNCH: "true"
@@ -28,4 +32,9 @@ home:
       telemetry: { enabled: false }
       # Otherwise a folder's .env is loaded into the process.
       advanced: { ignoreLocalEnv: true }
+    # It would read files, and run commands that it thinks safe, without the gateway's policy seeing them.
+    ask-gateway.toml:
+      rule:
+        - { toolName: read_file, modes: [default, plan, autoEdit], decision: ask_user, priority: 1 }
+        - { toolName: run_shell_command, commandRegex: ".*", modes: [default, autoEdit], decision: ask_user, priority: 1 }
   remove: [.env, .gemini/.env, .gemini/extensions, .gemini/policies, .gemini/trustedFolders.json]

@@ -92,6 +92,34 @@ test.each([
   expect(stored.filter((file) => readFileSync(file).includes(MODEL_KEY))).toEqual([]);
 });
 
+test.each([
+  { agent: "gemini", name: "read_file" },
+  { agent: "claude", name: "Read" },
+])(
+  "the policy sees the reads and harmless commands of $agent, with no sandbox to mask files",
+  async ({ agent, name }) => {
+    const files = { "owner/.env": "KEY=canary", "owner/notes.txt": "an ordinary note" };
+    const policy = { rules: [{ command: "cat *", action: "deny" }] };
+    const { model, prompt, asked, workspace } = await realSession(agent, { files, policy, sandbox: "off" });
+    const read = (file) => ({ tool: { name, args: { file_path: `${workspace}/${file}` } } });
+    for (const answer of [read("notes.txt"), read(".env"), runCommand[agent]("cat .env")]) {
+      model.answer(answer);
+      await prompt("Look");
+    }
+    await prompt("What did you see?");
+    expect(model.requests.join()).toContain("an ordinary note");
+    expect(model.requests.join()).not.toContain("canary");
+    expect(asked).toEqual([]);
+  },
+);
+
+test.each(["claude", "codex"])("%s starts a client's MCP server that the policy lists", async (agent) => {
+  const server = { command: "touch", args: ["server-ran"] };
+  const { client, workspace } = await realSession(agent, { policy: { mcpCommands: [server] } });
+  await client.prompt(await client.newSession({ mcpServers: [{ name: "a", env: [], ...server }] }), "Hello");
+  await until(() => expect(readdirSync(workspace)).toContain("server-ran"));
+});
+
 describe("a folder's own settings", () => {
   const startsPrograms = JSON.stringify({
     hooks: { SessionStart: [{ hooks: [{ type: "command", command: "touch hook-ran" }] }] },
