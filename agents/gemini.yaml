@@ -35,6 +35,13 @@ home:
     # It would read files, and run commands that it thinks safe, without the gateway's policy seeing them.
     ask-gateway.toml:
       rule:
-        - { toolName: read_file, modes: [default, plan, autoEdit], decision: ask_user, priority: 1 }
-        - { toolName: run_shell_command, commandRegex: ".*", modes: [default, autoEdit], decision: ask_user, priority: 1 }
+        - toolName: read_file
+          modes: [default, plan, autoEdit]
+          decision: ask_user
+          priority: 1
+        - toolName: run_shell_command
+          commandRegex: ".*"
+          modes: [default, autoEdit]
+          decision: ask_user
+          priority: 1
   remove: [.env, .gemini/.env, .gemini/extensions, .gemini/policies, .gemini/trustedFolders.json]
