@@ -74,7 +74,7 @@ describe("defaults", () => {
         ? Object.keys(schema.unwrap().shape).map((k) => `${key}.${k}`)
         : key,
     );
-    expect(keys.filter((key) => !docs.includes(`| \`${key}\` |`))).toEqual([]);
+    expect(keys.filter((key) => !docs.includes(`| \`${key}\` `))).toEqual([]);
   });
 });
 
@@ -138,14 +138,15 @@ describe("presets and paths", () => {
   gemini:
     env:
     unsafeModes:
-  mine: { preset: gemini, args: [-x], env: { A: b }, unsafeModes: [wild, yolo] }
+  mine: { preset: gemini, args: [-x], env: { A: b }, unsafeModes: [wild, yolo], home: { remove: [a] } }
   claude: { command: other }`);
     const preset = agents.get("gemini");
     expect(preset).toMatchObject({ preset: "gemini", command: "gemini", unsafeModes: ["yolo", "autoEdit"] });
     expect(agents.get("mine")).toMatchObject({
       args: ["-x"],
       env: { ...preset.env, A: "b" },
-      unsafeModes: ["wild", "yolo", "autoEdit"],
+      unsafeModes: ["wild", ...preset.unsafeModes],
+      home: { remove: ["a", ...preset.home.remove] },
     });
     expect(agents.get("claude").unsafeModes).toEqual([]);
   });

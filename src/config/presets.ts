@@ -18,6 +18,8 @@ const LISTS_THAT_ADD_UP = [
   "credentials",
   "sandbox.read",
   "sandbox.write",
+  "home.remove",
+  "home.login",
 ];
 
 export function presetNames(): string[] {
