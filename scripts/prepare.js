@@ -26,6 +26,5 @@ function undoGlobalLink() {
 }
 
 function run(command) {
-  // Output goes to stderr, because scripts read the tarball's name from `npm pack`'s stdout.
-  execSync(command, { stdio: ["ignore", 2, 2] });
+  execSync(command, { stdio: "inherit" });
 }
