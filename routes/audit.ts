@@ -1,4 +1,71 @@
 import type { FastifyInstance } from "fastify";
+import type { ZodTypeProvider } from "fastify-type-provider-zod";
+import { z } from "zod";
 import type { Gateway } from "../src/gateway.ts";
 
-export async function auditRoutes(_app: FastifyInstance, _options: { gateway: Gateway }): Promise<void> {}
+const time = z.union(
+  [z.iso.datetime({ offset: true }), z.iso.date()],
+  "write an ISO time, such as 2030-01-31T09:00:00Z",
+);
+// PostgreSQL fails on a NUL.
+const filter = z
+  .string()
+  .refine((text) => !text.includes("\0"), "remove the NUL")
+  .optional();
+
+const querystring = z.strictObject({
+  user: filter,
+  agent: filter,
+  sessionId: filter,
+  event: filter,
+  decision: filter,
+  since: time.optional(),
+  until: time.optional(),
+  limit: z.coerce.number().int().min(1).max(1000).default(100),
+  cursor: z
+    .string()
+    .regex(/^\d{1,15}$/, "pass the nextCursor of the page before")
+    .optional(),
+});
+
+const page = z.object({
+  records: z.array(
+    z.object({
+      at: z.iso.datetime(),
+      user: z.string().describe("Empty for failed sign-ins"),
+      agent: z.string().optional(),
+      sessionId: z.string().optional(),
+      event: z.string().describe("permission, path, mode, command, mcp, sign_in or hidden_prompt"),
+      decision: z.string().describe("allow, deny, ask or cancelled"),
+      by: z.string().describe("policy, timeout, cancel, or the user who answered"),
+      rule: z.string(),
+      subject: z.record(z.string(), z.unknown()),
+    }),
+  ),
+  nextCursor: z.string().optional(),
+});
+
+const schema = {
+  summary: "Decisions on sensitive operations, newest first",
+  description: "A user gets their own records, and an admin everyone's.",
+  querystring,
+  response: { 200: page },
+};
+
+export async function auditRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+  app.withTypeProvider<ZodTypeProvider>().get("/v2/audit", { schema }, async ({ user, query }) => {
+    const owner = query.user ?? (user.admin ? undefined : user.name);
+    if (!user.admin && owner !== user.name) return { records: [] };
+    const { records, nextCursor } = await gateway.store.audit.list({
+      ...query,
+      user: owner,
+      since: query.since === undefined ? undefined : Date.parse(query.since),
+      until: query.until === undefined ? undefined : Date.parse(query.until),
+      cursor: query.cursor === undefined ? undefined : Number(query.cursor),
+    });
+    return {
+      records: records.map((record) => ({ ...record, at: new Date(record.at).toISOString() })),
+      nextCursor: nextCursor?.toString(),
+    };
+  });
+}

@@ -144,6 +144,13 @@ test("the gateway's own files are denied inside a workspace, but a workspace in 
   expect(await decide(touching("read", "gateway.yaml"))).toBe("allow");
 });
 
+test("with no config file, an agent cannot write the one that the next start would read", () => {
+  const { gate, user } = openGate();
+  const resolve = (path) => () => gate.resolveCwd({ ...user, workspace: process.cwd() }, path);
+  expect(resolve("gateway.yaml")).toThrow(refusal("path_denied"));
+  expect(resolve("other.yaml")).not.toThrow();
+});
+
 test("a refused cwd names the workspace, is audited, and does not show what exists outside", () => {
   const { gate, user, root, workspace, audited } = openGate();
   writeFileSync(join(root, "present"), "");

@@ -84,6 +84,8 @@ describe("prompts", () => {
     for (const uri of [`${base}/a%20b.txt#L3`, `${base}/100%`, "https://example.test/.env"]) {
       expect(prompting(session, link(uri)), uri).not.toThrow();
     }
+    const steering = () => session.checkClientMessage("_vendor/steer", { prompt: [link(outside)] });
+    expect(steering).toThrow(refusal("path_denied"));
     const embedded = { type: "resource", resource: { uri: `file://${outside}`, text: "from the editor" } };
     expect(prompting(session, embedded)).not.toThrow();
     expect(prompting(session, { type: "image", data: "", uri: `file://${outside}` })).toThrow(

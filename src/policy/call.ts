@@ -1,7 +1,8 @@
 import type { z } from "zod";
 import { toolKind } from "../config/access-schema.ts";
+import { fieldsOf, type Params } from "../rpc/message.ts";
 import { unwrapShell } from "./commands.ts";
-import { type Fields, fieldsOf, itemsOf, textOf } from "./loose.ts";
+import { itemsOf, textOf } from "./loose.ts";
 
 export type ToolKind = z.output<typeof toolKind>;
 
@@ -21,7 +22,7 @@ export const FILE_KINDS: ReadonlySet<ToolKind> = new Set(["read", "search", "edi
 
 const PATH_INPUTS = ["path", "file_path", "absolute_path", "notebook_path", "dir_path"];
 
-export function callOf(toolCall: Fields): Call {
+export function callOf(toolCall: Params): Call {
   const kind = toolKind.catch("other").parse(toolCall.kind);
   const input = fieldsOf(toolCall.rawInput);
   const named = [
@@ -41,7 +42,7 @@ export function callOf(toolCall: Fields): Call {
   };
 }
 
-export function diffsOf(toolCall: Fields): Fields[] {
+export function diffsOf(toolCall: Params): Params[] {
   return itemsOf(toolCall.content).filter((item) => item.type === "diff");
 }
 

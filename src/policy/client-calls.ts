@@ -1,21 +1,22 @@
 import { randomUUID } from "node:crypto";
 import { Refusal } from "../rpc/errors.ts";
+import type { Params } from "../rpc/message.ts";
 import { type Call, callOf } from "./call.ts";
 import { joinWords, unwrapShell } from "./commands.ts";
-import { type Fields, itemsOf } from "./loose.ts";
+import { itemsOf } from "./loose.ts";
 
 /**
  * An agent's request to use the client's files or terminal, as the tool call that it should have asked about.
  * Gives undefined for a request of any other kind.
  */
-export function clientCall(method: string, params: Fields): { call: Call; toolCall: Fields } | undefined {
+export function clientCall(method: string, params: Params): { call: Call; toolCall: Params } | undefined {
   const described = method === "terminal/create" ? terminalCall(params) : fileCall(method, params);
   if (!described) return undefined;
   const toolCall = { toolCallId: `gateway-${randomUUID()}`, status: "pending", ...described };
   return { toolCall, call: { ...callOf(toolCall), env: itemsOf(params.env) } };
 }
 
-function fileCall(method: string, { path, content }: Fields): Fields | undefined {
+function fileCall(method: string, { path, content }: Params): Params | undefined {
   const reads = method === "fs/read_text_file";
   const writes = method === "fs/write_text_file";
   // An unknown method on a file may change it.
@@ -32,7 +33,7 @@ function fileCall(method: string, { path, content }: Fields): Fields | undefined
   };
 }
 
-function terminalCall(params: Fields): Fields {
+function terminalCall(params: Params): Params {
   const { command: program, cwd } = params;
   const args = params.args ?? [];
   const isWellFormed =

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
+import { fieldsOf } from "../rpc/message.ts";
 import type { User } from "../users/user.ts";
 import { type AuditRecord, clip, denial } from "./audit.ts";
-import { fieldsOf } from "./loose.ts";
 import { decideMcpServer } from "./mcp.ts";
 import { pathDenied } from "./paths.ts";
 import { Policy } from "./policy.ts";

@@ -1,12 +1,8 @@
+import { fieldsOf, type Params } from "../rpc/message.ts";
+
 // Messages reach the gate unvalidated, so it reads them without trusting their shape.
 
-export type Fields = Record<string, unknown>;
-
-export function fieldsOf(value: unknown): Fields {
-  return typeof value === "object" && value !== null ? (value as Fields) : {};
-}
-
-export function itemsOf(value: unknown): Fields[] {
+export function itemsOf(value: unknown): Params[] {
   return Array.isArray(value) ? value.map(fieldsOf) : [];
 }
 

@@ -1,6 +1,7 @@
 import type { Config } from "../config/schema.ts";
+import type { Params } from "../rpc/message.ts";
 import { clip } from "./audit.ts";
-import { type Fields, itemsOf, textOf } from "./loose.ts";
+import { itemsOf, textOf } from "./loose.ts";
 import { matchesWildcard } from "./wildcard.ts";
 
 type Policy = Config["policy"];
@@ -13,7 +14,7 @@ export interface McpVerdict {
 }
 
 /** A client's MCP server is a program run on the host, or an address called from it. */
-export function decideMcpServer(policy: Policy, server: Fields): McpVerdict {
+export function decideMcpServer(policy: Policy, server: Params): McpVerdict {
   const name = clip(textOf(server.name) ?? "");
   const verdict = (key: string, index: number, target: string) => ({
     allowed: index >= 0,
@@ -33,7 +34,7 @@ export function decideMcpServer(policy: Policy, server: Fields): McpVerdict {
   return verdict("mcpCommands", index, textOf(server.command) ?? "");
 }
 
-function matchesProgram(allowed: Policy["mcpCommands"][number], server: Fields): boolean {
+function matchesProgram(allowed: Policy["mcpCommands"][number], server: Params): boolean {
   const args = server.args ?? [];
   const env = server.env ?? [];
   return (

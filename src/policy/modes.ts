@@ -1,5 +1,6 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
-import { type Fields, fieldsOf, itemsOf } from "./loose.ts";
+import { fieldsOf, type Params } from "../rpc/message.ts";
+import { itemsOf } from "./loose.ts";
 
 /** The modes that skip asking, less those that the operator allows. */
 export function refusedModes(agent: AgentConfig | undefined): readonly unknown[] {
@@ -7,7 +8,7 @@ export function refusedModes(agent: AgentConfig | undefined): readonly unknown[]
 }
 
 /** A copy of an agent's answer or update that does not offer these modes. */
-export function withoutModes(message: Fields, refused: readonly unknown[]): Fields {
+export function withoutModes(message: Params, refused: readonly unknown[]): Params {
   const shown = { ...message };
   const modes = fieldsOf(message.modes);
   if (Array.isArray(modes.availableModes)) {
@@ -23,12 +24,12 @@ export function withoutModes(message: Fields, refused: readonly unknown[]): Fiel
 }
 
 /** A model may share its name with a mode, such as `auto`. A category is optional, so only one clears an option. */
-export function maySetMode(option: Fields): boolean {
+export function maySetMode(option: Params): boolean {
   return (option.category ?? "mode") === "mode" || option.id === "mode";
 }
 
 /** Takes an option or a group of values, since both keep their members in `options`. */
-function withoutValues(holder: Fields, refused: readonly unknown[]): Fields {
+function withoutValues(holder: Params, refused: readonly unknown[]): Params {
   if (!Array.isArray(holder.options)) return holder;
   const kept = itemsOf(holder.options).filter((member) => !refused.includes(member.value));
   return { ...holder, options: kept.map((member) => withoutValues(member, refused)) };

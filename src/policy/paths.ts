@@ -1,4 +1,5 @@
 import path from "node:path";
+import { DEFAULT_FILE } from "../config/load.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { clip } from "./audit.ts";
@@ -60,10 +61,12 @@ export class PathChecker {
   }
 
   #belongsToGateway(root: string, file: string): boolean {
-    return [this.#config.file, this.#config.dataDir].some((own) => {
-      const real = own && (realPath(own) ?? own);
+    // With no config, an agent could write the one that the next start reads.
+    const { file: configFile = path.resolve(DEFAULT_FILE), dataDir } = this.#config;
+    return [configFile, dataDir].some((own) => {
+      const real = realPath(own) ?? own;
       // Workspaces may be kept in the data folder.
-      if (!real || (real !== root && isInside(real, root))) return false;
+      if (real !== root && isInside(real, root)) return false;
       return isInside(real.toLowerCase(), file.toLowerCase());
     });
   }

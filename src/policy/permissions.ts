@@ -1,9 +1,10 @@
 import { Refusal } from "../rpc/errors.ts";
+import { fieldsOf, type Params } from "../rpc/message.ts";
 import { Approvals, alwaysScope } from "./approvals.ts";
 import { clip } from "./audit.ts";
 import { type Call, callOf } from "./call.ts";
 import { clientCall } from "./client-calls.ts";
-import { type Fields, fieldsOf, itemsOf, textOf } from "./loose.ts";
+import { itemsOf, textOf } from "./loose.ts";
 import { type Answer, type Decision, GATEWAY_OPTIONS, readAnswer, responseFor } from "./options.ts";
 import { pathDenied } from "./paths.ts";
 import type { Verdict } from "./policy.ts";
@@ -12,9 +13,9 @@ import { ToolCalls } from "./tool-calls.ts";
 
 /** How the gate reaches the people and the log of a session. */
 export interface GateClient {
-  forward(params: Fields): Promise<unknown>;
+  forward(params: Params): Promise<unknown>;
   /** Puts a permission request to a person. Never rejects: with no answer, `response` is undefined. */
-  ask(params: Fields): Promise<{ response: unknown; by: string }>;
+  ask(params: Params): Promise<{ response: unknown; by: string }>;
   /** Commits a decision to the session's log. */
   record(decision: {
     toolCallId?: string;
@@ -28,7 +29,7 @@ export interface GateClient {
   hidden: boolean;
 }
 
-type Request = Fields & { toolCall: Fields; options: Fields[] };
+type Request = Params & { toolCall: Params; options: Params[] };
 type Outcome = Answer & { by: string; verdict: Verdict };
 
 const MAX_AUDITED_PATHS = 20;
@@ -41,7 +42,7 @@ export class TurnPermissions {
   constructor(private readonly scope: SessionScope) {}
 
   /** Answers `session/request_permission`. */
-  async answer(params: Fields, client: GateClient): Promise<Fields> {
+  async answer(params: Params, client: GateClient): Promise<Params> {
     const toolCall = this.toolCalls.fillIn(fieldsOf(params.toolCall));
     // Leaving a planning mode is asked with one option for each mode that could follow.
     const refused = toolCall.kind === "switch_mode" ? this.scope.refusedModes : [];
@@ -51,7 +52,7 @@ export class TurnPermissions {
   }
 
   /** Lets any other request through, or throws. An agent may skip asking, so the gateway asks in its place. */
-  async admit(method: string, params: Fields, client: GateClient): Promise<void> {
+  async admit(method: string, params: Params, client: GateClient): Promise<void> {
     const found = clientCall(method, params);
     if (!found) return;
     const { call, toolCall } = found;

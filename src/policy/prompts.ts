@@ -1,11 +1,12 @@
 import { unescape as percentDecode } from "node:querystring";
 import { fileURLToPath } from "node:url";
-import { type Fields, fieldsOf, textOf } from "./loose.ts";
+import { fieldsOf, type Params } from "../rpc/message.ts";
+import { textOf } from "./loose.ts";
 
 const MAX_COMMAND_WORDS = 8;
 
 /** The paths that an agent may open because of a prompt's links. Embedded content needs no opening. */
-export function linkedPaths(prompt: Fields[]): Set<string> {
+export function linkedPaths(prompt: Params[]): Set<string> {
   const uris = prompt.map((block) => {
     const holder = block.type === "resource" ? fieldsOf(block.resource) : block;
     const embeds =
@@ -16,7 +17,7 @@ export function linkedPaths(prompt: Fields[]): Set<string> {
 }
 
 /** The entry of `blocked` that the prompt invokes. An entry also blocks its subcommands. */
-export function blockedCommand(prompt: Fields[], blocked: readonly string[]): string | undefined {
+export function blockedCommand(prompt: Params[], blocked: readonly string[]): string | undefined {
   if (blocked.length === 0) return undefined;
   const texts = prompt.flatMap((block) => textOf(block.text) ?? []);
   // Some agents look at one block, and some join them all. Some take `$` for `/`.

@@ -1,6 +1,7 @@
 import { Refusal } from "../rpc/errors.ts";
+import { fieldsOf, type Params } from "../rpc/message.ts";
 import { clip, denial } from "./audit.ts";
-import { type Fields, fieldsOf, itemsOf } from "./loose.ts";
+import { itemsOf } from "./loose.ts";
 import { maySetMode, withoutModes } from "./modes.ts";
 import { areTooMany, pathDenied } from "./paths.ts";
 import { type GateClient, TurnPermissions } from "./permissions.ts";
@@ -17,8 +18,9 @@ export class SessionGate {
   constructor(private readonly scope: SessionScope) {}
 
   /** Throws if a client's message must not reach the agent. */
-  checkClientMessage(method: string, params: Fields): void {
-    if (method === "session/prompt") this.#checkPrompt(itemsOf(params.prompt));
+  checkClientMessage(method: string, params: Params): void {
+    // An extension can carry a prompt too, to steer a turn that is running.
+    if (Array.isArray(params.prompt)) this.#checkPrompt(itemsOf(params.prompt));
     if (method === "session/set_mode") this.#checkMode(params.modeId);
     if (method === "session/set_config_option" && !this.#otherOptions?.includes(params.configId)) {
       this.#checkMode(params.value);
@@ -26,7 +28,7 @@ export class SessionGate {
   }
 
   /** Takes note of an agent's update, and gives it back as clients may see it. */
-  observe(update: Fields): Fields {
+  observe(update: Params): Params {
     const kind = update.sessionUpdate;
     if (kind === "tool_call" || kind === "tool_call_update") this.#permissions.toolCalls.note(update);
     return kind === "config_option_update" ? this.hideModes(update) : update;
@@ -51,7 +53,7 @@ export class SessionGate {
   }
 
   /** Resolves with the result for the agent, or throws. */
-  async agentRequest(method: string, params: Fields, client: GateClient): Promise<unknown> {
+  async agentRequest(method: string, params: Params, client: GateClient): Promise<unknown> {
     if (method === "session/request_permission") return this.#permissions.answer(params, client);
     await this.#permissions.admit(method, params, client);
     return client.forward(params);
@@ -62,7 +64,7 @@ export class SessionGate {
     return this.#turn;
   }
 
-  #checkPrompt(prompt: Fields[]): void {
+  #checkPrompt(prompt: Params[]): void {
     const command = blockedCommand(prompt, this.scope.agent?.blockedCommands ?? []);
     if (command !== undefined) {
       const rule = `agents.${this.scope.caller.agent}.blockedCommands`;

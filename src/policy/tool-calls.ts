@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
+import type { Params } from "../rpc/message.ts";
 import { diffsOf } from "./call.ts";
-import { type Fields, itemsOf } from "./loose.ts";
+import { itemsOf } from "./loose.ts";
 
 const MAX_CALLS = 256;
 const MAX_CHARACTERS = 32 * 2 ** 20;
@@ -8,13 +9,13 @@ const DESCRIPTIVE = ["title", "name", "kind", "locations", "rawInput"];
 
 /** A turn's unfinished tool calls, since a permission request may give no more than the id of one. */
 export class ToolCalls {
-  readonly #calls = new LRUCache<string, Fields>({
+  readonly #calls = new LRUCache<string, Params>({
     max: MAX_CALLS,
     maxSize: MAX_CHARACTERS,
     sizeCalculation: (call) => JSON.stringify(call).length,
   });
 
-  note(update: Fields): void {
+  note(update: Params): void {
     const id = update.toolCallId;
     if (typeof id !== "string") return;
     if (update.status === "completed" || update.status === "failed") {
@@ -26,7 +27,7 @@ export class ToolCalls {
   }
 
   /** The request's own fields win, except where they say nothing. */
-  fillIn(toolCall: Fields): Fields {
+  fillIn(toolCall: Params): Params {
     const earlier = typeof toolCall.toolCallId === "string" && this.#calls.get(toolCall.toolCallId);
     if (!earlier) return toolCall;
     const filled = { ...toolCall, ...earlier, ...describe(toolCall) };
@@ -37,7 +38,7 @@ export class ToolCalls {
 }
 
 /** What a call is about to do, without its output. */
-function describe(toolCall: Fields): Fields {
+function describe(toolCall: Params): Params {
   const entries = [...DESCRIPTIVE.map((key) => [key, toolCall[key]]), ["content", diffsOf(toolCall)]];
   return Object.fromEntries(entries.filter(([, value]) => !isEmpty(value)));
 }

@@ -5,10 +5,9 @@ import { onTestFinished } from "vitest";
 
 /** An OIDC issuer on loopback that publishes one key at a time. */
 export async function startIssuer() {
-  const state = { down: false, calls: 0 };
+  const state = { down: false };
   let key = await newKey();
   const server = createServer((request, response) => {
-    state.calls++;
     const body = request.url === "/keys" ? { keys: [key.jwk] } : { issuer: url, jwks_uri: `${url}/keys` };
     response.writeHead(state.down ? 503 : 200, { connection: "close" }).end(JSON.stringify(body));
   });
