@@ -1,4 +1,4 @@
-import Fastify, { type FastifyBaseLogger, type FastifyInstance } from "fastify";
+import Fastify, { type FastifyBaseLogger, type FastifyInstance, LogController } from "fastify";
 import { serializerCompiler, validatorCompiler } from "fastify-type-provider-zod";
 import type { Gateway } from "../src/gateway.ts";
 import { MAX_MESSAGE_BYTES } from "../src/rpc/limits.ts";
@@ -23,7 +23,7 @@ export function buildApp(gateway: Gateway): FastifyInstance {
       {},
       { level: gateway.config.logLevel === "silent" ? "silent" : "warn" },
     ) as FastifyBaseLogger,
-    disableRequestLogging: true,
+    logController: new LogController({ disableRequestLogging: true }),
     bodyLimit: MAX_MESSAGE_BYTES,
     routerOptions: { maxParamLength: 1024 },
     forceCloseConnections: true,

@@ -27,6 +27,7 @@ export async function listen(config: Config, { allowUnauthenticated }: StartOpti
   }
   const gateway = await Gateway.start(config);
   const app = buildApp(gateway);
+  const boundPort = () => (app.server.address() as AddressInfo).port;
   const hurry = new Deferred();
   let closing: Promise<void> | undefined;
   const close = () => {
@@ -40,6 +41,7 @@ export async function listen(config: Config, { allowUnauthenticated }: StartOpti
   };
   try {
     await app.listen({ host, port, backlog: 4096 });
+    await gateway.cluster?.advertise(boundPort());
   } catch (error) {
     await close();
     if ((error as NodeJS.ErrnoException).code !== "EADDRINUSE") throw error;
@@ -47,6 +49,5 @@ export async function listen(config: Config, { allowUnauthenticated }: StartOpti
       `Port ${port} on ${host} is in use. Stop what is using it, or choose another with --port.`,
     );
   }
-  const bound = app.server.address() as AddressInfo;
-  return { url: `http://${host.includes(":") ? `[${host}]` : host}:${bound.port}`, gateway, close };
+  return { url: `http://${host.includes(":") ? `[${host}]` : host}:${boundPort()}`, gateway, close };
 }

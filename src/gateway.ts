@@ -1,6 +1,7 @@
 import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
+import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
 import { Connections } from "./connections/connections.ts";
 import type { Core } from "./connections/core.ts";
@@ -11,11 +12,12 @@ import { Gate } from "./policy/gate.ts";
 import { endsWithin } from "./rpc/waiting.ts";
 import type { GatewayEvents } from "./services.ts";
 import { Approvals } from "./sessions/approvals.ts";
-import { RECONNECT_GRACE } from "./sessions/questions.ts";
+import { interrupted } from "./sessions/refusals.ts";
 import { Sessions } from "./sessions/sessions.ts";
-import { interrupted } from "./sessions/turn.ts";
+import type { Database } from "./store/database.ts";
 import { SqliteDatabase } from "./store/sqlite.ts";
 import { Store } from "./store/store.ts";
+import { sweepInterval } from "./sweep-interval.ts";
 import { RequestRates } from "./users/rate.ts";
 import type { User } from "./users/user.ts";
 import { Users } from "./users/users.ts";
@@ -24,7 +26,6 @@ import { type AgentStatus, statusOf } from "./workers/status.ts";
 import { killOrphans } from "./workers/terminate.ts";
 
 const FIXED_AT_START = ["host", "port", "dataDir", "database", "nodeUrl"] as const;
-const MIN_SWEEP_INTERVAL = 20;
 
 /** The whole gateway, less HTTP. */
 export class Gateway implements Core {
@@ -34,7 +35,8 @@ export class Gateway implements Core {
     () => this.config,
     (record) => this.audit(record),
   );
-  readonly rates = new RequestRates();
+  rates = new RequestRates();
+  cluster?: Cluster;
   readonly pools: Pools;
   readonly sessions: Sessions;
   readonly connections: Connections;
@@ -42,15 +44,18 @@ export class Gateway implements Core {
   draining = false;
   private sweeper?: NodeJS.Timeout;
 
-  static async start(config: Config): Promise<Gateway> {
+  /** `database` stands in for the one that the config names. */
+  static async start(config: Config, database?: Database): Promise<Gateway> {
     const users = new Users(config);
     const launcher = await Launcher.create(config);
-    const store = new Store(new SqliteDatabase(config.dataDir));
+    const store = new Store(database ?? (await openDatabase(config)));
     const gateway = new Gateway(config, users, launcher, store);
     try {
       await killOrphans(config.dataDir);
+      await gateway.joinCluster();
       await gateway.sessions.recover();
     } catch (error) {
+      await gateway.cluster?.leave();
       await store.db.close();
       throw error;
     }
@@ -81,9 +86,12 @@ export class Gateway implements Core {
     });
   }
 
-  /** The agents that this user may use. */
+  /** The agents that this user may use, with the pools of all nodes added up. */
   async agentStatus(user: User): Promise<AgentStatus[]> {
-    return this.pools.of(user).map(statusOf);
+    return this.pools
+      .of(user)
+      .map(statusOf)
+      .map((own) => this.cluster?.totalStatus(own) ?? own);
   }
 
   /** Throws, with nothing changed, if the config cannot be used. */
@@ -105,45 +113,50 @@ export class Gateway implements Core {
     this.connections.refreshUsers();
     this.pools.reconfigure(!isDeepStrictEqual(confinementOf(config), confinementOf(last)));
     this.events.emit("reload");
-    this.scheduleSweep();
+    if (!this.draining) this.scheduleSweep();
   }
 
   /** Refuses new turns, gives the running ones `timeouts.drain` to finish, then stops workers and streams. */
   async drain(hurry: Promise<unknown>): Promise<void> {
     this.draining = true;
     const turns = [...this.sessions.loaded()].flatMap((session) => session.turn ?? []);
+    await this.cluster?.beginDrain();
     const ended = Promise.all(turns.map((turn) => turn.ended));
     await endsWithin(Promise.race([ended, hurry]), this.config.timeouts.drain);
     for (const turn of turns) turn.interrupt(interrupted());
     await ended;
     clearInterval(this.sweeper);
-    await Promise.all([this.pools.stop(interrupted()), this.connections.stop()]);
+    // Workers go first, so that a node which takes a session over finds its agent's files at rest.
+    await this.pools.stop(interrupted());
+    await this.connections.stop();
+    await this.cluster?.leave();
+  }
+
+  private async joinCluster(): Promise<void> {
+    const { node } = this.store.db;
+    if (node === null || !this.config.database) return;
+    const { Cluster } = await import("./cluster/cluster.ts");
+    this.cluster = new Cluster(this, node, this.config.database);
+    this.rates = this.cluster.rates;
+    await this.cluster.join();
   }
 
   /** The one place where time passes: every timeout that is not a single wait is found here. */
   private scheduleSweep(): void {
-    const { sweep, stall, ask, idle, stale, cancel, connection } = this.config.timeouts;
-    const shortest = Math.min(
-      stall,
-      ask,
-      idle,
-      stale,
-      cancel,
-      connection,
-      3 * RECONNECT_GRACE,
-      this.config.retention ?? sweep * 4,
-    );
     clearInterval(this.sweeper);
-    this.sweeper = setInterval(
-      () => {
-        const now = Date.now();
-        this.connections.sweep(now);
-        this.sessions.sweep(now);
-        this.pools.sweep(now);
-      },
-      Math.max(MIN_SWEEP_INTERVAL, Math.min(sweep, shortest / 4)),
-    );
+    this.sweeper = setInterval(() => {
+      const now = Date.now();
+      this.connections.sweep(now);
+      this.sessions.sweep(now);
+      this.pools.sweep(now);
+    }, sweepInterval(this.config));
   }
+}
+
+/** PostgreSQL's driver, like the cluster, is loaded only where it is used. */
+async function openDatabase({ database, dataDir }: Config): Promise<Database> {
+  if (!database) return new SqliteDatabase(dataDir);
+  return (await import("./store/postgres.ts")).PostgresDatabase.open(database);
 }
 
 /** What a running worker's sandbox was built from. */

@@ -1,5 +1,6 @@
 import type { EventEmitter } from "node:events";
 import type { Logger } from "pino";
+import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
 import type { Launcher } from "./launch/launcher.ts";
 import type { AuditRecord } from "./policy/audit.ts";
@@ -34,6 +35,8 @@ export interface Services {
   readonly logger: Logger;
   readonly store: Store;
   readonly gate: Gate;
+  /** Present when several nodes share a PostgreSQL. */
+  readonly cluster?: Cluster;
   readonly events: EventEmitter<GatewayEvents>;
   /** The gateway is shutting down, and starts no new turn. */
   readonly draining: boolean;

@@ -38,9 +38,12 @@ export async function post(
       return json(reply, await initialize(gateway, rooms, request, reply, message));
     const connection = await find();
     if (!connection) throw connectionNotFound();
-    if (!STREAMED.has(message.method)) return json(reply, await connection.answer(message));
-    const isRetry = request.headers["x-acp-retry"] !== undefined && connection.taken.includes(message.id);
-    const answer = isRetry ? undefined : await answerUnlessStreaming(connection, message, reply);
+    const isRetry = request.headers["x-acp-retry"] !== undefined;
+    if (isRetry && connection.taken.includes(message.id)) return reply.code(202).send();
+    const answering =
+      (isRetry ? connection.answering.get(message.id) : undefined) ?? connection.answer(message);
+    if (!STREAMED.has(message.method)) return json(reply, await answering);
+    const answer = await answerUnlessStreaming(connection, message, answering, reply);
     return answer === undefined ? reply.code(202).send() : json(reply, answer);
   } catch (error) {
     return json(reply, errorText(message.id, toRpcError(error)));
@@ -58,13 +61,10 @@ async function initialize(
   const open = (name: string) => gateway.connections.openNamed(user, name, [query.agent].flat()[0]);
   const name = nameIn(request);
   const connection = name === undefined ? await rooms.get(user.name, ip).initialize(open) : open(name);
-  const answer = await connection.answer(message);
-  if (connection.isInitialized) {
-    reply.header(CONNECTION_HEADER, connection.name);
-    await gateway.connections.save(connection).catch(ignore);
-  } else {
-    connection.close();
-  }
+  // On record at once, so that a stream which came to another node finds it.
+  const [answer] = await Promise.all([connection.answer(message), gateway.connections.save(connection)]);
+  if (connection.isInitialized) reply.header(CONNECTION_HEADER, connection.name);
+  else connection.close();
   return answer;
 }
 
@@ -72,9 +72,9 @@ async function initialize(
 async function answerUnlessStreaming(
   connection: Connection,
   message: Request,
+  answer: Promise<string>,
   reply: FastifyReply,
 ): Promise<string | undefined> {
-  const answer = connection.answer(message);
   if (!connection.outbox.hasStream) {
     const elsewhere = new Deferred();
     void connection.whenStreaming().then(elsewhere.resolve);
@@ -86,7 +86,7 @@ async function answerUnlessStreaming(
   const { id, method, params } = message;
   connection.answerOnStream({ id, method, sessionId: String(params?.sessionId).slice(0, 1024) }, answer);
   // A 202 promises an answer, even from the next gateway.
-  await connection.core.connections.save(connection).catch(ignore);
+  await connection.core.connections.save(connection);
   return undefined;
 }
 

@@ -52,12 +52,13 @@ export async function stream(
 }
 
 async function findNamed(
-  { connections }: Gateway,
+  { connections, cluster }: Gateway,
   { user }: RpcRequest,
   name: string,
   isResume: boolean,
 ): Promise<Connection | undefined> {
   const known = await connections.find(user, name);
-  if (known && (isResume || !known.hadStream)) return known;
+  // Among nodes, the wait for a connection that is not known yet is over already.
+  if (known ? isResume || !known.hadStream : cluster) return known;
   return (await connections.awaitNamed(user, name, known ? RESTART_WINDOW : MOMENT)) ?? known;
 }

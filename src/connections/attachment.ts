@@ -12,7 +12,7 @@ export class Attachment implements Reader {
     /** The last entry that has been handed to the outbox. */
     public seq: number,
   ) {
-    session.readers.add(this);
+    session.log.readers.add(this);
   }
 
   /** Queues the history from this seq up to the cursor. */
@@ -28,7 +28,7 @@ export class Attachment implements Reader {
   }
 
   goLive(): void {
-    if (this.isLive || !this.session.readers.has(this)) return;
+    if (this.isLive || !this.session.log.readers.has(this)) return;
     this.isLive = true;
     this.advance(this.session.record.head);
     this.session.questions.reroute();
@@ -50,7 +50,7 @@ export class Attachment implements Reader {
 
   drop(): void {
     const { session, client } = this;
-    session.readers.delete(this);
+    session.log.readers.delete(this);
     if (client.attachments.get(session.id) === this) client.attachments.delete(session.id);
     session.questions.reroute();
   }

@@ -12,7 +12,7 @@ import {
 import { Peer } from "../rpc/peer.ts";
 import { Deferred } from "../rpc/waiting.ts";
 import type { Client } from "../sessions/client.ts";
-import type { View } from "../sessions/entries.ts";
+import { isReserved, type View } from "../sessions/entries.ts";
 import type { Session } from "../sessions/session.ts";
 import type { User } from "../users/user.ts";
 import { Attachment } from "./attachment.ts";
@@ -46,6 +46,8 @@ export class Connection implements Client {
   readonly outbox: Outbox;
   readonly attachments = new Map<string, Attachment>();
   readonly pending = new Map<RequestId, Pending>();
+  /** The answers that `answer` has yet to give, for a retry to wait on. */
+  readonly answering = new Map<RequestId, Promise<string>>();
   /** Prompts that have not yet become turns. A cancel waits for them. */
   readonly admissions = new Set<Promise<unknown>>();
   /** The latest requests that were taken for the stream, so that a retry is not run twice. */
@@ -101,14 +103,20 @@ export class Connection implements Client {
   /** Takes a request and gives the text of its answer, for the caller to deliver. */
   answer(request: Request): Promise<string> {
     this.lastUse = Date.now();
-    return this.peer.answer(request);
+    const answer = this.peer.answer(request);
+    if (this.answering.has(request.id)) return answer;
+    const tracked = answer.finally(() => this.answering.delete(request.id));
+    this.answering.set(request.id, tracked);
+    return tracked;
   }
 
   /** Puts an answer on the stream when it is ready, after the updates that came before it. */
   answerOnStream(request: Pending, answer: Promise<string>): void {
     const { id } = request;
+    const first = this.pending.get(id);
+    if (first && this.answering.get(id) === answer) return;
     // A second request under an open id has been refused, and must not displace the first.
-    const isDuplicate = this.pending.has(id);
+    const isDuplicate = first !== undefined;
     if (!isDuplicate) this.pending.set(id, request);
     this.taken = [...this.taken.slice(1 - REMEMBERED_REQUESTS), id];
     void answer.then((text) => {
@@ -122,7 +130,7 @@ export class Connection implements Client {
   }
 
   notify(method: string, params: Params): void {
-    if (!method.startsWith(GATEWAY_METHODS)) this.peer.notify(method, params);
+    if (!isReserved(method)) this.peer.notify(method, params);
   }
 
   /** Starts a new cursor just after this seq, in place of any that the connection had on the session. */
@@ -158,7 +166,7 @@ export class Connection implements Client {
     if (!this.outbox.detach(sink)) return;
     this.awaySince = this.lastUse = Date.now();
     this.rerouteQuestions();
-    this.core.connections.saveSoon(this);
+    void this.core.connections.save(this);
   }
 
   whenStreaming(): Promise<void> {

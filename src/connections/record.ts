@@ -1,4 +1,4 @@
-import { toRpcError } from "../rpc/errors.ts";
+import { isRefusal, toRpcError } from "../rpc/errors.ts";
 import {
   errorText,
   gatewayMetaOf,
@@ -9,7 +9,8 @@ import {
 } from "../rpc/message.ts";
 import { originOf } from "../sessions/client.ts";
 import { outcomeOf } from "../sessions/history.ts";
-import { interrupted, resultOf } from "../sessions/turn.ts";
+import { interrupted } from "../sessions/refusals.ts";
+import { resultOf } from "../sessions/turn.ts";
 import type { User } from "../users/user.ts";
 import { Connection, type Pending, streamGap } from "./connection.ts";
 import type { Core } from "./core.ts";
@@ -79,12 +80,15 @@ async function answerFromLog(connection: Connection, { id, method, sessionId }: 
   const { sessions, store } = connection.core;
   try {
     if (method !== "session/prompt") throw streamGap();
-    const { record } = await sessions.open(connection.user, sessionId);
+    const { record, log } = await sessions.open(connection.user, sessionId);
+    if (record.state === "running") await log.recover();
     const turn = await store.log.turnFrom(record.key, originOf(connection, id));
     const outcome = turn && (await outcomeOf(store.log, record.key, turn));
     if (!outcome) throw interrupted();
     return resultText(id, resultOf(outcome));
   } catch (error) {
+    // The log may well hold a result, so the adoption is left for the next request to try.
+    if (isRefusal(error, "storage_failed")) throw error;
     return errorText(id, toRpcError(error));
   }
 }

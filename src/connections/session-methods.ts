@@ -60,7 +60,7 @@ export async function closeSession(call: ConnectionCall, raw: Params): Promise<P
   const session = await ownSession(call, parseParams(sessionParams, raw).sessionId);
   await session.close();
   call.client.attachments.get(session.id)?.drop();
-  call.client.core.connections.saveSoon(call.client);
+  void call.client.core.connections.save(call.client);
   return {};
 }
 
@@ -88,7 +88,7 @@ async function introduce(
   });
   const attachment = client.attach(session, seq);
   setTimeout(() => attachment.goLive(), ANSWER_HEAD_START);
-  client.core.connections.saveSoon(client);
+  void client.core.connections.save(client);
   return { sessionId: session.id, ...describe(session, seq) };
 }
 
@@ -112,7 +112,7 @@ async function rejoin(call: ConnectionCall, raw: Params, replays: boolean): Prom
   client.hasUntoldGap = false;
   // What happens next, and any question that waits, comes after the answer.
   setImmediate(() => attachment.goLive());
-  connections.saveSoon(client);
+  void connections.save(client);
   return describe(session, attachment.seq);
 }
 

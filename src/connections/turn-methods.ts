@@ -1,5 +1,6 @@
 import { type Params, withoutGatewayMeta } from "../rpc/message.ts";
 import { forwardNotification, forwardRequest } from "../sessions/forward.ts";
+import { checkStorageQuota } from "../sessions/quotas.ts";
 import type { Session } from "../sessions/session.ts";
 import { resultOf, type Turn } from "../sessions/turn.ts";
 import { type Connection, streamGap } from "./connection.ts";
@@ -24,14 +25,7 @@ export async function cancel(client: Connection, raw: Params): Promise<void> {
   const params = parseParams(sessionParams, raw);
   await Promise.allSettled(client.admissions);
   const session = await client.core.sessions.open(client.user, params.sessionId);
-  const { seat } = session.residence;
-  if (session.turn && params.sessionId === session.id)
-    return session.turn.cancel(undefined, withoutGatewayMeta(params));
-  // A child, or work that goes on between turns.
-  if (params.sessionId === session.id) session.questions.cancelForPeople();
-  const sessionId = seat && session.residence.agentsId(seat, params.sessionId);
-  if (sessionId !== undefined)
-    seat?.worker.link.notify("session/cancel", { ...withoutGatewayMeta(params), sessionId });
+  await session.cancel(withoutGatewayMeta(params));
 }
 
 export async function requestInSession(
@@ -55,7 +49,7 @@ async function admit(call: ConnectionCall, raw: Params): Promise<{ session: Sess
     throw streamGap();
   }
   client.core.pools.get(client.user, session.record.agent);
-  await client.core.sessions.checkQuota(client.user, "storage");
+  await checkStorageQuota(client.core.store.sessions, client.user);
   join(client, session);
   return { session, turn: session.startTurn(call, params) };
 }
@@ -70,5 +64,5 @@ async function joined({ client }: ConnectionCall, params: Params): Promise<Sessi
 function join(client: Connection, session: Session): void {
   const attached = client.attachments.get(session.id);
   (attached ?? client.attach(session)).goLive();
-  if (!attached) client.core.connections.saveSoon(client);
+  if (!attached) void client.core.connections.save(client);
 }

@@ -1,7 +1,9 @@
 import type { Core } from "../connections/core.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params } from "../rpc/message.ts";
+import type { SessionSummary } from "../store/sessions.ts";
 import type { User } from "../users/user.ts";
+import type { Answer, Question } from "./questions.ts";
 
 /** A permission request that waits for a person. */
 export interface Approval {
@@ -20,8 +22,10 @@ export class Approvals {
 
   /** The user's own, or everyone's for an admin. Oldest first. */
   async list(user: User): Promise<Approval[]> {
-    const visible = this.here().filter((approval) => user.admin || approval.user === user.name);
-    return visible.sort((a, b) => a.askedAt - b.askedAt);
+    const waiting = (await this.core.cluster?.approvals.list(user.admin ? null : user.name)) ?? this.here();
+    return waiting
+      .filter((approval) => user.admin || approval.user === user.name)
+      .sort((a, b) => a.askedAt - b.askedAt);
   }
 
   async answer(user: User, id: string, optionId: string): Promise<void> {
@@ -33,22 +37,39 @@ export class Approvals {
         `That option was not offered. Choose one of: ${offered.join(", ")}.`,
       );
     }
-    const session = approval && (await this.core.sessions.find(user, approval.sessionId, { asAdmin: true }));
-    const response = { outcome: { outcome: "selected", optionId } };
-    if (session?.questions.answer(id, { response, by: user.name })) return;
+    if (approval && (await this.deliver(approval, optionId, user.name))) return;
     throw new Refusal(
       "approval_not_found",
       "No such request waits for you. It may have been answered already.",
     );
   }
 
+  private async deliver({ sessionId, id }: Approval, optionId: string, by: string): Promise<boolean> {
+    const { sessions, cluster } = this.core;
+    if (sessions.peek(sessionId)?.questions.answer(id, answerChoosing(optionId, by))) return true;
+    return (await cluster?.approvals.answer(sessionId, id, optionId, by)) ?? false;
+  }
+
   private here(): Approval[] {
     return [...this.core.sessions.loaded()].flatMap(({ record, questions }) =>
-      questions.approvals.map(({ id, askedAt, params }) => ({
-        ...{ id, sessionId: record.id, user: record.owner, agent: record.agent, askedAt },
-        toolCall: fieldsOf(params.toolCall),
-        options: Array.isArray(params.options) ? params.options.map(fieldsOf) : [],
-      })),
+      questions.approvals.map((question) => approvalOf(record, question)),
     );
   }
+}
+
+export function approvalOf(
+  session: Pick<SessionSummary, "id" | "owner" | "agent">,
+  { id, askedAt, params }: Omit<Question, "method">,
+): Approval {
+  return {
+    ...{ id, sessionId: session.id, user: session.owner, agent: session.agent, askedAt },
+    toolCall: fieldsOf(params.toolCall),
+    options: Array.isArray(params.options) ? params.options.map(fieldsOf) : [],
+  };
+}
+
+/** A person's answer to a permission request. With no option, they cancelled it. */
+export function answerChoosing(optionId: string | null, by: string): Answer {
+  const outcome = optionId === null ? { outcome: "cancelled" } : { outcome: "selected", optionId };
+  return { response: { outcome }, by, isHuman: true };
 }

@@ -36,6 +36,11 @@ export interface Entry {
   hidden: boolean;
 }
 
+/** From an agent, such a notification would pass for the gateway's own, or get round the policy on requests. */
+export function isReserved(method: string): boolean {
+  return /^(_gateway\/|fs\/|terminal\/|session\/request_permission$)/.test(method);
+}
+
 export function notificationEntry(method: string, params: Params): string {
   // The seq is added to a `u` entry as text, which a `_meta` of its own would clash with.
   if (method === SESSION_UPDATE && params._meta === undefined) return `u${JSON.stringify(params)}`;

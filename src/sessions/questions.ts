@@ -15,6 +15,7 @@ export interface Answer {
   response: unknown;
   /** A user's name, `cancel` or `timeout`. */
   by: string;
+  isHuman?: boolean;
 }
 
 /** A request from the agent that waits for a client. */
@@ -30,6 +31,10 @@ interface OpenQuestion extends Question {
   /** Aborting it withdraws the question from all who hold it. */
   withdrawal: AbortController;
   holders: Set<Reader>;
+  /** It is another node's, and is only being put to this node's clients. */
+  isMirror: boolean;
+  /** What the other nodes were last told: whether it has no client here. */
+  isUnattended?: boolean;
 }
 
 /**
@@ -56,12 +61,12 @@ export class Questions {
     return [...this.open.values()].filter(({ method }) => method === REQUEST_PERMISSION);
   }
 
-  async ask(method: string, params: Params, signal: AbortSignal): Promise<Answer> {
+  async ask(method: string, params: Params, signal: AbortSignal, { isMirror = false } = {}): Promise<Answer> {
     if (this.open.size >= MAX_QUESTIONS) {
       throw new Refusal("rate_limited", `${MAX_QUESTIONS} requests already wait for this session's client.`);
     }
     const question: OpenQuestion = {
-      ...{ id: randomUUID(), method, params, askedAt: Date.now() },
+      ...{ id: randomUUID(), method, params, askedAt: Date.now(), isMirror },
       ...{ answer: new Deferred(), withdrawal: new AbortController(), holders: new Set() },
     };
     const cancel = () => settleCancelled(question);
@@ -75,6 +80,7 @@ export class Questions {
       this.open.delete(question.id);
       signal.removeEventListener("abort", cancel);
       question.withdrawal.abort(withdrawn());
+      this.session.services.cluster?.approvals.withdraw(question.id);
       this.session.turn?.noteActivity(false);
       this.session.residence.touch();
     }
@@ -114,6 +120,7 @@ export class Questions {
 
   private route(question: OpenQuestion): void {
     const reader = this.readerFor(question);
+    this.share(question, !reader || reader.client.awaySince !== undefined);
     if (!reader) {
       if (!isForPerson(question)) question.answer.reject(noClient(question));
       return;
@@ -123,7 +130,7 @@ export class Questions {
     const { client } = reader;
     if (question.method === "terminal/create") this.terminalClient = client;
     client.request(question.method, question.params, question.withdrawal.signal).then(
-      (response) => question.answer.resolve({ response, by: client.user.name }),
+      (response) => question.answer.resolve({ response, by: client.user.name, isHuman: true }),
       (error: unknown) => {
         if (!isRefusal(error, "connection_closed")) question.answer.reject(error);
         else if (!isForPerson(question)) question.answer.reject(noClient(question));
@@ -131,10 +138,17 @@ export class Questions {
     );
   }
 
+  private share(question: OpenQuestion, isUnattended: boolean): void {
+    if (question.method !== REQUEST_PERMISSION || question.isMirror || question.isUnattended === isUnattended)
+      return;
+    question.isUnattended = isUnattended;
+    this.session.services.cluster?.approvals.publish(this.session, question, isUnattended);
+  }
+
   private readerFor(question: Question): Reader | undefined {
-    const { readers, prompter } = this.session;
+    const { log, prompter } = this.session;
     const usesTerminal = question.method.startsWith("terminal/") && question.method !== "terminal/create";
-    const able = [...readers].filter(({ client, isLive }) =>
+    const able = [...log.readers].filter(({ client, isLive }) =>
       usesTerminal
         ? client === this.terminalClient
         : canAnswer(client, question) && (isLive || !isForPerson(question)),

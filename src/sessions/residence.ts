@@ -39,7 +39,7 @@ export class Residence implements Tenant {
   }
 
   get listeners(): Listener[] {
-    return [...this.session.readers].map((reader) => reader.client).reverse();
+    return [...this.session.log.readers].map((reader) => reader.client).reverse();
   }
 
   /** Runs the work with the session on a worker, restoring it there first if need be. */
@@ -124,7 +124,7 @@ export class Residence implements Tenant {
   private wake(call: Call, fork?: Fork): Promise<Seat> {
     const attempt = this.waking.then(async () => {
       if (this.state.type === "seated") return this.state.seat;
-      await this.session.claim();
+      await this.session.log.claim();
       const { memory } = this.session.details;
       return this.open(call, fork).catch((error: unknown) => {
         // The restore itself may be what kills the agent, so the second try is a fresh session.

@@ -1,34 +1,31 @@
 import type { Logger } from "pino";
 import type { SessionGate } from "../policy/session-gate.ts";
-import { Refusal, type RpcError } from "../rpc/errors.ts";
+import { Refusal } from "../rpc/errors.ts";
 import { GATEWAY_METHODS, type Params } from "../rpc/message.ts";
-import { ignore } from "../rpc/waiting.ts";
 import type { Services } from "../services.ts";
 import type { SessionDetails, SessionRecord } from "../store/sessions.ts";
 import type { Pools } from "../workers/pools.ts";
-import type { Call, Client, Reader } from "./client.ts";
+import type { Call, Client } from "./client.ts";
 import { noticeEntry } from "./entries.ts";
+import { SessionLog } from "./log.ts";
 import { Questions, REQUEST_PERMISSION } from "./questions.ts";
+import { busy, claimLost, shuttingDown } from "./refusals.ts";
 import { Residence } from "./residence.ts";
 import type { Setup } from "./setup.ts";
-import { interrupted, logTurnEnd, type Prompt, Turn } from "./turn.ts";
+import { type Prompt, Turn } from "./turn.ts";
 import { Updates } from "./updates.ts";
-import { claimLost, LogWriter } from "./writer.ts";
+import type { LogWriter } from "./writer.ts";
 
 /** One conversation, while it is in memory. It ties together the parts that each do one job for it. */
 export class Session {
-  /** The attached connections, oldest first. */
-  readonly readers = new Set<Reader>();
+  readonly log = new SessionLog(this);
   readonly residence = new Residence(this);
   readonly questions = new Questions(this);
   readonly updates = new Updates(this);
-  /** Present while this gateway holds the claim to write the log. */
-  writer?: LogWriter;
   turn?: Turn;
   /** The connection that sent the latest prompt. */
   prompter?: Client;
   openedAt = Date.now();
-  private claiming?: Promise<LogWriter>;
   private madeGate?: SessionGate;
   private madeLogger?: Logger;
 
@@ -48,6 +45,11 @@ export class Session {
     return this.record.details;
   }
 
+  /** Present while this gateway holds the claim to write the log. */
+  get writer(): LogWriter | undefined {
+    return this.log.writer;
+  }
+
   get logger(): Logger {
     this.madeLogger ??= this.services.logger.child({
       user: this.record.owner,
@@ -58,8 +60,9 @@ export class Session {
   }
 
   get gate(): SessionGate {
+    if (this.madeGate) return this.madeGate;
     const { id, agent, cwd, owner } = this.record;
-    this.madeGate ??= this.services.gate.forSession({
+    this.madeGate = this.services.gate.forSession({
       user: () => {
         const user = this.services.users.find(owner);
         if (user) return user;
@@ -71,23 +74,19 @@ export class Session {
         this.writer?.saveRecord();
       },
     });
+    // This is how it learns which config options are modes.
+    this.madeGate.hideModes(this.details.offer);
     return this.madeGate;
   }
 
-  /** Makes this gateway the log's writer. A turn that the last writer left open is closed first. */
-  claim(): Promise<LogWriter> {
-    this.claiming ??= this.takeOver().catch((error: unknown) => {
-      this.claiming = undefined;
-      throw error;
-    });
-    return this.claiming;
+  /** The record has been read afresh, and the gate was made from the old one. */
+  resetGate(): void {
+    this.madeGate = undefined;
   }
 
   /** The turn exists from this call on, so a cancel that comes next finds it. */
   startTurn(call: Call, params: Prompt): Turn {
-    if (this.services.draining) {
-      throw new Refusal("shutting_down", "The gateway is shutting down. Send the prompt again in a moment.");
-    }
+    if (this.services.draining) throw shuttingDown();
     if (this.turn) throw busy();
     this.gate.checkClientMessage("session/prompt", params);
     if (this.prompter !== call.client) this.residence.suit(call.client);
@@ -103,15 +102,30 @@ export class Session {
     this.residence.touch();
   }
 
-  /** Cancels the turn, if one is running. */
-  async cancel(): Promise<void> {
-    this.turn?.cancel();
+  /** Cancels the turn, on whichever node it runs. `params` may name a child of this session. */
+  async cancel(params: Params = { sessionId: this.id }): Promise<void> {
+    if (!this.writer)
+      this.services.cluster?.announce({ type: "cancel", sessionId: String(params.sessionId) });
+    this.cancelHere(params);
   }
 
-  /** Ends any turn and gives up the worker. The log stays. */
+  cancelHere(params: Params): void {
+    const isOwn = params.sessionId === this.id;
+    if (isOwn && this.turn) this.turn.cancel(undefined, params);
+    else {
+      // A child, or work that goes on between turns.
+      if (isOwn && this.writer) this.questions.cancelForPeople();
+      const { seat } = this.residence;
+      const sessionId = seat && this.residence.agentsId(seat, String(params.sessionId));
+      if (sessionId !== undefined) seat?.worker.link.notify("session/cancel", { ...params, sessionId });
+    }
+  }
+
+  /** Ends any turn and gives up the worker, on whichever node they are. The log stays. */
   async close(): Promise<void> {
     this.turn?.cancel();
     await this.turn?.ended;
+    if (this.services.cluster) await this.log.claim("cancel");
     this.residence.hibernate();
   }
 
@@ -149,56 +163,10 @@ export class Session {
     this.writer?.saveRecord();
   }
 
-  /** The log has grown. */
-  committed(head: number, entries?: string[]): void {
-    if (head <= this.record.head) return;
-    this.record.head = head;
-    for (const reader of this.readers) reader.advance(head, entries);
-  }
-
-  /** The claim is gone. The agent is let go too, since what it says could not be kept. */
-  failed(error: RpcError): void {
-    this.logger.warn({ reason: error.message }, "the session's log cannot be written");
-    this.writer = undefined;
-    this.claiming = undefined;
-    this.turn?.interrupt(error);
-    this.residence.hibernate();
-  }
-
   sweep(now: number): void {
     this.turn?.sweep(now);
     this.questions.sweep(now);
     this.residence.sweep(now);
-    // A turn whose end could not be written is closed as soon as the database allows.
-    if (this.record.state === "running" && !this.turn) this.claim().catch(ignore);
+    this.log.sweep();
   }
-
-  private async takeOver(): Promise<LogWriter> {
-    const { store } = this.services;
-    const stored = await store.sessions.claim(this.id);
-    if (!stored) throw sessionNotFound();
-    this.committed(stored.head);
-    Object.assign(this.record, stored);
-    this.madeGate = undefined;
-    const writer = new LogWriter(store.log, this.record, this);
-    const [open] = stored.state === "running" ? await store.log.turns(stored.key, stored.turns) : [];
-    this.writer = writer;
-    if (open) {
-      logTurnEnd(this, writer, open, { error: interrupted().toJSON() });
-      await writer.flushed();
-    }
-    return writer;
-  }
-}
-
-export function busy(): Refusal {
-  return new Refusal(
-    "session_busy",
-    "A turn is running in this session. Wait for its end, or send session/cancel.",
-  );
-}
-
-/** Another user's session looks exactly like one that does not exist. */
-export function sessionNotFound(): Refusal {
-  return new Refusal("session_not_found", "You have no session with this id. Find yours with session/list.");
 }

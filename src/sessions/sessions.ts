@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { AgentConfig } from "../config/agent-schema.ts";
-import { Refusal } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
 import { ignore } from "../rpc/waiting.ts";
 import type { Services } from "../services.ts";
@@ -11,7 +10,9 @@ import type { Pools } from "../workers/pools.ts";
 import { parentIdOf } from "./child-ids.ts";
 import type { Call } from "./client.ts";
 import type { Fork } from "./open.ts";
-import { busy, Session, sessionNotFound } from "./session.ts";
+import { checkSessionQuota } from "./quotas.ts";
+import { busy, sessionNotFound, shuttingDown } from "./refusals.ts";
+import { Session } from "./session.ts";
 import { type Setup, splitSetup } from "./setup.ts";
 
 /** A session stays in memory this long after it was looked up, so that no request outlives its object. */
@@ -40,13 +41,26 @@ export class Sessions {
     return this.inMemory.values();
   }
 
+  /** The session if it is in memory, whoever owns it. */
+  peek(id: string): Session | undefined {
+    return this.inMemory.get(id);
+  }
+
   /** One of the user's own sessions or, with `asAdmin` and an admin, anyone's. */
   async find(user: User, id: string, { asAdmin = false } = {}): Promise<Session | undefined> {
+    const { store, cluster } = this.services;
     const parentId = parentIdOf(id);
     const known = this.inMemory.get(parentId)?.record;
-    const record =
-      known ?? (SESSION_ID.test(parentId) ? await this.services.store.sessions.get(parentId) : undefined);
-    return record && (record.owner === user.name || (asAdmin && user.admin)) ? this.hold(record) : undefined;
+    const record = known ?? (SESSION_ID.test(parentId) ? await store.sessions.get(parentId) : undefined);
+    if (!record || !(record.owner === user.name || (asAdmin && user.admin))) return undefined;
+    const session = this.hold(record);
+    if (!cluster || session.writer) return session;
+    if (known && !(await session.log.refresh())) {
+      this.forget(session);
+      return undefined;
+    }
+    if (session.record.state === "running") await cluster.approvals.mirror(session);
+    return session;
   }
 
   async open(user: User, id: string, options?: { asAdmin: boolean }): Promise<Session> {
@@ -64,7 +78,7 @@ export class Sessions {
   ): Promise<Session> {
     const { store, gate, draining } = this.services;
     const { user } = call.client;
-    if (draining) throw new Refusal("shutting_down", "The gateway is shutting down. Try again in a moment.");
+    if (draining) throw shuttingDown();
     const { cwd, additionalDirectories } = gate.checkSetup(user, agent.name, params);
     const { stored, secret } = splitSetup(
       { ...params, ...(params.additionalDirectories && { additionalDirectories }) },
@@ -78,12 +92,11 @@ export class Sessions {
       remembered: [],
     };
     const id = randomUUID();
-    // The row comes first, so that requests which race cannot all pass the quota.
     await store.sessions.create({ id, owner: user.name, agent: agent.name, cwd, details });
     if (source && fork?.cursorId == null) await store.log.copy(source.record, id);
     const session = await this.open(user, id);
     try {
-      await this.checkQuota(user, "sessions");
+      await checkSessionQuota(store.sessions, user);
       this.keepSecret(session, secret);
       await session.residence.use(call, async () => {}, fork);
       session.logger.info({ connection: call.client.uid }, "session created");
@@ -120,59 +133,46 @@ export class Sessions {
       _meta: secret._meta ?? session.secret._meta,
     };
     const asBefore = { mcpServers: session.secret.mcpServers, _meta: session.secret._meta };
-    if (isDeepStrictEqual([setup, next], [session.details.setup, asBefore])) return;
-    const writer = await session.claim();
+    const isSameSetup = isDeepStrictEqual(setup, session.details.setup);
+    if (isSameSetup && isDeepStrictEqual(next, asBefore)) return;
+    const writer = isSameSetup ? undefined : await session.log.claim();
     this.keepSecret(session, next);
-    session.details.setup = setup;
-    if (hasServers)
-      session.details.secrets = [
-        ...session.details.secrets.filter((kind) => kind !== "mcp"),
-        ...(next.mcpServers ? ["mcp" as const] : []),
-      ];
-    writer.saveRecord();
     if (!session.residence.isBusy) session.residence.hibernate();
+    if (!writer) return;
+    const { details } = session;
+    details.setup = setup;
+    if (hasServers) details.secrets = details.secrets.filter((kind) => kind !== "mcp");
+    if (hasServers && next.mcpServers) details.secrets.push("mcp");
+    writer.saveRecord();
     await writer.flushed();
-  }
-
-  async checkQuota(user: User, kind: "sessions" | "storage"): Promise<void> {
-    const { maxSessions, maxStorage } = user;
-    if (maxStorage === undefined && (kind === "storage" || maxSessions === undefined)) return;
-    const { sessions, bytes } = await this.services.store.sessions.usage(user.name);
-    const fix = "Delete some sessions, or ask the operator to raise";
-    if (kind === "sessions" && maxSessions !== undefined && sessions > maxSessions) {
-      throw new Refusal("quota_exceeded", `You may keep ${maxSessions} sessions. ${fix} maxSessions.`, {
-        quota: "maxSessions",
-      });
-    }
-    if (maxStorage !== undefined && bytes >= maxStorage) {
-      throw new Refusal("quota_exceeded", `Your sessions fill your ${maxStorage} bytes. ${fix} maxStorage.`, {
-        quota: "maxStorage",
-      });
-    }
   }
 
   async delete(session: Session): Promise<void> {
     await session.close();
+    await this.services.store.traces.flushed();
     await this.services.store.sessions.delete(session.record.key);
-    this.inMemory.delete(session.id);
-    this.secrets.delete(session.id);
-    for (const reader of session.readers) reader.drop();
+    this.services.cluster?.announce({ type: "deleted", sessionId: session.id });
+    this.forget(session);
   }
 
-  /** Closes the turns that the last gateway left open. */
+  /** Drops a deleted session from memory. */
+  forget(session: Session): void {
+    this.inMemory.delete(session.id);
+    this.secrets.delete(session.id);
+    for (const reader of session.log.readers) reader.drop();
+  }
+
+  /** Closes the turns that a gateway left open when it died. */
   async recover(): Promise<void> {
-    const { sessions } = this.services.store;
-    for (const { id } of await sessions.running()) {
-      const record = await sessions.get(id);
-      if (record) await this.hold(record).claim();
-    }
+    const abandoned = await this.services.store.sessions.abandoned();
+    await Promise.all(abandoned.map((record) => this.hold(record).log.recover()));
   }
 
   sweep(now: number): void {
     for (const session of this.inMemory.values()) {
       session.sweep(now);
-      const { readers, residence, openedAt, record } = session;
-      const isUsed = readers.size > 0 || residence.seat || residence.isBusy || record.state === "running";
+      const { log, residence, openedAt } = session;
+      const isUsed = log.readers.size > 0 || log.isUnsettled || residence.seat || residence.isBusy;
       if (!isUsed && now - openedAt > LOOKUP_GRACE) this.inMemory.delete(session.id);
     }
     const { retention } = this.services.config;
@@ -185,11 +185,9 @@ export class Sessions {
   }
 
   private async deleteUntouchedSince(time: number): Promise<void> {
-    const { sessions } = this.services.store;
-    for (const { id } of await sessions.untouchedSince(time, EXPIRED_PER_SWEEP)) {
-      const record = await sessions.get(id);
-      const session = record && this.hold(record);
-      if (session && !session.residence.isBusy && session.record.updatedAt < time) await this.delete(session);
+    for (const record of await this.services.store.sessions.untouchedSince(time, EXPIRED_PER_SWEEP)) {
+      const session = this.hold(record);
+      if (!session.residence.isBusy && session.record.updatedAt < time) await this.delete(session);
     }
   }
 

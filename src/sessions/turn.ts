@@ -92,7 +92,7 @@ export class Turn {
     const { session } = this;
     let outcome: Outcome;
     try {
-      const writer = await session.claim();
+      const writer = await session.log.claim();
       const row = this.logStart(writer);
       outcome = await Promise.race([this.converse(writer, row), this.early.promise]);
       session.updates.flushTags();
@@ -233,11 +233,4 @@ export function logTurnEnd(
 export function resultOf({ result, error }: Outcome): Params {
   if (error) throw new RpcError(error.code, error.message, error.data);
   return result;
-}
-
-export function interrupted(): Refusal {
-  return new Refusal(
-    "turn_interrupted",
-    "The gateway stopped during this turn. Load the session to see how far it got; the next prompt goes on from there.",
-  );
 }

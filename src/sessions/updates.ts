@@ -1,7 +1,7 @@
-import { fieldsOf, GATEWAY_METHODS, type Params, withoutGatewayMeta } from "../rpc/message.ts";
+import { fieldsOf, type Params, withoutGatewayMeta } from "../rpc/message.ts";
 import type { Seat } from "../workers/seat.ts";
 import { childId } from "./child-ids.ts";
-import { hiddenIf, noticeEntry, notificationEntry, SESSION_UPDATE } from "./entries.ts";
+import { hiddenIf, isReserved, noticeEntry, notificationEntry, SESSION_UPDATE } from "./entries.ts";
 import { afterUpdate } from "./offer.ts";
 import type { Session } from "./session.ts";
 import { type Piece, TagScanner } from "./tags.ts";
@@ -27,7 +27,7 @@ export class Updates {
   relay(seat: Seat, method: string, raw: Params): void {
     const { session } = this;
     const { writer, turn } = session;
-    if (!writer || method.startsWith(GATEWAY_METHODS)) return;
+    if (!writer || (method !== SESSION_UPDATE && isReserved(method))) return;
     const params = this.withOurIds(seat, raw._meta === undefined ? raw : withoutGatewayMeta(raw));
     const update = fieldsOf(params.update);
     const kind = method === SESSION_UPDATE ? update.sessionUpdate : undefined;

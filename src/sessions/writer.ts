@@ -1,7 +1,8 @@
-import { Refusal, type RpcError, toRpcError } from "../rpc/errors.ts";
+import { type RpcError, toRpcError } from "../rpc/errors.ts";
 import { Deferred, ignore } from "../rpc/waiting.ts";
 import type { Batch, LogTable, TurnRow } from "../store/log.ts";
 import type { SessionRecord } from "../store/sessions.ts";
+import { claimLost } from "./refusals.ts";
 
 interface WriterOwner {
   committed(head: number, entries: string[]): void;
@@ -32,6 +33,10 @@ export class LogWriter {
     private readonly owner: WriterOwner,
   ) {
     this.lastSeq = record.head;
+  }
+
+  get isIdle(): boolean {
+    return !this.open && !this.inFlight;
   }
 
   add(entry: string): void {
@@ -99,11 +104,4 @@ export class LogWriter {
     }
     this.inFlight = undefined;
   }
-}
-
-export function claimLost(): Refusal {
-  return new Refusal(
-    "turn_interrupted",
-    "This session was deleted, or another node took it over. Load it to see where it stands.",
-  );
 }

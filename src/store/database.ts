@@ -10,6 +10,8 @@ export type Dialect = "sqlite" | "postgres";
 /** What the store needs from a database. Faults are thrown as `storage_failed`. */
 export interface Database {
   readonly dialect: Dialect;
+  /** This process, among the nodes that share the database. Null when it is not shared. */
+  readonly node: string | null;
   read<Row>(sql: string, ...values: Value[]): Promise<Row[]>;
   /**
    * Commits the statements together. The first is a guard: when it changes no row, the others do not

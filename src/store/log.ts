@@ -1,8 +1,11 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Statement } from "./database.ts";
 import type { SessionRecord } from "./sessions.ts";
 
 const PAGE_BYTES = 256 * 1024;
 const PAGE_ROWS = 512;
+const APPEND_PATIENCE = 5000;
+const APPEND_RETRY = 100;
 
 export interface TurnRow {
   turn: number;
@@ -32,11 +35,12 @@ export class LogTable {
   constructor(private readonly db: Database) {
     // The lock keeps a claim from slipping in between the check of the epoch and the commit.
     this.insertBatch = `insert into log (session, last_seq, size, entries)
-      select key, ?3, ?4, ?5 from sessions where key = ?1 and epoch = ?2 ${db.dialect === "postgres" ? "for share" : ""}`;
+      select key, ?3, ?4, ?5 from sessions where key = ?1 and epoch = ?2 ${db.dialect === "postgres" ? "for share" : ""}
+      on conflict (session, last_seq) do update set size = excluded.size`;
   }
 
   /** False, with nothing written, when the session has a newer writer or is gone. */
-  append(session: SessionRecord, { entries, lastSeq, turns, changed }: Batch): Promise<boolean> {
+  async append(session: SessionRecord, { entries, lastSeq, turns, changed }: Batch): Promise<boolean> {
     const { key, epoch } = session;
     const statements: Statement[] = [];
     if (changed) {
@@ -59,7 +63,15 @@ export class LogTable {
         ...[key, turn.turn, turn.firstSeq, turn.lastSeq, turn.origin],
       ]);
     }
-    return this.db.write(...statements);
+    // A shared database may be restarting. Writing a batch twice does no harm, so it is tried for a while.
+    const deadline = Date.now() + (this.db.node === null ? 0 : APPEND_PATIENCE);
+    for (; ; await sleep(APPEND_RETRY)) {
+      try {
+        return await this.db.write(...statements);
+      } catch (error) {
+        if (Date.now() >= deadline) throw error;
+      }
+    }
   }
 
   /** One page of the entries from `firstSeq` to `lastSeq`. Empty when the session is gone. */

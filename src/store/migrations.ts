@@ -1,5 +1,20 @@
 import type { Dialect } from "./database.ts";
 
+const CLUSTER_TABLES = `
+  create table cluster (single boolean primary key check (single), secret text not null);
+  create table nodes (id text primary key, expires_at timestamptz not null, report text not null);
+  create table approvals (
+    id text primary key,
+    session_id text not null,
+    node text not null,
+    owner text not null,
+    agent text not null,
+    asked_at bigint not null,
+    params text not null,
+    unattended integer not null
+  );
+  create index approvals_by_session on approvals (session_id)`;
+
 /**
  * The format version is the number of steps that have run. A released step never changes: add one.
  * Times are milliseconds since 1970.
@@ -73,7 +88,8 @@ export function migrations(dialect: Dialect): string[] {
      create table traces (id ${serial}, session bigint not null, line text not null);
      create index traces_by_session on traces (session, id);
 
-     create table greetings (key text primary key, saved_at bigint not null, answer text not null);`,
+     create table greetings (key text primary key, saved_at bigint not null, answer text not null);
+     ${dialect === "postgres" ? CLUSTER_TABLES : ""}`,
   ];
 }
 

@@ -1,6 +1,7 @@
 import { Refusal } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
 import type { Database, Value } from "./database.ts";
+import { isFree, isOurs } from "./leases.ts";
 
 export type SessionState = "idle" | "running" | "interrupted";
 
@@ -67,18 +68,25 @@ export class SessionTable {
   }
 
   async get(id: string): Promise<SessionRecord | undefined> {
-    const [row] = await this.db.read<Omit<SessionRecord, "details"> & { details: string }>(
-      `select ${SUMMARY}, epoch, details, coalesce((select max(last_seq) from log where session = key), 0) as head
-       from sessions where id = ?1`,
-      id,
-    );
-    return row && { ...row, details: JSON.parse(row.details) };
+    const [row] = await this.select("id = ?1", id);
+    return row;
   }
 
-  /** Makes the caller the session's only writer, and gives the session as it then stands. */
+  /**
+   * Makes the caller the session's only writer, and gives the session as it then stands. Undefined when it
+   * is gone, or another node holds it.
+   */
   async claim(id: string): Promise<SessionRecord | undefined> {
-    const claimed = await this.db.write(["update sessions set epoch = epoch + 1 where id = ?1", id]);
-    return claimed ? this.get(id) : undefined;
+    const claimed = await this.db.write([
+      `update sessions set epoch = epoch + 1, node = ?2 where id = ?1 and ${isFree(this.db, "sessions")}`,
+      ...[id, this.db.node],
+    ]);
+    const [row] = claimed ? await this.select(`id = ?1 and ${isOurs(this.db)}`, id) : [];
+    return row;
+  }
+
+  async release({ key, epoch }: SessionRecord): Promise<void> {
+    await this.db.write(["update sessions set node = null where key = ?1 and epoch = ?2", key, epoch]);
   }
 
   /** Most recently used first. */
@@ -109,17 +117,16 @@ export class SessionTable {
     return row ?? { sessions: 0, bytes: 0 };
   }
 
-  /** Sessions whose log ends in the middle of a turn. */
-  running(): Promise<{ id: string }[]> {
-    return this.db.read("select id from sessions where state = 'running'");
+  /** Sessions whose log ends in the middle of a turn that no live node is running. */
+  abandoned(): Promise<SessionRecord[]> {
+    const { node } = this.db;
+    return this.select(
+      `state = 'running' and ${isFree(this.db, "sessions")} and not ${node === null ? "false" : isOurs(this.db)}`,
+    );
   }
 
-  untouchedSince(time: number, limit: number): Promise<{ id: string }[]> {
-    return this.db.read(
-      "select id from sessions where updated_at < ?1 and state <> 'running' limit ?2",
-      time,
-      limit,
-    );
+  untouchedSince(time: number, limit: number): Promise<SessionRecord[]> {
+    return this.select("updated_at < ?1 and state <> 'running' limit ?2", time, limit);
   }
 
   async delete(key: number): Promise<void> {
@@ -129,6 +136,15 @@ export class SessionTable {
       ["delete from turns where session = ?1", key],
       ["delete from traces where session = ?1", key],
     );
+  }
+
+  private async select(condition: string, ...values: Value[]): Promise<SessionRecord[]> {
+    const rows = await this.db.read<Omit<SessionRecord, "details"> & { details: string }>(
+      `select ${SUMMARY}, epoch, details, coalesce((select max(last_seq) from log where session = key), 0) as head
+       from sessions where ${condition}`,
+      ...values,
+    );
+    return rows.map((row) => ({ ...row, details: JSON.parse(row.details) }));
   }
 }
 

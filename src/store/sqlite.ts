@@ -15,6 +15,7 @@ interface Write {
 /** SQLite in a data folder. All the writes of one turn of the event loop share a commit. */
 export class SqliteDatabase implements Database {
   readonly dialect = "sqlite";
+  readonly node = null;
   private readonly lock: Sqlite.Database;
   private readonly db: Sqlite.Database;
   private readonly prepared = new Map<string, Sqlite.Statement>();

@@ -1,18 +1,23 @@
-import type { Database } from "./database.ts";
+import type { Database, Statement } from "./database.ts";
 
 const PAGE_LINES = 200;
 export const MAX_TRACE_LINES = 10_000;
 
 /** Each traced session's raw exchange with its agent, as JSON Lines. */
 export class TraceTable {
+  private readonly waiting: Statement[] = [];
+  private written: Promise<unknown> = Promise.resolve();
+
   constructor(private readonly db: Database) {}
 
-  async add(key: number, line: string): Promise<void> {
-    await this.db.write([
-      "insert into traces (session, line) select key, ?2 from sessions where key = ?1",
-      key,
-      line,
-    ]);
+  /** Lines that come together are written together, and never past a write that is under way. */
+  add(key: number, line: string): Promise<unknown> {
+    const insert = "insert into traces (session, line) values (?1, ?2)";
+    if (this.waiting.length >= MAX_TRACE_LINES || this.waiting.push([insert, key, line]) > 1)
+      return this.written;
+    const write = () => this.db.write(...this.waiting.splice(0));
+    this.written = this.written.then(write, write);
+    return this.written;
   }
 
   /** Drops all but the newest lines. */
@@ -22,6 +27,11 @@ export class TraceTable {
        and id <= (select id from traces where session = ?1 order by id desc limit 1 offset ?2)`,
       ...[key, MAX_TRACE_LINES],
     ]);
+  }
+
+  /** Resolves when the lines added so far are stored, or lost. */
+  async flushed(): Promise<void> {
+    await Promise.allSettled([this.written]);
   }
 
   async *lines(key: number): AsyncGenerator<string> {

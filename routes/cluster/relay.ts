@@ -1,0 +1,63 @@
+import { once } from "node:events";
+import type { FastifyReply, FastifyRequest } from "fastify";
+import { proxyFetch } from "httpxy";
+import type { Cluster } from "../../src/cluster/cluster.ts";
+import { ignore } from "../../src/rpc/waiting.ts";
+import { FORWARDED_HEADER, MISDIRECTED, sign } from "./signature.ts";
+
+const HOP_BY_HOP = /^(connection|keep-alive|transfer-encoding|content-length|expect|upgrade|te)$/;
+
+export interface Hop {
+  node: { id: string; url: string };
+  count: number;
+  isRetry: boolean;
+  /** Gives up on the node. */
+  signal: AbortSignal;
+}
+
+/** Passes a request to another node, and its response back. False if nothing came of it, so it can be sent again. */
+export async function relay(
+  cluster: Cluster,
+  request: FastifyRequest,
+  reply: FastifyReply,
+  hop: Hop,
+): Promise<boolean> {
+  const { method, url, body } = request;
+  const headers = Object.entries(request.headers).filter(([name]) => !HOP_BY_HOP.test(name));
+  const init = {
+    method,
+    signal: hop.signal,
+    body: typeof body === "string" ? body : undefined,
+    headers: {
+      ...(Object.fromEntries(headers) as Record<string, string>),
+      [FORWARDED_HEADER]: sign(cluster, request, hop.node.id, hop.count),
+      ...(hop.isRetry && { "x-acp-retry": "1" }),
+    },
+  };
+  const response = await proxyFetch(hop.node.url, `http://node${url}`, init).catch(ignore);
+  if (!response) return false;
+  if (response.headers.get("content-type")?.startsWith("text/event-stream")) {
+    await pipeEvents(response, reply, hop.signal);
+    return true;
+  }
+  const answer = await response.arrayBuffer().catch(ignore);
+  if (!answer || response.status === MISDIRECTED) return false;
+  await reply
+    .code(response.status)
+    .headers(Object.fromEntries(response.headers))
+    .send(answer.byteLength > 0 ? Buffer.from(answer) : undefined);
+  return true;
+}
+
+/** However the other node's stream ends, this one ends cleanly, which makes the stock client reconnect. */
+async function pipeEvents(response: Response, reply: FastifyReply, signal: AbortSignal): Promise<void> {
+  const { raw } = reply.hijack();
+  raw.writeHead(response.status, Object.fromEntries(response.headers)).flushHeaders();
+  try {
+    for await (const chunk of response.body ?? [])
+      if (!raw.write(chunk)) await once(raw, "drain", { signal });
+  } catch {
+    // A client drops the half event that this may leave, and resumes from the last whole one.
+  }
+  raw.end();
+}

@@ -1,0 +1,98 @@
+import { ignore } from "../rpc/waiting.ts";
+import type { AgentStatus } from "../workers/status.ts";
+import type { Line } from "./news.ts";
+
+/** A node that has not renewed for this long is dead to the others, and stops its own sessions. */
+export const LEASE = 8000;
+const RENEW_INTERVAL = 1000;
+
+/** What a node says of itself at each renewal. */
+export interface NodeReport {
+  url: string;
+  draining: boolean;
+  agents: AgentStatus[];
+}
+
+export interface Peer extends NodeReport {
+  id: string;
+}
+
+interface Holder {
+  report(): NodeReport;
+  /** The lease has run out, so others may have taken over all that this node held. */
+  lapsed(): void;
+  /** `afterLapse`: what this node still believes that it holds must be checked. */
+  renewed(afterLapse: boolean): Promise<void>;
+}
+
+/** This node's row in `nodes`. All that a node holds, it holds for as long as that row has not expired. */
+export class Lease {
+  /** The other live nodes, as of the last renewal. */
+  peers: Peer[] = [];
+  /** On this process's own clock, and early by the time that the renewal took. */
+  private validUntil = 0;
+  private hasLapsed = false;
+  private renewal?: Promise<void>;
+  private timer?: NodeJS.Timeout;
+
+  constructor(
+    private readonly line: Line,
+    private readonly node: string,
+    private readonly holder: Holder,
+  ) {}
+
+  async start(): Promise<void> {
+    await this.line.query("delete from nodes where expires_at < now() - interval '1 hour'");
+    await this.renew();
+    this.timer = setInterval(() => this.renew().catch(ignore), RENEW_INTERVAL);
+  }
+
+  /** After a pause or an outage, waits for the attempt to find out what this node still holds. */
+  async settled(): Promise<void> {
+    if (this.hasLapsed || performance.now() > this.validUntil) await this.renew().catch(ignore);
+  }
+
+  renew(): Promise<void> {
+    this.noticeLapse();
+    this.renewal ??= this.extend().finally(() => {
+      this.renewal = undefined;
+    });
+    return this.renewal;
+  }
+
+  /** Tells the others of a change at once, and not at the next renewal. */
+  async publish(): Promise<void> {
+    await this.renewal?.catch(ignore);
+    await this.renew();
+    this.line.announce({ type: "nodes" });
+  }
+
+  async end(): Promise<void> {
+    clearInterval(this.timer);
+    await this.renewal?.catch(ignore);
+    this.renewal = Promise.resolve();
+    await this.line.query("delete from nodes where id = $1", this.node);
+  }
+
+  private noticeLapse(): void {
+    if (this.hasLapsed || this.validUntil === 0 || performance.now() <= this.validUntil) return;
+    this.hasLapsed = true;
+    this.holder.lapsed();
+  }
+
+  private async extend(): Promise<void> {
+    const askedAt = performance.now();
+    const rows = await this.line.query<{ id: string; report: string }>(
+      `with renewed as (
+         insert into nodes (id, expires_at, report) values ($1, now() + $2 * interval '1 ms', $3)
+         on conflict (id) do update set expires_at = excluded.expires_at, report = excluded.report)
+       select id, report from nodes where expires_at > now() and id <> $1`,
+      ...[this.node, LEASE, JSON.stringify(this.holder.report())],
+    );
+    this.noticeLapse();
+    this.validUntil = askedAt + LEASE;
+    this.peers = rows.map(({ id, report }) => ({ ...JSON.parse(report), id }));
+    await this.holder.renewed(this.hasLapsed);
+    this.hasLapsed = false;
+  }
+}

@@ -1,0 +1,188 @@
+import fc from "fast-check";
+import Sqlite from "libsql";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { PostgresDatabase } from "../src/store/postgres.ts";
+import { SqliteDatabase } from "../src/store/sqlite.ts";
+import { Store } from "../src/store/store.ts";
+import { scratch } from "./support/gateway.ts";
+import { hasPostgres, type Postgres, query, startPostgres } from "./support/postgres.ts";
+
+let postgres: Postgres;
+beforeAll(async () => {
+  if (hasPostgres) postgres = await startPostgres();
+});
+afterAll(() => postgres?.remove());
+
+const DATABASES = {
+  SQLite: async () => new SqliteDatabase(scratch()),
+  PostgreSQL: async () => PostgresDatabase.open(await postgres.createDatabase()),
+};
+const details = { setup: {}, secrets: [], offer: {}, memory: "empty", remembered: [] };
+
+async function claimed(store, id, owner = "owner") {
+  await store.sessions.create({ id, owner, agent: "agent", cwd: "/work", details });
+  return store.sessions.claim(id);
+}
+
+async function readAll(store, key, first, last) {
+  const entries = [];
+  for await (const page of store.log.pages(key, first, last)) entries.push(...page.entries);
+  return entries;
+}
+
+for (const [name, openDatabase] of Object.entries(DATABASES)) {
+  describe.skipIf(name === "PostgreSQL" && !hasPostgres)(`the store on ${name}`, () => {
+    async function open() {
+      const db = await openDatabase();
+      onTestFinished(() => db.close());
+      return new Store(db);
+    }
+
+    test("any stretch of a log reads back as it was written, however it was batched", async () => {
+      const store = await open();
+      const entry = fc.oneof(
+        fc.string({ unit: "binary" }),
+        fc.constant("\0\ud800\n"),
+        fc.constant("x".repeat(100_000)),
+      );
+      const batches = fc.array(
+        fc.array(
+          entry.map((text) => JSON.stringify(text)),
+          { minLength: 1 },
+        ),
+        { minLength: 1 },
+      );
+      let run = 0;
+      const property = fc.asyncProperty(batches, fc.nat(), fc.nat(), async (written, from, length) => {
+        const session = await claimed(store, `session-${run++}`);
+        let lastSeq = 0;
+        for (const entries of written) {
+          lastSeq += entries.length;
+          await store.log.append(session, { entries, lastSeq, turns: [] });
+        }
+        const first = 1 + (from % lastSeq);
+        const last = first + (length % (lastSeq - first + 1));
+        expect(await readAll(store, session.key, first, last)).toEqual(written.flat().slice(first - 1, last));
+        expect((await store.sessions.get(session.id)).head).toBe(lastSeq);
+      });
+      await fc.assert(property, { seed: 1, numRuns: 25 });
+    });
+
+    test("a writer is shut out by the next claim, and nothing of its batch is kept", async () => {
+      const store = await open();
+      const earlier = await claimed(store, "session");
+      const later = await store.sessions.claim("session");
+      const turns = [{ turn: 1, firstSeq: 1, lastSeq: null, origin: "earlier" }];
+      for (const changed of [undefined, "details"]) {
+        const batch = { entries: ["stale"], lastSeq: 1, turns, changed };
+        expect(await store.log.append({ ...earlier, title: "stale" }, batch)).toBe(false);
+      }
+      expect(await store.log.append(later, { entries: ["fresh"], lastSeq: 1, turns: [] })).toBe(true);
+      expect(await readAll(store, later.key, 1, 1)).toEqual(["fresh"]);
+      expect(await store.log.turns(later.key, 1)).toEqual([]);
+      expect((await store.sessions.get("session")).title).toBe(null);
+    });
+
+    test("a turn is found by its number and by the request that started it", async () => {
+      const store = await open();
+      const session = await claimed(store, "session");
+      const turn = { turn: 1, firstSeq: 1, lastSeq: null, origin: "request" };
+      const running = { ...session, state: "running", turns: 1, bytes: 5 };
+      await store.log.append(running, { entries: ["start"], lastSeq: 1, turns: [turn], changed: "summary" });
+      expect(await store.log.turns(session.key, 1)).toEqual([turn]);
+      await store.log.append(session, { entries: ["end"], lastSeq: 2, turns: [{ ...turn, lastSeq: 2 }] });
+      expect(await store.log.turnFrom(session.key, "request")).toEqual({ ...turn, lastSeq: 2 });
+      expect(await store.sessions.usage("owner")).toEqual({ sessions: 1, bytes: 5 });
+    });
+
+    test("the pages of a list hold each of the owner's sessions once, newest first", async () => {
+      const store = await open();
+      const ids = Array.from({ length: 7 }, (_, index) => `own-${index}`);
+      for (const id of ids) await claimed(store, id);
+      await claimed(store, "theirs", "stranger");
+      const listed = [];
+      let cursor: string | undefined;
+      do {
+        const page = await store.sessions.list({ owner: "owner", cursor, limit: 3 });
+        listed.push(...page.sessions.map(({ id }) => id));
+        cursor = page.nextCursor;
+      } while (cursor);
+      expect(listed).toEqual(ids.toReversed());
+    });
+
+    test("a deleted session leaves no row, and its writer writes no more", async () => {
+      const store = await open();
+      const session = await claimed(store, "session");
+      const turns = [{ turn: 1, firstSeq: 1, lastSeq: 1, origin: "" }];
+      await store.log.append(session, { entries: ["one"], lastSeq: 1, turns });
+      await store.traces.add(session.key, "{}");
+      await store.sessions.delete(session.key);
+      expect(await store.log.append(session, { entries: ["two"], lastSeq: 2, turns: [] })).toBe(false);
+      for (const table of ["sessions", "log", "turns", "traces"]) {
+        expect(await store.db.read(`select * from ${table}`)).toEqual([]);
+      }
+    });
+
+    test("a copy of a log names the new session", async () => {
+      const store = await open();
+      const source = await claimed(store, "source");
+      await store.log.append(source, { entries: ['u{"sessionId":"source"}'], lastSeq: 1, turns: [] });
+      const copy = await claimed(store, "copy");
+      await store.log.copy({ ...source, head: 1 }, "copy");
+      expect(await readAll(store, copy.key, 1, 1)).toEqual(['u{"sessionId":"copy"}']);
+    });
+
+    test("trace lines keep their order", async () => {
+      const store = await open();
+      const lines = Array.from({ length: 300 }, (_, index) => `${index}`);
+      await Promise.all(lines.map((line) => store.traces.add(1, line)));
+      await store.traces.trim(1);
+      const read = [];
+      for await (const line of store.traces.lines(1)) read.push(line.trim());
+      expect(read).toEqual(lines);
+    });
+
+    test("a connection's record belongs to its user", async () => {
+      const { connections } = await open();
+      await connections.create("owner", "name", { step: 1 });
+      await connections.update("owner", "name", { step: 2 }, { release: true });
+      expect(await connections.claim("stranger", "name")).toBeUndefined();
+      expect(await connections.claim("owner", "name")).toEqual({ step: 2 });
+      await connections.delete("owner", "name");
+      expect(await connections.claim("owner", "name")).toBeUndefined();
+    });
+
+    test("a greeting is replaced by the next", async () => {
+      const { greetings } = await open();
+      for (const version of [1, 2]) await greetings.save("key", { version });
+      expect(await greetings.get("key")).toEqual({ version: 2 });
+    });
+
+    test("a write that fails does not fail those made beside it", async () => {
+      const store = await open();
+      const create = (id) => store.sessions.create({ id, owner: "owner", agent: "agent", cwd: "/", details });
+      await create("taken");
+      const outcomes = await Promise.allSettled(["before", "taken", "after"].map(create));
+      expect(outcomes.map(({ reason }) => reason?.reason)).toEqual([undefined, "storage_failed", undefined]);
+    });
+  });
+}
+
+test("SQLite data in a newer format is refused", async () => {
+  const folder = scratch();
+  await new SqliteDatabase(folder).close();
+  new Sqlite(`${folder}/gateway.db`).exec("pragma user_version = 99");
+  expect(() => new SqliteDatabase(folder)).toThrow(/format version 99.*Upgrade/);
+});
+
+test.skipIf(!hasPostgres)(
+  "nodes that start together migrate PostgreSQL once, and refuse a newer format",
+  async () => {
+    const url = await postgres.createDatabase();
+    const nodes = await Promise.all(Array.from({ length: 6 }, () => PostgresDatabase.open(url)));
+    await Promise.all(nodes.map((node) => node.close()));
+    expect(await query(url, "select version from format")).toEqual([{ version: 1 }]);
+    await query(url, "insert into format values (99)");
+    await expect(PostgresDatabase.open(url)).rejects.toThrow(/format version 99.*Upgrade/);
+  },
+);

@@ -1,0 +1,24 @@
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { createServer } from "node:net";
+import { delimiter, join } from "node:path";
+
+/** The program's path. Without it a laptop skips its tests, with a notice, and CI fails. */
+export function systemProgram(name, otherFolders = []) {
+  const folders = [...otherFolders, ...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"];
+  const path = folders.map((folder) => join(folder, name)).find(existsSync);
+  if (path) return path;
+  if (process.env.CI) throw new Error(`${name} is not installed, and CI may not skip its tests.`);
+  console.warn(`SKIPPED: the tests that need ${name}, which is not installed.`);
+  return undefined;
+}
+
+/** For a program that cannot be told to choose a port itself. It is below the range that the kernel hands out. */
+export async function freePort() {
+  for (;;) {
+    const port = 15_000 + Math.floor(Math.random() * 15_000);
+    const server = createServer().listen(port, "127.0.0.1");
+    if (await once(server, "listening").catch(() => false))
+      return new Promise((resolve) => server.close(() => resolve(port)));
+  }
+}
