@@ -1,0 +1,76 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import type { PoolClient } from "pg";
+import type { Value } from "./database.ts";
+import { PostgresDatabase } from "./postgres.ts";
+import { DATABASE_FILE, SqliteDatabase } from "./sqlite.ts";
+
+/** Each table, the columns that order its rows, and how many rows move at a time. A log row can be 32 MB. */
+const TABLES: [name: string, key: string[], page: number][] = [
+  ["sessions", ["key"], 500],
+  ["log", ["session", "last_seq"], 25],
+  ["turns", ["session", "turn"], 1000],
+  ["connections", ["owner", "name"], 100],
+  ["audit", ["id"], 1000],
+  ["traces", ["id"], 200],
+  ["greetings", ["key"], 100],
+];
+const SERIALS = { sessions: "key", audit: "id", traces: "id" };
+
+/** Copies a data folder's database into an empty PostgreSQL, whole or not at all. Gives each table's rows. */
+export async function copyToPostgres(dataDir: string, url: string): Promise<Record<string, number>> {
+  if (!existsSync(join(dataDir, DATABASE_FILE))) {
+    throw new Error(`There is no ${DATABASE_FILE} in ${dataDir}. Set dataDir to the folder to copy.`);
+  }
+  const source = new SqliteDatabase(dataDir);
+  try {
+    const target = await PostgresDatabase.open(url);
+    return await target.transaction((client) => copyAll(source, client)).finally(() => target.close());
+  } finally {
+    await source.close();
+  }
+}
+
+async function copyAll(source: SqliteDatabase, target: PoolClient): Promise<Record<string, number>> {
+  await target.query(
+    `set local idle_in_transaction_session_timeout = 0; lock ${TABLES.map(([name]) => name).join()}`,
+  );
+  const used = await target.query("(select 1 from sessions) union all (select 1 from audit) limit 1");
+  if (used.rowCount) throw new Error("That PostgreSQL database is in use already. Copy into an empty one.");
+  await target.query("truncate connections, greetings");
+  const counts: Record<string, number> = {};
+  for (const [table, key, page] of TABLES) {
+    counts[table] = 0;
+    for await (const rows of pagesOf(source, table, key, page)) {
+      const values: Value[] = [];
+      const tuples = rows.map((row) => `(${Object.values(row).map((value) => `$${values.push(value)}`)})`);
+      await target.query(`insert into ${table} (${Object.keys(rows[0] ?? {})}) values ${tuples}`, values);
+      counts[table] += rows.length;
+    }
+  }
+  for (const [table, column] of Object.entries(SERIALS)) {
+    // The next number, and not the highest in use: a stored connection may still name a deleted session.
+    const [last] = await source.read<{ seq: number }>(
+      "select seq from sqlite_sequence where name = ?1",
+      table,
+    );
+    await target.query(`alter table ${table} alter ${column} restart with ${Number(last?.seq ?? 0) + 1}`);
+  }
+  return counts;
+}
+
+async function* pagesOf(
+  source: SqliteDatabase,
+  table: string,
+  key: string[],
+  size: number,
+): AsyncGenerator<Record<string, Value>[]> {
+  const after = `where (${key}) > (${key.map((_, index) => `?${index + 1}`)})`;
+  for (let last: Value[] = []; ; ) {
+    const sql = `select * from ${table} ${last.length > 0 ? after : ""} order by ${key} limit ${size}`;
+    const rows = await source.read<Record<string, Value>>(sql, ...last);
+    if (rows.length === 0) return;
+    yield rows;
+    last = key.map((column) => rows.at(-1)?.[column] ?? null);
+  }
+}
