@@ -118,9 +118,10 @@ test("an agent that skips asking reaches the client's files and terminal only th
     { sessionId, toolCall: { kind: "edit" } },
     { toolCall: { title: "npm test; make" } },
   ]);
-  // Nor by naming no session.
+  // Nor by naming no session, or by leaving the request's id out.
   const params = { path: gateway.configFile, content: "x" };
   expect(await outcome("fs/write_text_file", { ...params, sessionId: null })).not.toBe("done");
+  await client.prompt(sessionId, script(["notify", "fs/write_text_file", params]));
   expect(client.inbound.filter(({ method }) => method === "fs/write_text_file")).toHaveLength(1);
   expect(client.done).toHaveLength(2);
 });
