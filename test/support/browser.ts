@@ -1,0 +1,33 @@
+import { chromium } from "playwright-core";
+import { afterAll, onTestFinished } from "vitest";
+import { systemProgram } from "./system-programs.ts";
+
+/** Use it as `describe.skipIf(!CHROMIUM)`. */
+export const CHROMIUM = systemProgram("chromium");
+
+// Chromium calls home unless it is told not to.
+const FLAGS = [
+  "--disable-gpu",
+  "--disable-quic",
+  "--no-first-run",
+  "--disable-background-networking",
+  "--disable-component-update",
+  "--disable-sync",
+];
+
+let launching;
+afterAll(async () => (await launching)?.close());
+
+/** A page in a new profile, until the test ends. An uncaught error in any of its tabs fails the test. */
+export async function openPage(options = {}) {
+  launching ??= chromium.launch({ executablePath: CHROMIUM, args: FLAGS });
+  const context = await (await launching).newContext(options);
+  context.setDefaultTimeout(30_000);
+  const errors = [];
+  context.on("weberror", (event) => errors.push(event.error()));
+  onTestFinished(async () => {
+    await context.close();
+    if (errors.length > 0) throw errors[0];
+  });
+  return context.newPage();
+}
