@@ -1,0 +1,277 @@
+import type { AuthMethod, ContentBlock } from "@agentclientprotocol/sdk";
+import { GatewayError, hasCode } from "../error.ts";
+import { fieldsOf, listOf, META, type Message, metaOf, type Params, textOf } from "../wire.ts";
+import { type ChatEvents, Emitter } from "./events.ts";
+import { getJson, routeOf } from "./http.ts";
+import { Link } from "./link.ts";
+import type { ChatOptions, Replay, ReplayQuery, Reply, SessionSummary } from "./options.ts";
+import { Permissions } from "./permissions.ts";
+import { Prompt } from "./prompt.ts";
+import { Session } from "./session.ts";
+import type { ChatSnapshot, ConnectionState, Hidden } from "./snapshot.ts";
+import type { Socket } from "./socket.ts";
+import { mergeToolCall } from "./tool-call.ts";
+
+const PAGE_TURNS = 20;
+const HELLO = { protocolVersion: 1, clientCapabilities: {}, _meta: { [META]: { extensions: true } } };
+
+/** A chat with one session at a time. It reconnects by itself, and loses and doubles nothing. */
+export class AgentChatClient {
+  readonly #options: ChatOptions;
+  readonly #events = new Emitter<ChatEvents>();
+  readonly #permissions = new Permissions(() => this.#changed());
+  readonly #link: Link;
+  #session: Session;
+  #creating?: Promise<void>;
+  #greeting: Params = {};
+  #authMethods?: AuthMethod[];
+  #toldState: ConnectionState = "disconnected";
+  #snapshot?: ChatSnapshot;
+  #isClosed = false;
+
+  constructor(options: ChatOptions) {
+    this.#options = { ...options, token: options.token?.trim() };
+    this.#session = this.#sessionFor(options.sessionId, options.replay);
+    this.#link = new Link(this.#options, {
+      greet: (socket) => this.#greet(socket),
+      onCall: (message, socket) => this.#onCall(message, socket),
+      onState: () => this.#onState(),
+    });
+  }
+
+  /** A page of a session's history, for `prependMessages`. */
+  static async fetchReplay(url: string, { sessionId, token, before, limit }: ReplayQuery): Promise<Replay> {
+    const route = routeOf(url, `/v2/sessions/${encodeURIComponent(sessionId)}/turns`, { before, limit });
+    return (await getJson(route, token)) as Replay;
+  }
+
+  /** The chat as it is now. */
+  get snapshot(): ChatSnapshot {
+    const { id, agent, cwd, title, transcript, prompt, mode, model, usage } = this.#session;
+    const isSending = prompt !== undefined && prompt.turn === undefined;
+    this.#snapshot ??= {
+      connection: this.#link.state,
+      error: this.#link.error,
+      sessionId: id,
+      agent: agent ?? textOf(metaOf(this.#greeting).agent),
+      cwd,
+      title,
+      turns: transcript.turns,
+      hasOlder: (transcript.oldest ?? 0) > 1,
+      sending: isSending ? prompt.shown : undefined,
+      running: isSending || transcript.latest?.facts.running === true,
+      permissions: this.#permissions.waiting,
+      authMethods: this.#authMethods,
+      acceptsImages: fieldsOf(fieldsOf(this.#greeting.agentCapabilities).promptCapabilities).image === true,
+      modes: mode.choices,
+      models: model.choices,
+      usage,
+    };
+    return this.#snapshot;
+  }
+
+  /** Gives a function that removes the listener. */
+  on<Name extends keyof ChatEvents>(name: Name, listener: (event: ChatEvents[Name]) => void): () => void {
+    return this.#events.on(name, listener);
+  }
+
+  /** Connects, and loads or makes the session. It is not tried again if it fails. */
+  async connect(): Promise<void> {
+    this.#isClosed = false;
+    await (this.#options.lazy ? this.#run(async () => {}) : this.#inSession(async () => {}));
+  }
+
+  /** Resolves when the turn ends, and rejects if that is with an error. */
+  async sendMessage(
+    message: string | readonly ContentBlock[],
+    options?: { hidden?: Hidden },
+  ): Promise<Reply> {
+    const session = this.#session;
+    if (session.prompt)
+      throw new GatewayError(
+        "session_busy",
+        "The last message's turn has not ended. Wait, or call cancel().",
+      );
+    const content = typeof message === "string" ? [{ type: "text" as const, text: message }] : [...message];
+    const prompt = new Prompt(content, options?.hidden);
+    session.prompt = prompt;
+    this.#changed();
+    try {
+      return await this.#inSession((socket, sessionId) => prompt.deliver(socket, sessionId));
+    } finally {
+      session.prompt = undefined;
+      this.#changed();
+    }
+  }
+
+  /** Cancels the turn that runs, whoever started it. */
+  async cancel(): Promise<void> {
+    const session = this.#session;
+    const { prompt } = session;
+    const draft = session.transcript.latest;
+    if (prompt) prompt.isCancelled = true;
+    // After a reconnect, the turn that runs may be a later one.
+    const isDue = () => (prompt?.sendings && session.prompt === prompt) || draft?.facts.running;
+    if (isDue())
+      await this.#inSession(
+        async (socket, sessionId) => isDue() && socket.request("session/cancel", { sessionId }),
+      );
+  }
+
+  setMode(id: string): Promise<void> {
+    return this.#set("mode", id);
+  }
+
+  setModel(id: string): Promise<void> {
+    return this.#set("model", id);
+  }
+
+  /** Signs in to the agent. `meta` is what its method needs, such as a key. Then repeat the call that failed. */
+  async authenticate(methodId: string, meta?: Record<string, unknown>): Promise<void> {
+    await this.#run((socket) => socket.request("authenticate", { methodId, _meta: meta }));
+    this.#authMethods = undefined;
+    this.#changed();
+  }
+
+  /** The user's sessions, the most recently used first, a page at a time. */
+  async listSessions(
+    query: { cursor?: string } = {},
+  ): Promise<{ sessions: SessionSummary[]; nextCursor?: string }> {
+    const page = fieldsOf(await this.#run((socket) => socket.request("session/list", query)));
+    const sessions = listOf(page.sessions).map(({ _meta, ...session }) => ({
+      ...session,
+      ...metaOf({ _meta }),
+    }));
+    return { sessions: sessions as unknown as SessionSummary[], nextCursor: textOf(page.nextCursor) };
+  }
+
+  /** Leaves the current session, whose turn goes on, and joins this one. */
+  async loadSession(sessionId: string, { replay = this.#options.replay } = {}): Promise<void> {
+    const session = this.#sessionFor(sessionId, replay);
+    // A socket cannot leave a session, and would still be asked for the old one's permissions.
+    this.close();
+    this.#session = session;
+    await this.connect();
+  }
+
+  /** Puts a page from `fetchReplay` before the turns that are shown. */
+  prependMessages(page: Replay): void {
+    const { id, transcript } = this.#session;
+    if (id !== undefined) transcript.prepend(page, id);
+    this.#changed();
+  }
+
+  /** Fetches and prepends the turns before the oldest one that is here. */
+  async loadOlder(limit = PAGE_TURNS): Promise<void> {
+    const { id: sessionId, transcript } = this.#session;
+    if (sessionId === undefined || !this.snapshot.hasOlder) return;
+    const { url, token } = this.#options;
+    const page = await AgentChatClient.fetchReplay(url, {
+      sessionId,
+      token,
+      before: transcript.oldest,
+      limit,
+    });
+    transcript.prepend(page, sessionId);
+    this.#changed();
+  }
+
+  /** Frees the socket and all timers. Calls that wait reject with `closed`. A running turn goes on. */
+  close(): void {
+    this.#isClosed = true;
+    this.#creating = undefined;
+    this.#link.close(closed());
+  }
+
+  async #set(name: "mode" | "model", value: string): Promise<void> {
+    const session = this.#session;
+    const answer = await this.#inSession((socket, sessionId) => {
+      const [method, params] = session[name].request(value);
+      return socket.request(method, { sessionId, ...params });
+    });
+    session[name].select(value);
+    session.readSettings(fieldsOf(answer));
+    this.#changed();
+  }
+
+  /** Makes the session first, if there is none yet. */
+  async #inSession<T>(work: (socket: Socket, sessionId: string) => Promise<T>): Promise<T> {
+    const session = this.#session;
+    if (session.id === undefined) await this.#create(session);
+    if (session !== this.#session) throw closed();
+    return this.#run((socket) => work(socket, String(session.id)));
+  }
+
+  #create(session: Session): Promise<void> {
+    const creating: Promise<void> =
+      this.#creating ??
+      this.#run((socket) => session.create(socket, this.#options.cwd ?? "/")).finally(() => {
+        if (this.#creating === creating) this.#creating = undefined;
+        this.#changed();
+      });
+    this.#creating = creating;
+    return creating;
+  }
+
+  async #run<T>(work: (socket: Socket) => Promise<T>): Promise<T> {
+    if (this.#isClosed) throw closed();
+    try {
+      return await this.#link.run(work);
+    } catch (error) {
+      if (hasCode(error, "auth_required")) {
+        this.#authMethods = listOf(this.#greeting.authMethods) as AuthMethod[];
+        this.#changed();
+        this.#events.emit("auth_required", { methods: this.#authMethods });
+      }
+      throw error;
+    }
+  }
+
+  async #greet(socket: Socket): Promise<void> {
+    const session = this.#session;
+    this.#greeting = fieldsOf(await socket.request("initialize", HELLO));
+    if (session.id !== undefined) await session.load(socket);
+  }
+
+  #onCall({ id, method = "", params = {} }: Message, socket: Socket): void {
+    if (id !== undefined && method === "session/request_permission") {
+      const update = fieldsOf(params.toolCall);
+      const toolCall = this.#session.transcript.latest?.merged(update) ?? mergeToolCall(update);
+      const permission = this.#permissions.add(socket, id, toolCall, params.options);
+      this.#events.emit("permission_required", { permission });
+    } else if (id !== undefined) socket.send({ id, error: { code: -32601, message: "Method not found" } });
+    else if (method === "$/cancel_request") this.#permissions.remove(params.requestId);
+    else if (method === "_gateway/stream_gap") socket.drop();
+    else {
+      this.#session.receive(method, params);
+      this.#changed();
+    }
+  }
+
+  #onState(): void {
+    const { state, error } = this.#link;
+    if (state !== "connected") this.#permissions.clear();
+    this.#changed();
+    if (state === this.#toldState) return;
+    this.#toldState = state;
+    this.#events.emit("connection", { state });
+    if (error && state === "disconnected") this.#events.emit("error", { error });
+  }
+
+  #sessionFor(id: string | undefined, replay: ChatOptions["replay"]): Session {
+    const session: Session = new Session(id, replay?.limit, (name, event) => {
+      this.#snapshot = undefined;
+      this.#events.emit(name, { ...event, replayed: session.isReplaying } as ChatEvents[typeof name]);
+    });
+    return session;
+  }
+
+  #changed(): void {
+    this.#snapshot = undefined;
+    this.#events.emit("change", undefined);
+  }
+}
+
+function closed(): GatewayError {
+  return new GatewayError("closed", "The client was closed, or has left this session.");
+}

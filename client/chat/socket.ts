@@ -1,0 +1,86 @@
+import { fromRpc, GatewayError } from "../error.ts";
+import { Deferred } from "../waiting.ts";
+import type { Message, Params, RequestId } from "../wire.ts";
+
+export const LOST = "connection_lost";
+
+type Native = WebSocket & { terminate?(): void };
+
+/** JSON-RPC on one WebSocket. When that closes or goes silent, every open request fails with `LOST`. */
+export class Socket {
+  readonly opened = new Deferred();
+  /** It only ever rejects. */
+  readonly lost = new Deferred<never>();
+  isOpen = false;
+  private readonly requests = new Map<RequestId | undefined, Deferred<unknown>>();
+  private readonly pulse: ReturnType<typeof setInterval>;
+  private lastId = 0;
+  private quietBeats = 0;
+  private unsent = 0;
+  private isEnded = false;
+
+  constructor(
+    private readonly native: Native,
+    silenceTimeout: number,
+    private readonly onCall: (message: Message, socket: Socket) => void,
+  ) {
+    native.addEventListener("open", () => {
+      this.isOpen = !this.isEnded;
+      this.opened.resolve();
+    });
+    native.addEventListener("message", ({ data }) => this.receive(data));
+    native.addEventListener("error", () => this.drop());
+    native.addEventListener("close", () => this.drop());
+    this.pulse = setInterval(() => this.beat(), silenceTimeout / 3);
+  }
+
+  request(method: string, params: Params): Promise<unknown> {
+    if (this.isEnded) return this.lost.promise;
+    const answer = new Deferred<unknown>();
+    this.send({ id: ++this.lastId, method, params });
+    this.requests.set(this.lastId, answer);
+    return answer.promise;
+  }
+
+  send(message: Message): void {
+    if (this.isOpen) this.native.send(JSON.stringify({ jsonrpc: "2.0", ...message }));
+  }
+
+  /** Lets what has been sent go out first. */
+  close(error = new GatewayError(LOST, "The connection to the gateway was lost.")): void {
+    if (this.isEnded) return;
+    this.isEnded = true;
+    this.isOpen = false;
+    clearInterval(this.pulse);
+    for (const waiting of [this.opened, this.lost, ...this.requests.values()]) waiting.reject(error);
+    this.requests.clear();
+    this.native.close();
+  }
+
+  drop(): void {
+    this.close();
+    this.native.terminate?.();
+  }
+
+  private receive(data: string): void {
+    if (this.isEnded) return;
+    this.quietBeats = 0;
+    const message: Message = JSON.parse(data);
+    if (message.method !== undefined) this.onCall(message, this);
+    else {
+      const answer = this.requests.get(message.id);
+      this.requests.delete(message.id);
+      if (message.error) answer?.reject(fromRpc(message.error));
+      else answer?.resolve(message.result);
+    }
+  }
+
+  /** A page cannot see the protocol's own pings. Beats are counted, as a background tab's timers run late. */
+  private beat(): void {
+    const isUploading = this.native.bufferedAmount < this.unsent;
+    this.unsent = this.native.bufferedAmount;
+    this.quietBeats = isUploading ? 0 : this.quietBeats + 1;
+    if (this.quietBeats === 2) void this.request("_gateway/ping", {});
+    else if (this.quietBeats > 2) this.drop();
+  }
+}

@@ -1,0 +1,104 @@
+import { GatewayError } from "../error.ts";
+import { Deferred, type Timeouts } from "../waiting.ts";
+import type { Message, RequestId } from "../wire.ts";
+import type { Target } from "./attempt.ts";
+import { Call } from "./call.ts";
+import { post } from "./post.ts";
+import { Stream } from "./stream.ts";
+
+/** One client's stream and open requests. An HTTP error would kill the client, so it is never given one. */
+export class Exchange {
+  private readonly calls = new Set<Call>();
+  private stream?: Stream;
+  private life = new AbortController();
+
+  constructor(private readonly timeouts: Required<Timeouts>) {}
+
+  listen(target: Target, signal?: AbortSignal | null): Response {
+    if (this.stream) throw new TypeError("This gatewayFetch() is in use. Call it once for each client.");
+    const stream = new Stream(target, this.timeouts.silenceTimeout, {
+      filter: (message) => this.filter(message),
+      onUpOrDown: () => {
+        for (const call of this.calls) call.onStream(stream.isUp);
+      },
+      onRefused: (error) => this.failAll(error),
+    });
+    this.stream = stream;
+    this.life = new AbortController();
+    signal?.addEventListener("abort", () => {
+      this.failAll(new GatewayError("connection_closed", "The client has disconnected."));
+      this.life.abort();
+      this.stream = undefined;
+      stream.close(signal.reason);
+    });
+    return new Response(stream.body, { headers: { "content-type": "text/event-stream" } });
+  }
+
+  async post(target: Target, message: Message): Promise<Response> {
+    const { id, method } = message;
+    const answer =
+      id === undefined || method === undefined
+        ? await this.tell(target, message)
+        : await this.request(target, { ...message, id });
+    return answer ? Response.json(answer) : new Response(null, { status: 202 });
+  }
+
+  /** A notification or a reply has no answer to carry a failure. */
+  private async tell(target: Target, message: Message): Promise<undefined> {
+    if (message.method === "session/cancel") await this.holdCancel(message.params?.sessionId);
+    await post(target, message, this.timeouts, this.life.signal).catch(() => {});
+    return undefined;
+  }
+
+  /** A cancel that overtook its prompt would cancel nothing. */
+  private async holdCancel(sessionId: unknown): Promise<void> {
+    const prompts = [...this.calls].filter(
+      ({ request }) => request.method === "session/prompt" && request.params?.sessionId === sessionId,
+    );
+    for (const prompt of prompts) prompt.isCancelled = true;
+    await Promise.all(prompts.map(({ taken }) => taken.promise));
+  }
+
+  private request(target: Target, request: Message & { id: RequestId }): Promise<Message | undefined> {
+    const isHello = request.method === "initialize";
+    const inBody = new Deferred<Message | undefined>();
+    let isBodyOpen = true;
+    const call = new Call(target, request, this.timeouts, (answer) => {
+      const message = this.finish(call, answer);
+      // A stream opened sooner would race the connection's creation.
+      if (isHello && !answer.error) this.stream?.start();
+      if (isBodyOpen) inBody.resolve(message);
+      else this.stream?.write([JSON.stringify(message)]);
+    });
+    if (isHello) {
+      this.failAll(new GatewayError("connection_closed", "A new initialize replaced the connection."));
+      this.stream?.reset();
+    } else this.stream?.start();
+    this.calls.add(call);
+    call.onStream(this.stream?.isUp ?? true);
+    void call.taken.promise.then(() => {
+      isBodyOpen = false;
+      inBody.resolve(undefined);
+    });
+    void call.send();
+    return inBody.promise;
+  }
+
+  private filter(text: string): string | undefined {
+    const message: Message = JSON.parse(text);
+    if (message.method !== undefined) return text;
+    const call = [...this.calls].find(({ wireId }) => wireId === message.id);
+    if (!call || call.sendsAgainAfter(message)) return undefined;
+    return JSON.stringify(this.finish(call, message));
+  }
+
+  private finish(call: Call, answer: Message): Message & { jsonrpc: string } {
+    this.calls.delete(call);
+    call.end();
+    return { ...answer, jsonrpc: "2.0", id: call.request.id };
+  }
+
+  private failAll(error: GatewayError): void {
+    for (const call of this.calls) call.fail(error);
+  }
+}

@@ -1,0 +1,25 @@
+import { type Timeouts, withDefaults } from "../waiting.ts";
+import { uniqueId } from "../wire.ts";
+import { Exchange } from "./exchange.ts";
+
+const CONNECTION_HEADER = "x-acp-connection-id";
+
+/**
+ * A `fetch` for one `AcpHttpClient`. It gives the client its own connection id, carries its stream and
+ * its requests through network faults and restarts, and ends with a JSON-RPC error any request that it cannot.
+ */
+export function gatewayFetch(timeouts: Timeouts = {}): typeof fetch {
+  const id = uniqueId();
+  const exchange = new Exchange(withDefaults(timeouts));
+  return async (input, init = {}) => {
+    if (input instanceof Request) return fetch(input, init);
+    const headers = new Headers(init.headers);
+    if (!headers.has(CONNECTION_HEADER)) headers.set(CONNECTION_HEADER, id);
+    const target = { url: new URL(input, globalThis.location?.href), headers };
+    const { method = "GET", body, signal } = init;
+    if (method === "POST" && typeof body === "string") return exchange.post(target, JSON.parse(body));
+    if (method === "GET" && headers.get("accept") === "text/event-stream")
+      return exchange.listen(target, signal);
+    return fetch(input, { ...init, headers });
+  };
+}
