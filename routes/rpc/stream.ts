@@ -32,7 +32,7 @@ export async function stream(
     throw new Problem(404, "There is no such connection. Send initialize to open one.");
   room?.release(connection);
   const { outbox } = connection;
-  if (outbox.hasStream && !(isResume && position > 0 && position <= outbox.lastId)) {
+  if (outbox.hasStream && !(isResume && position >= 0 && position <= outbox.lastId)) {
     throw new Problem(
       409,
       "This connection has a stream. To replace it, send the Last-Event-ID that it last gave you.",

@@ -76,6 +76,14 @@ export async function adopt(
   return connection;
 }
 
+/** A gateway may have died after it started a prompt's turn, and before it recorded the request. */
+export async function answerIfLogged(connection: Connection, request: Pending): Promise<string | undefined> {
+  const { sessions, store } = connection.core;
+  const session = await sessions.find(connection.user, request.sessionId);
+  const turn = session && (await store.log.turnFrom(session.record.key, originOf(connection, request.id)));
+  return turn && answerFromLog(connection, request);
+}
+
 async function answerFromLog(connection: Connection, { id, method, sessionId }: Pending): Promise<string> {
   const { sessions, store } = connection.core;
   try {

@@ -7,6 +7,10 @@ export function busy(): Refusal {
   );
 }
 
+export function repeatedPrompt(): Refusal {
+  return new Refusal("session_busy", "This session has had a prompt with this promptId. Give each its own.");
+}
+
 /** Another user's session looks exactly like one that does not exist. */
 export function sessionNotFound(): Refusal {
   return new Refusal("session_not_found", "You have no session with this id. Find yours with session/list.");

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import type { SessionGate } from "../policy/session-gate.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { GATEWAY_METHODS, type Params } from "../rpc/message.ts";
+import { GATEWAY_METHODS, gatewayMetaOf, type Params } from "../rpc/message.ts";
 import type { Services } from "../services.ts";
 import type { SessionDetails, SessionRecord } from "../store/sessions.ts";
 import type { Pools } from "../workers/pools.ts";
@@ -9,12 +9,14 @@ import type { Call, Client } from "./client.ts";
 import { noticeEntry } from "./entries.ts";
 import { SessionLog } from "./log.ts";
 import { Questions, REQUEST_PERMISSION } from "./questions.ts";
-import { busy, claimLost, shuttingDown } from "./refusals.ts";
+import { busy, claimLost, repeatedPrompt, shuttingDown } from "./refusals.ts";
 import { Residence } from "./residence.ts";
 import type { Setup } from "./setup.ts";
 import { type Prompt, Turn } from "./turn.ts";
 import { Updates } from "./updates.ts";
 import type { LogWriter } from "./writer.ts";
+
+const REMEMBERED_PROMPTS = 16;
 
 /** One conversation, while it is in memory. It ties together the parts that each do one job for it. */
 export class Session {
@@ -26,6 +28,8 @@ export class Session {
   /** The connection that sent the latest prompt. */
   prompter?: Client;
   openedAt = Date.now();
+  /** A prompt on a lost socket can arrive after the copy that its client sent again. */
+  private promptIds: unknown[] = [];
   private madeGate?: SessionGate;
   private madeLogger?: Logger;
 
@@ -88,7 +92,10 @@ export class Session {
   startTurn(call: Call, params: Prompt): Turn {
     if (this.services.draining) throw shuttingDown();
     if (this.turn) throw busy();
+    const { promptId } = gatewayMetaOf(params);
+    if (promptId !== undefined && this.promptIds.includes(promptId)) throw repeatedPrompt();
     this.gate.checkClientMessage("session/prompt", params);
+    if (promptId !== undefined) this.promptIds = [...this.promptIds.slice(1 - REMEMBERED_PROMPTS), promptId];
     if (this.prompter !== call.client) this.residence.suit(call.client);
     this.prompter = call.client;
     this.turn = new Turn(this, call, params);

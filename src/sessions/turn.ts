@@ -119,10 +119,11 @@ export class Turn {
     };
     const hidesUser = hidden === "user" || hidden === "turn";
     const { promptId } = gatewayMetaOf(this.params);
-    writer.add(noticeEntry("turn_started", { sessionId, turn: row.turn, at: Date.now(), promptId, hidden }));
-    for (const block of prompt) writer.add(hiddenIf(hidesUser, promptEntry(client.uid, sessionId, block)));
     if (!hidesUser)
       record.title ??= titleFrom(String(prompt.find((block) => block.type === "text")?.text ?? ""));
+    const start = { sessionId, turn: row.turn, at: Date.now(), title: record.title, promptId, hidden };
+    writer.add(noticeEntry("turn_started", start));
+    for (const block of prompt) writer.add(hiddenIf(hidesUser, promptEntry(client.uid, sessionId, block)));
     record.state = "running";
     writer.markTurn(row);
     if (hidden) {
