@@ -1,8 +1,8 @@
-import { once } from "node:events";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { proxyFetch } from "httpxy";
 import type { Cluster } from "../../src/cluster/cluster.ts";
 import { ignore } from "../../src/rpc/waiting.ts";
+import { pipeEvents } from "../pipe-events.ts";
 import { FORWARDED_HEADER, MISDIRECTED, sign } from "./signature.ts";
 
 const HOP_BY_HOP = /^(connection|keep-alive|transfer-encoding|content-length|expect|upgrade|te)$/;
@@ -37,7 +37,7 @@ export async function relay(
   const response = await proxyFetch(hop.node.url, `http://node${url}`, init).catch(ignore);
   if (!response) return false;
   if (response.headers.get("content-type")?.startsWith("text/event-stream")) {
-    await pipeEvents(response, reply, hop.signal);
+    await pipeEvents(response, reply);
     return true;
   }
   const answer = await response.arrayBuffer().catch(ignore);
@@ -47,17 +47,4 @@ export async function relay(
     .headers(Object.fromEntries(response.headers))
     .send(answer.byteLength > 0 ? Buffer.from(answer) : undefined);
   return true;
-}
-
-/** However the other node's stream ends, this one ends cleanly, which makes the stock client reconnect. */
-async function pipeEvents(response: Response, reply: FastifyReply, signal: AbortSignal): Promise<void> {
-  const { raw } = reply.hijack();
-  raw.writeHead(response.status, Object.fromEntries(response.headers)).flushHeaders();
-  try {
-    for await (const chunk of response.body ?? [])
-      if (!raw.write(chunk)) await once(raw, "drain", { signal });
-  } catch {
-    // A client drops the half event that this may leave, and resumes from the last whole one.
-  }
-  raw.end();
 }

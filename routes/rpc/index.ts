@@ -4,6 +4,7 @@ import type { Address } from "../cluster/forwarding.ts";
 import { Problem } from "../problem.ts";
 import { CONNECTION_HEADER, nameIn, type RpcRequest } from "./naming.ts";
 import { post } from "./post.ts";
+import { keepBodiesAsText } from "./read-message.ts";
 import { stream } from "./stream.ts";
 import { MOMENT, Rooms } from "./unnamed.ts";
 
@@ -12,12 +13,7 @@ const PATHS = ["/v2/rpc", "/v1/rpc", "/v1/acp/:id"];
 /** JSON-RPC in POST bodies, and one event stream back. */
 export async function rpcRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
   const rooms = new Rooms();
-  // The body stays text, because its depth must be checked before it is parsed.
-  app.removeAllContentTypeParsers();
-  app.addContentTypeParser("application/json", { parseAs: "string" }, (_request, body, done) =>
-    done(null, body),
-  );
-
+  keepBodiesAsText(app);
   if (gateway.cluster) {
     const { forwardToHolders } = await import("../cluster/forwarding.ts");
     forwardToHolders(app, gateway, gateway.cluster, (request) => addressOf(request as RpcRequest));

@@ -5,7 +5,6 @@ export const CONNECTION_HEADER = "x-acp-connection-id";
 
 export type RpcRequest = FastifyRequest<{
   Params: { id?: string };
-  Querystring: { agent?: string | string[] };
   Body: string | undefined;
 }>;
 
@@ -20,4 +19,8 @@ export function nameIn({ params, headers }: RpcRequest): string | undefined {
   const name = params.id ?? headers[CONNECTION_HEADER];
   if (name === undefined || (typeof name === "string" && /^[!-~]{1,200}$/.test(name))) return name;
   throw new Problem(400, "A connection id is 1 to 200 visible ASCII characters, such as a UUID.");
+}
+
+export function agentInQuery({ query }: FastifyRequest): string | undefined {
+  return [(query as { agent?: string | string[] }).agent].flat()[0];
 }

@@ -1,10 +1,11 @@
 import type { FastifyReply } from "fastify";
-import type { Connection } from "../../src/connections/connection.ts";
+import type { Connection, Pending } from "../../src/connections/connection.ts";
+import { answerIfLogged } from "../../src/connections/record.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { Refusal, toRpcError } from "../../src/rpc/errors.ts";
 import { errorText, isRequest, type Request } from "../../src/rpc/message.ts";
 import { Deferred, endsWithin, ignore } from "../../src/rpc/waiting.ts";
-import { CONNECTION_HEADER, nameIn, type RpcRequest } from "./naming.ts";
+import { agentInQuery, CONNECTION_HEADER, nameIn, type RpcRequest } from "./naming.ts";
 import { Refused, readMessage } from "./read-message.ts";
 import type { Rooms } from "./unnamed.ts";
 
@@ -39,9 +40,10 @@ export async function post(
     const connection = await find();
     if (!connection) throw connectionNotFound();
     const isRetry = request.headers["x-acp-retry"] !== undefined;
+    const logged = isRetry ? await loggedAnswer(connection, message) : undefined;
     if (isRetry && connection.taken.includes(message.id)) return reply.code(202).send();
-    const answering =
-      (isRetry ? connection.answering.get(message.id) : undefined) ?? connection.answer(message);
+    const earlier = isRetry ? connection.answering.get(message.id) : undefined;
+    const answering = earlier ?? (logged ? Promise.resolve(logged) : connection.answer(message));
     if (!STREAMED.has(message.method)) return json(reply, await answering);
     const answer = await answerUnlessStreaming(connection, message, answering, reply);
     return answer === undefined ? reply.code(202).send() : json(reply, answer);
@@ -57,8 +59,8 @@ async function initialize(
   reply: FastifyReply,
   message: Request,
 ): Promise<string> {
-  const { user, query, ip } = request;
-  const open = (name: string) => gateway.connections.openNamed(user, name, [query.agent].flat()[0]);
+  const { user, ip } = request;
+  const open = (name: string) => gateway.connections.openNamed(user, name, agentInQuery(request));
   const name = nameIn(request);
   const connection = name === undefined ? await rooms.get(user.name, ip).initialize(open) : open(name);
   // On record at once, so that a stream which came to another node finds it.
@@ -83,11 +85,20 @@ async function answerUnlessStreaming(
     const grace = connection.hadStream ? RECONNECT_GRACE : FIRST_STREAM_GRACE;
     if (!(await endsWithin(elsewhere.promise, grace))) return answer;
   }
-  const { id, method, params } = message;
-  connection.answerOnStream({ id, method, sessionId: String(params?.sessionId).slice(0, 1024) }, answer);
+  connection.answerOnStream(pendingOf(message), answer);
   // A 202 promises an answer, even from the next gateway.
   await connection.core.connections.save(connection);
   return undefined;
+}
+
+async function loggedAnswer(connection: Connection, message: Request): Promise<string | undefined> {
+  const isKnown = connection.answering.has(message.id) || connection.taken.includes(message.id);
+  if (message.method !== "session/prompt" || isKnown) return undefined;
+  return answerIfLogged(connection, pendingOf(message));
+}
+
+function pendingOf({ id, method, params }: Request): Pending {
+  return { id, method, sessionId: String(params?.sessionId).slice(0, 1024) };
 }
 
 function json(reply: FastifyReply, text: string): FastifyReply {

@@ -1,3 +1,4 @@
+import type { FastifyInstance } from "fastify";
 import { messageOf, type Refusal } from "../../src/rpc/errors.ts";
 import { glimpse, isTooDeep, tooDeep } from "../../src/rpc/limits.ts";
 import { isMessage, type Message, type RequestId } from "../../src/rpc/message.ts";
@@ -32,5 +33,13 @@ export function readMessage(body: string): Message | Refused {
   throw new Problem(
     400,
     'The body is not a JSON-RPC message. Send {"jsonrpc": "2.0", "id": 1, "method": …, "params": …}.',
+  );
+}
+
+/** A body's depth must be checked before it is parsed. */
+export function keepBodiesAsText(app: FastifyInstance): void {
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("application/json", { parseAs: "string" }, (_request, body, done) =>
+    done(null, body),
   );
 }

@@ -64,6 +64,7 @@ export class Connection implements Client {
   lastUse = Date.now();
   private readonly peer: Peer;
   private nextStream?: Deferred;
+  private closing?: Deferred;
 
   constructor(
     readonly core: Core,
@@ -83,6 +84,11 @@ export class Connection implements Client {
       },
       randomId(),
     );
+  }
+
+  get closed(): Promise<void> {
+    this.closing ??= new Deferred();
+    return this.isClosed ? Promise.resolve() : this.closing.promise;
   }
 
   get isAnswering(): boolean {
@@ -189,6 +195,7 @@ export class Connection implements Client {
     for (const attachment of this.attachments.values()) attachment.drop();
     this.core.connections.forget(this);
     this.outbox.end();
+    this.closing?.resolve();
   }
 
   view(replay: boolean): View {

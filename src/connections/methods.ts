@@ -35,6 +35,7 @@ const METHODS = new Map<string, Method>([
 export async function handleRequest(call: ConnectionCall, method: string, params: Params): Promise<unknown> {
   const { client } = call;
   if (method === "session/cancel") return cancel(client, params).then(() => ({}));
+  if (method === `${GATEWAY_METHODS}ping`) return {};
   client.core.rates.take(client.user);
   checkCallable(client, method);
   const own = METHODS.get(method);

@@ -37,6 +37,15 @@ export function isMessage(value: unknown): value is Message {
   );
 }
 
+/** Undefined for a line that is not JSON, such as a program's stray output. */
+export function parseOrSkip(line: string): unknown {
+  try {
+    return JSON.parse(line);
+  } catch {
+    return undefined;
+  }
+}
+
 export function isRequest(message: Message): message is Request {
   return message.method !== undefined && message.id !== undefined;
 }

@@ -1,7 +1,7 @@
 import { Refusal } from "../rpc/errors.ts";
 import { type Glimpse, glimpse, isTooDeep, tooDeep, tooLarge } from "../rpc/limits.ts";
 import type { LineHandlers } from "../rpc/lines.ts";
-import { errorText, isMessage, type Params, type RequestId } from "../rpc/message.ts";
+import { errorText, isMessage, type Params, parseOrSkip, type RequestId } from "../rpc/message.ts";
 import { type Incoming, Peer } from "../rpc/peer.ts";
 import type { Caller, Listener, Seat, SeatRequest } from "./seat.ts";
 import type { Wiretap } from "./wiretap.ts";
@@ -84,7 +84,7 @@ export class Link implements LineHandlers {
 
   line(text: string): void {
     const isDeep = isTooDeep(text);
-    const message = isDeep ? undefined : parse(text);
+    const message = isDeep ? undefined : parseOrSkip(text);
     if (isMessage(message)) {
       this.wiretap?.see("from-agent", text, (id) => this.routes.get(id));
       this.peer.receive(message);
@@ -152,12 +152,4 @@ export class Link implements LineHandlers {
 
 function looksLikeMessage(text: string): boolean {
   return /^\s*\{\s*"/.test(text);
-}
-
-function parse(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
