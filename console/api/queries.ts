@@ -1,0 +1,119 @@
+import { keepPreviousData, QueryCache, QueryClient, useInfiniteQuery, useQuery } from "@tanstack/react-query";
+import type { Replay } from "../../client/index.ts";
+import { turnsOf } from "./recorded.ts";
+import { failedWith, read, request, sessionPath } from "./request.ts";
+import type { Agent, Approval, AuditRecord, Me, Session, TraceLine } from "./types.ts";
+
+const POLL_MS = 2000;
+const SAMPLES_KEPT = 150;
+const PAGE = 50;
+export const PAGE_TURNS = 20;
+
+export const queryClient: QueryClient = new QueryClient({
+  // The gateway may be on this machine, where being offline does not matter.
+  defaultOptions: { queries: { retry: false, networkMode: "always" }, mutations: { networkMode: "always" } },
+  queryCache: new QueryCache({
+    // A token that has expired or been revoked leads back to the sign-in.
+    onError: (error, { queryKey }) => {
+      if (failedWith(error, 401) && queryKey[0] !== "me") refresh("me");
+    },
+  }),
+});
+
+export function refresh(name: "me" | "sessions" | "approvals"): Promise<void> {
+  return queryClient.invalidateQueries({ queryKey: [name] });
+}
+
+export function useMe() {
+  // Each refusal is audited as a failed sign-in, so this is not asked idly.
+  return useQuery({ queryKey: ["me"], queryFn: () => read<Me>("/v2/me"), staleTime: Infinity });
+}
+
+/** The agents now, and the samples before, oldest first. The gateway keeps no history to plot. */
+export function useAgents() {
+  const queryKey = ["agents"];
+  type Sampled = { agents: Agent[]; samples: Agent[][] };
+  return useQuery({
+    queryKey,
+    queryFn: async (): Promise<Sampled> => {
+      const { agents } = await read<{ agents: Agent[] }>("/v2/agents");
+      const earlier = queryClient.getQueryData<Sampled>(queryKey)?.samples ?? [];
+      return { agents, samples: [...earlier, agents].slice(-SAMPLES_KEPT) };
+    },
+    refetchInterval: POLL_MS,
+    staleTime: POLL_MS,
+  });
+}
+
+export function useApprovals() {
+  return useQuery({
+    queryKey: ["approvals"],
+    queryFn: async () => (await read<{ approvals: Approval[] }>("/v2/approvals")).approvals,
+    refetchInterval: POLL_MS,
+    // The tab's title counts them.
+    refetchIntervalInBackground: true,
+  });
+}
+
+export function useSession(id: string, { isLive = true } = {}) {
+  return useQuery({
+    queryKey: ["sessions", id],
+    queryFn: () => read<Session>(sessionPath(id)),
+    refetchInterval: isLive && POLL_MS,
+  });
+}
+
+/** For a session that cannot be joined. The newest page comes first. */
+export function useHistory(id: string) {
+  return useInfiniteQuery({
+    queryKey: ["history", id],
+    queryFn: async ({ pageParam }) => {
+      const page = await read<Replay>(`${sessionPath(id)}/turns`, {
+        query: { limit: PAGE_TURNS, before: pageParam },
+      });
+      return { turns: turnsOf(page, id), before: page.before };
+    },
+    initialPageParam: 0,
+    getNextPageParam: (page) => page.before,
+    select: ({ pages }) => pages.toReversed().flatMap((page) => page.turns),
+    refetchInterval: ({ state }) => POLL_MS * (state.data?.pages.length ?? 1),
+    gcTime: 0,
+  });
+}
+
+export function useSessions(filters: Filters) {
+  return usePages<Session>("sessions", "sessions", filters);
+}
+
+export function useAudit(filters: Filters) {
+  return usePages<AuditRecord>("audit", "records", filters);
+}
+
+export function useTrace(id: string) {
+  return useQuery({
+    queryKey: ["trace", id],
+    queryFn: async () => {
+      const text = await (await request(`${sessionPath(id)}/trace`)).text();
+      const lines = text.split("\n").filter(Boolean);
+      return { text, lines: lines.map((line): TraceLine => JSON.parse(line)) };
+    },
+    gcTime: 0,
+  });
+}
+
+export type Filters = Record<string, string>;
+
+function usePages<Row>(route: string, field: string, filters: Filters) {
+  type Page = Record<string, Row[]> & { nextCursor?: string };
+  return useInfiniteQuery({
+    queryKey: [route, filters],
+    queryFn: ({ pageParam }) =>
+      read<Page>(`/v2/${route}`, { query: { ...filters, limit: PAGE, cursor: pageParam } }),
+    initialPageParam: "",
+    getNextPageParam: (page) => page.nextCursor,
+    select: ({ pages }) => pages.flatMap((page) => page[field] ?? []),
+    placeholderData: keepPreviousData,
+    // A poll reads every page again.
+    refetchInterval: ({ state }) => POLL_MS * (state.data?.pages.length ?? 1),
+  });
+}

@@ -1,0 +1,60 @@
+import type { PermissionOption } from "@agentclientprotocol/sdk";
+
+export interface Me {
+  name: string;
+  admin: boolean;
+  workspace: string;
+}
+
+export interface Agent {
+  name: string;
+  default: boolean;
+  pool: Record<"processes" | "spares" | "busy" | "sessions" | "queued" | "maxProcesses", number>;
+  breaker: { state: string; retryAfterMs?: number };
+  firstTokenMs: { median: number; p95: number } | null;
+}
+
+export interface Session {
+  id: string;
+  user: string;
+  agent: string;
+  cwd: string;
+  title: string | null;
+  state: string;
+  turns: number;
+  updatedAt: string;
+}
+
+export interface Approval {
+  id: string;
+  sessionId: string;
+  user: string;
+  agent: string;
+  askedAt: string;
+  toolCall: Record<string, unknown>;
+  options: PermissionOption[];
+}
+
+export interface AuditRecord {
+  at: string;
+  user: string;
+  agent?: string;
+  sessionId?: string;
+  event: string;
+  decision: string;
+  by: string;
+  rule: string;
+  subject: Record<string, unknown>;
+}
+
+export interface TraceLine {
+  at: string;
+  direction: "to-agent" | "from-agent";
+  /** Absent if it was too long to keep. */
+  message?: {
+    id?: unknown;
+    method?: string;
+    error?: unknown;
+    params?: { update?: { sessionUpdate?: unknown } };
+  };
+}

@@ -1,0 +1,67 @@
+import { Braces, Brain, ShieldCheck, ShieldX } from "lucide-react";
+import { memo } from "react";
+import type { Part } from "../../client/index.ts";
+import { Block } from "../content/block.tsx";
+import { Data } from "../content/code.tsx";
+import { Markdown } from "../content/markdown.tsx";
+import { Plan } from "../content/plan.tsx";
+import { ToolCard } from "../content/tool.tsx";
+import { Fold } from "../parts/fold.tsx";
+
+const VERDICTS = { allow: "Allowed", deny: "Rejected", cancelled: "Withdrawn" };
+
+export const PartView = memo(({ part, isLive }: { part: Part; isLive: boolean }) => {
+  switch (part.type) {
+    case "user":
+      return (
+        <div className="said">
+          {part.content.map((content, index) => (
+            <Block key={index} content={content} />
+          ))}
+        </div>
+      );
+    case "text":
+      return <Markdown text={part.text} />;
+    case "content":
+      return <Block content={part.content} />;
+    case "thought":
+      return (
+        <Fold
+          className="aside"
+          summary={
+            <>
+              <Brain /> Thoughts
+            </>
+          }
+        >
+          <Markdown text={part.text} />
+        </Fold>
+      );
+    case "event":
+      return (
+        <Fold
+          className="aside"
+          summary={
+            <>
+              <Braces /> {part.tag}
+            </>
+          }
+        >
+          <Data value={part.data} />
+        </Fold>
+      );
+    case "tool":
+      return <ToolCard call={part.toolCall} isLive={isLive} />;
+    case "plan":
+      return <Plan entries={part.entries} />;
+    case "decision":
+      return (
+        <p className="remark" title={part.rule}>
+          {part.decision === "allow" ? <ShieldCheck className="good" /> : <ShieldX className="bad" />}
+          {VERDICTS[part.decision]}
+          {part.by !== "cancel" && ` by ${part.by}`}
+          {part.title && `: ${part.title}`}
+        </p>
+      );
+  }
+});

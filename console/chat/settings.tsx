@@ -1,0 +1,42 @@
+import type { ChatSnapshot, Choices } from "../../client/index.ts";
+
+const compact = new Intl.NumberFormat("en", { notation: "compact" });
+
+export function Picker({
+  label,
+  choices,
+  onChoose,
+}: {
+  label: string;
+  choices?: Choices;
+  onChoose(id: string): void;
+}) {
+  if (!choices?.available.length) return null;
+  const { current, available } = choices;
+  return (
+    <select
+      aria-label={label}
+      title={label}
+      value={current}
+      onChange={({ target }) => onChoose(target.value)}
+    >
+      {!available.some(({ id }) => id === current) && <option>{current}</option>}
+      {available.map(({ id, name, description }) => (
+        <option key={id} value={id} title={description}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function Usage({ usage }: Pick<ChatSnapshot, "usage">) {
+  if (!usage) return null;
+  const { used, size, cost } = usage;
+  return (
+    <small className="usage" title="The context window">
+      {compact.format(used)} of {compact.format(size)} tokens
+      {cost && ` · ${Number(cost.amount).toFixed(2)} ${cost.currency}`}
+    </small>
+  );
+}

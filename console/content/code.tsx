@@ -1,0 +1,35 @@
+import { Check, Copy } from "lucide-react";
+import { useState } from "react";
+import { IconButton } from "../parts/icon-button.tsx";
+import { Highlighted } from "./highlighted.tsx";
+
+export function Code({ text, language }: { text: string; language?: string }) {
+  const [isCopied, setCopied] = useState(false);
+  return (
+    <div className="code">
+      <pre>
+        <code>
+          <Highlighted text={text} language={language} />
+        </code>
+      </pre>
+      {/* Browsers offer the clipboard only over HTTPS and on localhost. */}
+      {isSecureContext && (
+        <IconButton
+          icon={isCopied ? Check : Copy}
+          label={isCopied ? "Copied" : "Copy"}
+          onClick={() => navigator.clipboard.writeText(text).then(() => setCopied(true))}
+          onBlur={() => setCopied(false)}
+        />
+      )}
+    </div>
+  );
+}
+
+/** Text as it is, and anything else as JSON. */
+export function Data({ value }: { value: unknown }) {
+  return typeof value === "string" ? (
+    <Code text={value} />
+  ) : (
+    <Code text={JSON.stringify(value, null, 2)} language="json" />
+  );
+}

@@ -1,0 +1,51 @@
+import { ImageOff } from "lucide-react";
+import { memo, type ReactNode, useDeferredValue } from "react";
+import ReactMarkdown, { type Components } from "react-markdown";
+import remarkGfm from "remark-gfm";
+import { Boundary } from "../parts/boundary.tsx";
+import { Code } from "./code.tsx";
+
+/** The text is parsed again as it grows, so a longer one is shown plain. */
+const MAX_CHARACTERS = 50_000;
+
+/** Raw HTML is shown as text, and an image as a link: fetching one would tell its host what the agent read. */
+export function Markdown({ text }: { text: string }) {
+  const shown = useDeferredValue(text);
+  const plain = <p className="plain">{text}</p>;
+  return (
+    <div className="markdown">
+      <Boundary fallback={plain}>{shown.length > MAX_CHARACTERS ? plain : <Parsed text={shown} />}</Boundary>
+    </div>
+  );
+}
+
+const Parsed = memo(({ text }: { text: string }) => (
+  <ReactMarkdown remarkPlugins={[remarkGfm]} components={COMPONENTS}>
+    {text}
+  </ReactMarkdown>
+));
+
+const COMPONENTS: Components = {
+  a: ({ href, children }) => <Link href={href}>{children}</Link>,
+  img: ({ src, alt }) => (
+    <Link href={src}>
+      <ImageOff /> {alt || "image"}
+    </Link>
+  ),
+  pre: ({ node }) => {
+    const [code] = node?.children ?? [];
+    if (code?.type !== "element") return null;
+    const text = code.children.map((child) => (child.type === "text" ? child.value : "")).join("");
+    const language = /language-([^,]+)/.exec(String(code.properties.className))?.[1];
+    return <Code text={text.replace(/\n$/, "")} language={language} />;
+  },
+};
+
+function Link({ href = "", children }: { href?: string; children: ReactNode }) {
+  if (!/^(https?:\/\/|mailto:)/i.test(href)) return <span>{children}</span>;
+  return (
+    <a href={href} title={href} target="_blank" rel="noreferrer">
+      {children}
+    </a>
+  );
+}

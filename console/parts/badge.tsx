@@ -1,0 +1,12 @@
+const TONES = new Map(
+  Object.entries({
+    good: ["allow", "healthy", "running", "done"],
+    warn: ["ask", "interrupted", "recovering", "waiting"],
+    bad: ["deny", "failing", "failed"],
+  }).flatMap(([tone, words]) => words.map((word) => [word, tone])),
+);
+
+/** A state or a decision, in its colour. */
+export function Badge({ word }: { word: string }) {
+  return <span className={`badge ${TONES.get(word) ?? ""}`}>{word}</span>;
+}

@@ -1,0 +1,90 @@
+import { Compass, Menu, X } from "lucide-react";
+import { useEffect, useState } from "react";
+import { useAgents, useApprovals } from "../api/queries.ts";
+import type { Me } from "../api/types.ts";
+import { AgentsPage } from "../pages/agents.tsx";
+import { ApprovalsPage } from "../pages/approvals.tsx";
+import { AuditPage } from "../pages/audit.tsx";
+import { ComparePage } from "../pages/compare.tsx";
+import { NewChatPage } from "../pages/new-chat.tsx";
+import { SessionPage } from "../pages/session.tsx";
+import { SessionsPage } from "../pages/sessions.tsx";
+import { Boundary } from "../parts/boundary.tsx";
+import { Empty } from "../parts/empty.tsx";
+import { IconButton } from "../parts/icon-button.tsx";
+import { Notice } from "../parts/notice.tsx";
+import { Brand } from "./brand.tsx";
+import { useRoute } from "./route.ts";
+import { Sidebar } from "./sidebar.tsx";
+
+export function Shell({ me }: { me: Me }) {
+  const route = useRoute();
+  const [isMenuOpen, setMenuOpen] = useState(false);
+  const waiting = useApprovals().data?.length ?? 0;
+  // Asked on every page, so that the plots have a past when they are opened.
+  const { error: outage } = useAgents();
+  const [page = "", id, tab] = route.split("/");
+
+  useEffect(() => {
+    document.title = waiting > 0 ? `(${waiting}) acp-gateway` : "acp-gateway";
+  }, [waiting]);
+
+  return (
+    <div className="shell" data-menu={isMenuOpen ? "open" : "closed"}>
+      <button type="button" className="button skip" onClick={() => document.querySelector("main")?.focus()}>
+        Skip to the page
+      </button>
+      <header className="topbar">
+        <Brand />
+        {waiting > 0 && (
+          <a className="badge warn" href="#/approvals">
+            {waiting} waiting
+          </a>
+        )}
+        <IconButton
+          icon={isMenuOpen ? X : Menu}
+          label="Menu"
+          aria-expanded={isMenuOpen}
+          onClick={() => setMenuOpen(!isMenuOpen)}
+        />
+      </header>
+      <Sidebar me={me} waiting={waiting} onChoose={() => setMenuOpen(false)} />
+      <main tabIndex={-1}>
+        <Notice error={outage} />
+        <Boundary
+          key={`${page}/${id}`}
+          fallback={<Notice error="This page could not be drawn. Reload to try again." />}
+        >
+          {page === "sessions" && id ? (
+            <SessionPage me={me} id={id} tab={tab} />
+          ) : (
+            <Page me={me} page={page} />
+          )}
+        </Boundary>
+      </main>
+    </div>
+  );
+}
+
+function Page({ me, page }: { me: Me; page: string }) {
+  switch (page) {
+    case "":
+      return <NewChatPage me={me} />;
+    case "sessions":
+      return <SessionsPage me={me} />;
+    case "approvals":
+      return <ApprovalsPage me={me} />;
+    case "compare":
+      return <ComparePage />;
+    case "agents":
+      return <AgentsPage />;
+    case "audit":
+      return <AuditPage me={me} />;
+    default:
+      return (
+        <Empty icon={Compass} title="There is no such page">
+          <a href="#/">Start a chat</a>, or choose a page from the menu.
+        </Empty>
+      );
+  }
+}

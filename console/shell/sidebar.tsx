@@ -1,0 +1,66 @@
+import { Activity, Columns2, Inbox, LogOut, MessagesSquare, ScrollText, SquarePen } from "lucide-react";
+import { useSessions } from "../api/queries.ts";
+import { forgetToken, savedToken } from "../api/token.ts";
+import type { Me } from "../api/types.ts";
+import { Age } from "../parts/age.tsx";
+import { IconButton } from "../parts/icon-button.tsx";
+import { Brand } from "./brand.tsx";
+import { sessionLink, useRoute } from "./route.ts";
+import { ThemeButton } from "./theme.tsx";
+
+const RECENT = 15;
+
+const PAGES = [
+  { route: "", name: "New chat", Icon: SquarePen },
+  { route: "sessions", name: "Sessions", Icon: MessagesSquare },
+  { route: "approvals", name: "Approvals", Icon: Inbox },
+  { route: "compare", name: "Compare", Icon: Columns2 },
+  { route: "agents", name: "Agents", Icon: Activity },
+  { route: "audit", name: "Audit log", Icon: ScrollText },
+];
+
+export function Sidebar({ me, waiting, onChoose }: { me: Me; waiting: number; onChoose(): void }) {
+  const current = useRoute();
+  const recent = useSessions({ user: me.name }).data?.slice(0, RECENT) ?? [];
+  return (
+    <aside className="sidebar">
+      <Brand />
+      <nav aria-label="Pages">
+        {PAGES.map(({ route, name, Icon }) => (
+          <a key={route} href={`#/${route}`} aria-current={current === route && "page"} onClick={onChoose}>
+            <Icon /> {name}
+            {route === "approvals" && waiting > 0 && <span className="badge warn">{waiting}</span>}
+          </a>
+        ))}
+      </nav>
+      <nav aria-label="Recent sessions" className="recent">
+        {recent.length > 0 && <h2>Recent</h2>}
+        {recent.map(({ id, title, agent, state, updatedAt }) => (
+          <a
+            key={id}
+            href={sessionLink(id)}
+            aria-current={current.split("/")[1] === id && "page"}
+            onClick={onChoose}
+          >
+            <span className="clip">{title || "Untitled"}</span>
+            <small className="clip">
+              {agent} · {state === "idle" ? <Age of={updatedAt} /> : <span className={state}>{state}</span>}
+            </small>
+          </a>
+        ))}
+      </nav>
+      <footer className="row">
+        <span className="clip">{me.name}</span>
+        {me.admin && <span className="badge">admin</span>}
+        <span className="grow" />
+        <ThemeButton />
+        {savedToken() && <IconButton icon={LogOut} label="Sign out" onClick={signOut} />}
+      </footer>
+    </aside>
+  );
+}
+
+function signOut(): void {
+  forgetToken();
+  location.replace(location.pathname);
+}
