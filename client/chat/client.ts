@@ -1,7 +1,8 @@
 import type { AuthMethod, ContentBlock } from "@agentclientprotocol/sdk";
 import { GatewayError, hasCode } from "../error.ts";
-import { fieldsOf, listOf, META, type Message, metaOf, type Params, textOf } from "../wire.ts";
+import { fieldsOf, listOf, type Message, metaOf, type Params, textOf } from "../wire.ts";
 import { type ChatEvents, Emitter } from "./events.ts";
+import { greet, greetingOf } from "./greeting.ts";
 import { getJson, routeOf } from "./http.ts";
 import { Link } from "./link.ts";
 import type { ChatOptions, Replay, ReplayQuery, Reply, SessionSummary } from "./options.ts";
@@ -13,7 +14,6 @@ import type { Socket } from "./socket.ts";
 import { mergeToolCall } from "./tool-call.ts";
 
 const PAGE_TURNS = 20;
-const HELLO = { protocolVersion: 1, clientCapabilities: {}, _meta: { [META]: { extensions: true } } };
 
 /** A chat with one session at a time. It reconnects by itself, and loses and doubles nothing. */
 export class AgentChatClient {
@@ -48,6 +48,7 @@ export class AgentChatClient {
   /** The chat as it is now. */
   get snapshot(): ChatSnapshot {
     const { id, agent, cwd, title, transcript, prompt, mode, model, usage } = this.#session;
+    const { agentCapabilities } = this.#session.greeting ?? this.#greeting;
     const isSending = prompt !== undefined && prompt.turn === undefined;
     this.#snapshot ??= {
       connection: this.#link.state,
@@ -62,7 +63,7 @@ export class AgentChatClient {
       running: isSending || transcript.latest?.facts.running === true,
       permissions: this.#permissions.waiting,
       authMethods: this.#authMethods,
-      acceptsImages: fieldsOf(fieldsOf(this.#greeting.agentCapabilities).promptCapabilities).image === true,
+      acceptsImages: fieldsOf(fieldsOf(agentCapabilities).promptCapabilities).image === true,
       modes: mode.choices,
       models: model.choices,
       usage,
@@ -99,7 +100,7 @@ export class AgentChatClient {
     try {
       return await this.#inSession((socket, sessionId) => prompt.deliver(socket, sessionId));
     } finally {
-      session.prompt = undefined;
+      if (session.prompt === prompt) session.prompt = undefined;
       this.#changed();
     }
   }
@@ -128,7 +129,8 @@ export class AgentChatClient {
 
   /** Signs in to the agent. `meta` is what its method needs, such as a key. Then repeat the call that failed. */
   async authenticate(methodId: string, meta?: Record<string, unknown>): Promise<void> {
-    await this.#run((socket) => socket.request("authenticate", { methodId, _meta: meta }));
+    const _meta = { ...meta, "sandboxagent.dev": { agent: this.#session.agent } };
+    await this.#run((socket) => socket.request("authenticate", { methodId, _meta }));
     this.#authMethods = undefined;
     this.#changed();
   }
@@ -151,6 +153,7 @@ export class AgentChatClient {
     // A socket cannot leave a session, and would still be asked for the old one's permissions.
     this.close();
     this.#session = session;
+    this.#authMethods = undefined;
     await this.connect();
   }
 
@@ -185,12 +188,7 @@ export class AgentChatClient {
 
   async #set(name: "mode" | "model", value: string): Promise<void> {
     const session = this.#session;
-    const answer = await this.#inSession((socket, sessionId) => {
-      const [method, params] = session[name].request(value);
-      return socket.request(method, { sessionId, ...params });
-    });
-    session[name].select(value);
-    session.readSettings(fieldsOf(answer));
+    await this.#inSession((socket) => session.set(socket, name, value));
     this.#changed();
   }
 
@@ -218,8 +216,8 @@ export class AgentChatClient {
     try {
       return await this.#link.run(work);
     } catch (error) {
-      if (hasCode(error, "auth_required")) {
-        this.#authMethods = listOf(this.#greeting.authMethods) as AuthMethod[];
+      if (needsSignIn(error)) {
+        this.#authMethods = listOf((this.#session.greeting ?? this.#greeting).authMethods) as AuthMethod[];
         this.#changed();
         this.#events.emit("auth_required", { methods: this.#authMethods });
       }
@@ -229,8 +227,11 @@ export class AgentChatClient {
 
   async #greet(socket: Socket): Promise<void> {
     const session = this.#session;
-    this.#greeting = fieldsOf(await socket.request("initialize", HELLO));
-    if (session.id !== undefined) await session.load(socket);
+    this.#greeting = await greet(socket);
+    if (session.id === undefined) return;
+    await session.load(socket);
+    if (session.agent !== undefined && session.agent !== metaOf(this.#greeting).agent)
+      session.greeting ??= (await greetingOf(session.agent, this.#options)) ?? {};
   }
 
   #onCall({ id, method = "", params = {} }: Message, socket: Socket): void {
@@ -274,4 +275,10 @@ export class AgentChatClient {
 
 function closed(): GatewayError {
   return new GatewayError("closed", "The client was closed, or has left this session.");
+}
+
+/** The gateway keeps a sign-in in memory only, so after a restart it asks in the agent's place. */
+function needsSignIn(error: unknown): boolean {
+  if (hasCode(error, "credentials_required")) return fieldsOf(error.data).missing !== "mcp";
+  return hasCode(error, "auth_required");
 }

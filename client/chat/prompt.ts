@@ -58,7 +58,7 @@ export class Prompt {
     } catch (error) {
       // The turn that is in the way may be this very prompt's.
       if (this.sendings === 1 || !hasCode(error, "session_busy")) throw error;
-      await within(STRAGGLER, this.started.promise, () => error);
+      await within(STRAGGLER, Promise.race([this.started.promise, socket.lost.promise]), () => error);
     }
   }
 }

@@ -13,6 +13,8 @@ export class Session {
   cwd?: string;
   title?: string;
   usage?: Usage;
+  /** Its agent's answer to `initialize`, where that is not the socket's agent. */
+  greeting?: Params;
   readonly mode = new Setting("mode");
   readonly model = new Setting("model");
   transcript: Transcript;
@@ -33,9 +35,10 @@ export class Session {
   }
 
   async create(socket: Socket, cwd: string): Promise<void> {
-    const answer = fieldsOf(await socket.request("session/new", { cwd, mcpServers: [] }));
-    this.id = String(answer.sessionId);
-    this.describe(answer);
+    await socket.request("session/new", { cwd, mcpServers: [] }, (answer) => {
+      this.id = String(fieldsOf(answer).sessionId);
+      this.describe(fieldsOf(answer));
+    });
   }
 
   /** Catches up with the log, and goes on live. */
@@ -43,7 +46,7 @@ export class Session {
     const from = this.isReplaying && this.seq === 0 ? { turns: this.limit } : { after: this.seq };
     const params = { sessionId: this.id, cwd: "/", mcpServers: [], _meta: { [META]: from } };
     try {
-      this.describe(fieldsOf(await socket.request("session/load", params)));
+      await socket.request("session/load", params, (answer) => this.describe(fieldsOf(answer)));
     } catch (error) {
       if (this.seq === 0 || !hasCode(error, "invalid_params")) throw error;
       this.startOver();
@@ -61,15 +64,25 @@ export class Session {
     const { prompt } = this;
     const isOwnStart = method === "_gateway/turn_started" && prompt && params.promptId === prompt.id;
     if (isOwnStart) prompt.onStarted(Number(params.turn));
+    // From `turn_completed` on, the next message may be sent.
+    if (method === "_gateway/turn_ended" && prompt?.turn === params.turn) this.prompt = undefined;
+    if (method === "_gateway/turn_started") this.title = textOf(params.title) ?? this.title;
     this.transcript.apply(method, params);
     if (isOwnStart) this.echo(prompt);
     else if (method === "session/update") this.observe(fieldsOf(params.update));
     else if (method === "_gateway/turn_ended" && this.transcript.latest)
       prompt?.onEnded(this.transcript.latest.turn);
-    if (method === "_gateway/turn_started") this.title = textOf(params.title) ?? this.title;
   }
 
-  readSettings(source: Params): void {
+  async set(socket: Socket, name: "mode" | "model", value: string): Promise<void> {
+    const [method, params] = this[name].request(value);
+    await socket.request(method, { sessionId: this.id, ...params }, (answer) => {
+      this[name].select(value);
+      this.readSettings(fieldsOf(answer));
+    });
+  }
+
+  private readSettings(source: Params): void {
     this.mode.read(source);
     this.model.read(source);
   }

@@ -3,8 +3,11 @@ import { Deferred } from "../waiting.ts";
 import type { Message, Params, RequestId } from "../wire.ts";
 
 export const LOST = "connection_lost";
+/** The gateway closes a socket that sends more, and the next socket would send it again. */
+const MAX_MESSAGE_BYTES = 32 * 2 ** 20;
 
 type Native = WebSocket & { terminate?(): void };
+type Reader = (result: unknown) => void;
 
 /** JSON-RPC on one WebSocket. When that closes or goes silent, every open request fails with `LOST`. */
 export class Socket {
@@ -12,7 +15,7 @@ export class Socket {
   /** It only ever rejects. */
   readonly lost = new Deferred<never>();
   isOpen = false;
-  private readonly requests = new Map<RequestId | undefined, Deferred<unknown>>();
+  private readonly requests = new Map<RequestId | undefined, { answer: Deferred<unknown>; read?: Reader }>();
   private readonly pulse: ReturnType<typeof setInterval>;
   private lastId = 0;
   private quietBeats = 0;
@@ -34,11 +37,17 @@ export class Socket {
     this.pulse = setInterval(() => this.beat(), silenceTimeout / 3);
   }
 
-  request(method: string, params: Params): Promise<unknown> {
+  /** `read` gets the result before any later message is handled, which an `await` does not ensure. */
+  request(method: string, params: Params, read?: Reader): Promise<unknown> {
     if (this.isEnded) return this.lost.promise;
     const answer = new Deferred<unknown>();
-    this.send({ id: ++this.lastId, method, params });
-    this.requests.set(this.lastId, answer);
+    const text = JSON.stringify({ jsonrpc: "2.0", id: ++this.lastId, method, params });
+    if (isTooLarge(text)) {
+      const message = `A message may have up to ${MAX_MESSAGE_BYTES / 2 ** 20} MB. Send less at a time.`;
+      return Promise.reject(new GatewayError("message_too_large", message));
+    }
+    if (this.isOpen) this.native.send(text);
+    this.requests.set(this.lastId, { answer, read });
     return answer.promise;
   }
 
@@ -52,7 +61,9 @@ export class Socket {
     this.isEnded = true;
     this.isOpen = false;
     clearInterval(this.pulse);
-    for (const waiting of [this.opened, this.lost, ...this.requests.values()]) waiting.reject(error);
+    this.opened.reject(error);
+    this.lost.reject(error);
+    for (const { answer } of this.requests.values()) answer.reject(error);
     this.requests.clear();
     this.native.close();
   }
@@ -68,10 +79,13 @@ export class Socket {
     const message: Message = JSON.parse(data);
     if (message.method !== undefined) this.onCall(message, this);
     else {
-      const answer = this.requests.get(message.id);
+      const { answer, read } = this.requests.get(message.id) ?? {};
       this.requests.delete(message.id);
       if (message.error) answer?.reject(fromRpc(message.error));
-      else answer?.resolve(message.result);
+      else {
+        read?.(message.result);
+        answer?.resolve(message.result);
+      }
     }
   }
 
@@ -80,7 +94,12 @@ export class Socket {
     const isUploading = this.native.bufferedAmount < this.unsent;
     this.unsent = this.native.bufferedAmount;
     this.quietBeats = isUploading ? 0 : this.quietBeats + 1;
-    if (this.quietBeats === 2) void this.request("_gateway/ping", {});
+    if (this.quietBeats === 2) this.request("_gateway/ping", {}).catch(() => {});
     else if (this.quietBeats > 2) this.drop();
   }
+}
+
+/** A character takes three bytes at most, so few messages need to be encoded. */
+function isTooLarge(text: string): boolean {
+  return text.length * 3 > MAX_MESSAGE_BYTES && new TextEncoder().encode(text).length > MAX_MESSAGE_BYTES;
 }
