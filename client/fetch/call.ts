@@ -4,7 +4,7 @@ import { type Message, type RequestId, uniqueId } from "../wire.ts";
 import type { Target } from "./attempt.ts";
 import { isShuttingDown, post } from "./post.ts";
 
-const REFUSED = -32010;
+export const REFUSED = -32010;
 /** Their answers follow their updates on the stream, so they wait until there is one. */
 const STREAMED = new Set(["session/prompt", "session/load"]);
 

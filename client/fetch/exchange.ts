@@ -2,20 +2,33 @@ import { GatewayError } from "../error.ts";
 import { Deferred, type Timeouts } from "../waiting.ts";
 import type { Message, RequestId } from "../wire.ts";
 import type { Target } from "./attempt.ts";
-import { Call } from "./call.ts";
+import { Call, REFUSED } from "./call.ts";
 import { post } from "./post.ts";
 import { Stream } from "./stream.ts";
+
+const IN_USE = {
+  code: REFUSED,
+  message: "This gatewayFetch() is in use. Call it once for each client.",
+  data: { code: "connection_in_use" },
+};
 
 /** One client's stream and open requests. An HTTP error would kill the client, so it is never given one. */
 export class Exchange {
   private readonly calls = new Set<Call>();
   private stream?: Stream;
   private life = new AbortController();
+  private isNextPostForeign = false;
 
   constructor(private readonly timeouts: Required<Timeouts>) {}
 
+  get isInUse(): boolean {
+    return this.stream !== undefined;
+  }
+
   listen(target: Target, signal?: AbortSignal | null): Response {
-    if (this.stream) throw new TypeError("This gatewayFetch() is in use. Call it once for each client.");
+    // A client swallows its stream's errors, so a second one is told in the POST that follows its GET.
+    this.isNextPostForeign = this.isInUse;
+    if (this.isInUse) throw new TypeError(IN_USE.message);
     const stream = new Stream(target, this.timeouts.silenceTimeout, {
       filter: (message) => this.filter(message),
       onUpOrDown: () => {
@@ -36,6 +49,10 @@ export class Exchange {
 
   async post(target: Target, message: Message): Promise<Response> {
     const { id, method } = message;
+    if (this.isNextPostForeign) {
+      this.isNextPostForeign = false;
+      return Response.json({ jsonrpc: "2.0", id, error: IN_USE });
+    }
     const answer =
       id === undefined || method === undefined
         ? await this.tell(target, message)

@@ -20,6 +20,8 @@ export function gatewayFetch(timeouts: Timeouts = {}): typeof fetch {
     if (method === "POST" && typeof body === "string") return exchange.post(target, JSON.parse(body));
     if (method === "GET" && headers.get("accept") === "text/event-stream")
       return exchange.listen(target, signal);
+    // The owner gives up its stream before it disconnects, so this is a second client's.
+    if (method === "DELETE" && exchange.isInUse) return new Response(null, { status: 204 });
     return fetch(input, { ...init, headers });
   };
 }
