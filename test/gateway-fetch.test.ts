@@ -66,7 +66,9 @@ describe("on a faulty network", () => {
     const gateway = await serve();
     let streams = 0;
     const network = await tcpProxy(
-      await balancer(gateway, ({ method }) => void (streams += method === "GET")),
+      await balancer(gateway, ({ method }) => {
+        if (method === "GET") streams++;
+      }),
     );
     const { client, sessionId } = await start(network, { silenceTimeout: 1000 });
     const { answer, release } = await heldPrompt(gateway, client, sessionId, ["say", " after"]);
@@ -139,7 +141,9 @@ describe("across restarts", () => {
   test("a prompt that a draining gateway refuses runs once on the next", async () => {
     const gateway = await serve(RESTORING);
     let sendings = 0;
-    const network = await balancer(gateway, (_, body) => void (sendings += body.includes("latecomer")));
+    const network = await balancer(gateway, (_, body) => {
+      if (body.includes("latecomer")) sendings++;
+    });
     const { client, sessionId } = await start(network);
     const { answer, release } = await heldPrompt(gateway, client, await client.newSession());
     const stopped = gateway.stop();
