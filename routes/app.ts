@@ -4,7 +4,6 @@ import type { Gateway } from "../src/gateway.ts";
 import { MAX_MESSAGE_BYTES } from "../src/rpc/limits.ts";
 import { registerAccess } from "./access.ts";
 import { acpRoutes } from "./acp/index.ts";
-import { auditRoutes } from "./audit.ts";
 import { healthRoutes } from "./health.ts";
 import { mcpRoutes } from "./mcp/index.ts";
 import { describeRoutes } from "./openapi.ts";
@@ -13,7 +12,7 @@ import { restRoutes } from "./rest/index.ts";
 import { rpcRoutes } from "./rpc/index.ts";
 import { uiRoutes } from "./ui.ts";
 
-const SURFACES = [healthRoutes, rpcRoutes, acpRoutes, restRoutes, auditRoutes, mcpRoutes, uiRoutes];
+const SURFACES = [healthRoutes, rpcRoutes, acpRoutes, restRoutes, mcpRoutes, uiRoutes];
 
 /** Every surface of the gateway, ready to listen. */
 export function buildApp(gateway: Gateway): FastifyInstance {

@@ -3,10 +3,11 @@ import type { Gateway } from "../src/gateway.ts";
 import { Problem } from "./problem.ts";
 
 export async function healthRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
-  const open = { config: { public: true } };
-  for (const path of ["/v2/health", "/v1/health"]) app.get(path, open, async () => ({ status: "ok" }));
+  const open = (summary: string) => ({ config: { public: true }, schema: { summary } });
+  for (const path of ["/v2/health", "/v1/health"])
+    app.get(path, open("The process is alive"), async () => ({ status: "ok" }));
 
-  app.get("/v2/ready", open, async () => {
+  app.get("/v2/ready", open("This node takes new work"), async () => {
     if (gateway.draining) throw new Problem(503, "The gateway is shutting down.");
     await gateway.store.db.read("select 1").catch(() => {
       throw new Problem(503, "The gateway cannot reach its database.");

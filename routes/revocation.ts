@@ -1,4 +1,4 @@
-import type { FastifyRequest } from "fastify";
+import type { FastifyReply, FastifyRequest } from "fastify";
 import type { Gateway } from "../src/gateway.ts";
 import { ignore } from "../src/rpc/waiting.ts";
 
@@ -14,4 +14,20 @@ export function onRevoked(
   };
   gateway.events.on("reload", check);
   return () => gateway.events.off("reload", check);
+}
+
+/** For a long request: aborts when the caller leaves before the answer, or their token is removed. */
+export function whileCallerStays(
+  gateway: Gateway,
+  request: Pick<FastifyRequest, "token" | "user">,
+  { raw }: Pick<FastifyReply, "raw">,
+  controller = new AbortController(),
+): AbortSignal {
+  if (raw.closed) return AbortSignal.abort();
+  const stopWatching = onRevoked(gateway, request, () => raw.destroy());
+  raw.once("close", () => {
+    stopWatching();
+    controller.abort();
+  });
+  return controller.signal;
 }

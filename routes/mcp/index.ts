@@ -1,4 +1,51 @@
+import { randomUUID } from "node:crypto";
 import type { FastifyInstance } from "fastify";
 import type { Gateway } from "../../src/gateway.ts";
+import { fieldsOf } from "../../src/rpc/message.ts";
+import { parseBody } from "../parse-body.ts";
+import { Problem } from "../problem.ts";
+import { whileCallerStays } from "../revocation.ts";
+import { keepBodiesAsText } from "../rpc/read-message.ts";
 
-export async function mcpRoutes(_app: FastifyInstance, _options: { gateway: Gateway }): Promise<void> {}
+const SESSION_HEADER = "mcp-session-id";
+
+/** MCP with a server for each request, so that any node can take any call and a restart loses nothing. */
+export async function mcpRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+  const calls = new Map<string, AbortController>();
+  keepBodiesAsText(app);
+
+  app.post(
+    "/mcp",
+    { schema: { summary: "The agents as MCP tools, over Streamable HTTP" } },
+    async (request, reply) => {
+      const message = parseBody(String(request.body ?? ""));
+      const { id, method, params } = fieldsOf(message);
+
+      // The session id stands for no state. It only tells one client's request ids from another's, for a cancel.
+      const client = request.headers[SESSION_HEADER] ?? randomUUID();
+      const keyOf = (requestId: unknown) => JSON.stringify([request.user.name, client, requestId]);
+      if (method === "initialize") reply.header(SESSION_HEADER, client);
+      if (method === "notifications/cancelled") calls.get(keyOf(fieldsOf(params).requestId))?.abort();
+      const cancel = new AbortController();
+      const signal = whileCallerStays(gateway, request, reply, cancel);
+      if (method === "tools/call") {
+        calls.set(keyOf(id), cancel);
+        reply.raw.once("close", () => calls.delete(keyOf(id)));
+      }
+
+      // Loaded at the first call, since most gateways never get one.
+      const { answer } = await import("./server.ts");
+      await answer({ gateway, user: request.user, signal }, request, reply, message);
+    },
+  );
+
+  app.route({
+    method: ["GET", "DELETE"],
+    url: "/mcp",
+    schema: { hide: true },
+    handler(_request, reply) {
+      reply.header("allow", "POST");
+      throw new Problem(405, "This MCP server keeps no stream or session. Send each message as a POST.");
+    },
+  });
+}

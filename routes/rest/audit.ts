@@ -1,17 +1,11 @@
-import type { FastifyInstance } from "fastify";
-import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
-import type { Gateway } from "../src/gateway.ts";
+import type { Gateway } from "../../src/gateway.ts";
+import { anyObject, filter, isoTime, pageSize, type TypedApp } from "./schemas.ts";
 
 const time = z.union(
   [z.iso.datetime({ offset: true }), z.iso.date()],
   "write an ISO time, such as 2030-01-31T09:00:00Z",
 );
-// PostgreSQL fails on a NUL.
-const filter = z
-  .string()
-  .refine((text) => !text.includes("\0"), "remove the NUL")
-  .optional();
 
 const querystring = z.strictObject({
   user: filter,
@@ -21,7 +15,7 @@ const querystring = z.strictObject({
   decision: filter,
   since: time.optional(),
   until: time.optional(),
-  limit: z.coerce.number().int().min(1).max(1000).default(100),
+  limit: pageSize(100, 1000),
   cursor: z
     .string()
     .regex(/^\d{1,15}$/, "pass the nextCursor of the page before")
@@ -37,9 +31,9 @@ const page = z.object({
       sessionId: z.string().optional(),
       event: z.string().describe("permission, path, mode, command, mcp, sign_in or hidden_prompt"),
       decision: z.string().describe("allow, deny, ask or cancelled"),
-      by: z.string().describe("policy, timeout, cancel, or the user who answered"),
+      by: z.string().describe("policy, timeout, cancel, unattended, or the user who answered"),
       rule: z.string(),
-      subject: z.record(z.string(), z.unknown()),
+      subject: anyObject,
     }),
   ),
   nextCursor: z.string().optional(),
@@ -52,8 +46,8 @@ const schema = {
   response: { 200: page },
 };
 
-export async function auditRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
-  app.withTypeProvider<ZodTypeProvider>().get("/v2/audit", { schema }, async ({ user, query }) => {
+export function auditRoutes(app: TypedApp, gateway: Gateway): void {
+  app.get("/v2/audit", { schema }, async ({ user, query }) => {
     const owner = query.user ?? (user.admin ? undefined : user.name);
     if (!user.admin && owner !== user.name) return { records: [] };
     const { records, nextCursor } = await gateway.store.audit.list({
@@ -64,7 +58,7 @@ export async function auditRoutes(app: FastifyInstance, { gateway }: { gateway: 
       cursor: query.cursor === undefined ? undefined : Number(query.cursor),
     });
     return {
-      records: records.map((record) => ({ ...record, at: new Date(record.at).toISOString() })),
+      records: records.map((record) => ({ ...record, at: isoTime(record.at) })),
       nextCursor: nextCursor?.toString(),
     };
   });

@@ -1,0 +1,30 @@
+import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import { z } from "zod";
+import type { Gateway } from "../../src/gateway.ts";
+import { errorOf } from "../../src/runs/unattended-turn.ts";
+import type { User } from "../../src/users/user.ts";
+
+export interface Caller {
+  gateway: Gateway;
+  user: User;
+  /** Aborts when the caller cancels or leaves. */
+  signal: AbortSignal;
+}
+
+export const sessionId = z.string().describe("From acp_session_new, acp_status or an earlier result");
+export const agent = z.string().optional().describe("A name from acp_status. Default: the default agent");
+
+/** Data, and the same as text for a client that reads only that. */
+export function dataResult(data: object): CallToolResult {
+  return { content: [{ type: "text", text: JSON.stringify(data) }], structuredContent: { ...data } };
+}
+
+/** A failure is for the model to read, so it is a result and not a protocol error. */
+export async function orToolError(work: () => Promise<CallToolResult>): Promise<CallToolResult> {
+  try {
+    return await work();
+  } catch (error) {
+    const { code, message } = errorOf(error);
+    return { isError: true, content: [{ type: "text", text: `${code}: ${message}` }] };
+  }
+}

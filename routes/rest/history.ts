@@ -1,0 +1,80 @@
+import { Readable } from "node:stream";
+import type { FastifyReply } from "fastify";
+import { z } from "zod";
+import type { Gateway } from "../../src/gateway.ts";
+import { render } from "../../src/sessions/entries.ts";
+import type { LogTable, TurnRow } from "../../src/store/log.ts";
+import { anyObject, idParams, pageSize, type TypedApp } from "./schemas.ts";
+import { sessionOf } from "./sessions.ts";
+
+const turns = {
+  summary: "A session's history, a page of turns at a time, oldest first",
+  params: idParams,
+  querystring: z.strictObject({
+    limit: pageSize(20, 1000),
+    before: z.coerce.number().int().min(1).optional().describe("A turn's number. Default: past the last"),
+  }),
+  response: {
+    200: z.object({
+      turns: z.array(
+        z.object({ turn: z.int(), messages: z.array(z.object({ method: z.string(), params: anyObject })) }),
+      ),
+      before: z.int().optional().describe("Asks for the next older page. Absent on the oldest"),
+    }),
+  },
+};
+const trace = {
+  summary: "The raw JSON-RPC to and from the agent, as JSON Lines",
+  description: "Empty unless the agent's config has trace: true.",
+  params: idParams,
+};
+
+/** Both answers are streamed, since one turn can be larger than memory. */
+export function historyRoutes(app: TypedApp, gateway: Gateway): void {
+  const { log, traces } = gateway.store;
+
+  app.get("/v2/sessions/:id/turns", { schema: turns }, async (request, reply) => {
+    const { key, head, turns: count } = (await sessionOf(gateway, request)).record;
+    const { limit, before = count + 1 } = request.query;
+    const end = Math.min(before, count + 1);
+    const rows = await log.turns(key, Math.max(1, end - limit), end);
+    const committed = rows.filter(({ firstSeq }) => firstSeq <= head);
+    return stream(reply, "application/json", pageText(log, key, committed, end, head));
+  });
+
+  app.get("/v2/sessions/:id/trace", { schema: trace }, async (request, reply) => {
+    const { key } = (await sessionOf(gateway, request)).record;
+    await traces.flushed();
+    return stream(reply, "application/jsonl", traces.lines(key));
+  });
+}
+
+/** What an agent says between turns goes with the turn before, so `rows` may end with turn `end`. */
+async function* pageText(
+  log: LogTable,
+  key: number,
+  rows: TurnRow[],
+  end: number,
+  head: number,
+): AsyncGenerator<string> {
+  yield '{"turns":[';
+  for (const [index, { turn, firstSeq }] of rows.entries()) {
+    if (turn === end) break;
+    yield `${index > 0 ? "," : ""}{"turn":${turn},"messages":[`;
+    let comma = "";
+    const lastSeq = (rows[index + 1]?.firstSeq ?? head + 1) - 1;
+    for await (const { seq, entries } of log.pages(key, turn === 1 ? 1 : firstSeq, lastSeq)) {
+      const messages = entries.flatMap((entry, at) => render(entry, seq + at, { extended: true }) ?? []);
+      if (messages.length === 0) continue;
+      yield comma + messages.join();
+      comma = ",";
+    }
+    yield "]}";
+  }
+  const first = rows[0]?.turn ?? 1;
+  yield first > 1 ? `],"before":${first}}` : "]}";
+}
+
+function stream(reply: FastifyReply, type: string, text: AsyncIterable<string>): FastifyReply {
+  return reply.type(`${type}; charset=utf-8`).send(Readable.from(text, { objectMode: false }));
+}

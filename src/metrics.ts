@@ -1,0 +1,108 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import type { Core } from "./connections/core.ts";
+import type { TurnReport } from "./services.ts";
+import { type AgentStatus, statusOf } from "./workers/status.ts";
+
+const PREFIX = "acp_gateway_";
+const RECENT_TURNS = 100;
+/** An agent chooses its own stop reasons, and each is a new series. */
+const MAX_OUTCOMES = 40;
+const TOKEN_KINDS = ["input", "output", "thought", "cachedRead", "cachedWrite"];
+
+const POOL_GAUGES: [name: string, help: string, read: (status: AgentStatus) => number][] = [
+  ["pool_processes", "Agent processes, spares included", ({ pool }) => pool.processes],
+  ["pool_spares", "Processes that wait for a first session", ({ pool }) => pool.spares],
+  ["pool_busy", "Processes that are at work", ({ pool }) => pool.busy],
+  ["pool_max_processes", "The most processes that may run", ({ pool }) => pool.maxProcesses],
+  ["pool_sessions", "Sessions that have a worker", ({ pool }) => pool.sessions],
+  ["pool_queued", "Requests that wait for a worker", ({ pool }) => pool.queued],
+  ["breaker_open", "1 while the circuit is not closed", ({ breaker }) => Number(breaker.state !== "closed")],
+];
+
+/** What this node has done and is doing. No series names a user or a session. */
+export class Metrics {
+  readonly registry = new Registry();
+  private readonly outcomes = new Set<string>();
+  private readonly recentFirstTokens = new Map<string, number[]>();
+  private readonly turns = this.counter("turns_total", "Turns, by stop reason or error code", "outcome");
+  private readonly tokens = this.counter("tokens_total", "Tokens, where the agent reports them", "kind");
+  private readonly decisions = this.counter(
+    "policy_decisions_total",
+    "Audited decisions",
+    "event",
+    "decision",
+  );
+  private readonly duration = this.histogram("turn_seconds", "From a prompt to its answer");
+  private readonly firstToken = this.histogram(
+    "first_token_seconds",
+    "From a prompt to the first text or thought",
+  );
+
+  constructor({ events, pools, sessions, connections }: Core) {
+    collectDefaultMetrics({ register: this.registry });
+    for (const [name, help, read] of POOL_GAUGES) {
+      this.gauge(name, help, ["agent"], (gauge) => {
+        for (const status of pools.all().map(statusOf)) gauge.set({ agent: status.name }, read(status));
+      });
+    }
+    this.gauge("connections", "Client connections", [], (gauge) => gauge.set(connections.size));
+    this.gauge("sessions", "Sessions in memory", ["agent", "state"], (gauge) => {
+      for (const { record, turn, residence } of sessions.loaded())
+        gauge.inc({ agent: record.agent, state: turn ? "running" : residence.seat ? "idle" : "hibernating" });
+    });
+    events.on("turn", (report) => this.onTurn(report));
+    events.on("audit", ({ agent = "", event, decision }) => this.decisions.inc({ agent, event, decision }));
+  }
+
+  /** Over the agent's latest turns. Null before the first. */
+  firstTokenMs(agent: string): { median: number; p95: number } | null {
+    const sorted = this.recentFirstTokens.get(agent)?.toSorted((a, b) => a - b);
+    const at = (share: number) => Math.round(sorted?.[Math.ceil(sorted.length * share) - 1] ?? 0);
+    return sorted ? { median: at(0.5), p95: at(0.95) } : null;
+  }
+
+  private onTurn({ agent, outcome, durationMs, firstTokenMs, usage }: TurnReport): void {
+    if (this.outcomes.size < MAX_OUTCOMES) this.outcomes.add(outcome);
+    this.turns.inc({ agent, outcome: this.outcomes.has(outcome) ? outcome : "other" });
+    this.duration.observe({ agent }, durationMs / 1000);
+    for (const kind of TOKEN_KINDS) {
+      const count = usage[`${kind}Tokens`];
+      if (Number.isSafeInteger(count) && Number(count) > 0) this.tokens.inc({ agent, kind }, Number(count));
+    }
+    if (firstTokenMs === undefined) return;
+    this.firstToken.observe({ agent }, firstTokenMs / 1000);
+    const recent = this.recentFirstTokens.get(agent) ?? [];
+    if (recent.push(firstTokenMs) > RECENT_TURNS) recent.shift();
+    this.recentFirstTokens.set(agent, recent);
+  }
+
+  private counter(name: string, help: string, ...labels: string[]): Counter {
+    return new Counter({
+      name: PREFIX + name,
+      help,
+      labelNames: ["agent", ...labels],
+      registers: [this.registry],
+    });
+  }
+
+  private histogram(name: string, help: string): Histogram {
+    const buckets = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800];
+    return new Histogram({
+      name: PREFIX + name,
+      help,
+      buckets,
+      labelNames: ["agent"],
+      registers: [this.registry],
+    });
+  }
+
+  private gauge(name: string, help: string, labelNames: string[], fill: (gauge: Gauge) => void): void {
+    const gauge: Gauge = new Gauge({
+      ...{ name: PREFIX + name, help, labelNames, registers: [this.registry] },
+      collect() {
+        gauge.reset();
+        fill(gauge);
+      },
+    });
+  }
+}
