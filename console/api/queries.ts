@@ -1,10 +1,12 @@
 import { keepPreviousData, QueryCache, QueryClient, useInfiniteQuery, useQuery } from "@tanstack/react-query";
-import type { Replay } from "../../client/index.ts";
+import type { Replay, Turn } from "../../client/index.ts";
 import { turnsOf } from "./recorded.ts";
 import { failedWith, read, request, sessionPath } from "./request.ts";
 import type { Agent, Approval, AuditRecord, Me, Session, TraceLine } from "./types.ts";
 
 const POLL_MS = 2000;
+/** For routes that count toward `requestsPerMinute`, which an open tab must not use up. */
+const METERED_POLL_MS = 10_000;
 const SAMPLES_KEPT = 150;
 const PAGE = 50;
 export const PAGE_TURNS = 20;
@@ -59,12 +61,13 @@ export function useSession(id: string, { isLive = true } = {}) {
   return useQuery({
     queryKey: ["sessions", id],
     queryFn: () => read<Session>(sessionPath(id)),
-    refetchInterval: isLive && POLL_MS,
+    refetchInterval: isLive && METERED_POLL_MS,
   });
 }
 
 /** For a session that cannot be joined. The newest page comes first. */
-export function useHistory(id: string) {
+export function useHistory({ id, state, turns }: Session) {
+  const isAhead = (last?: Turn) => state === "running" || last?.running || turns > (last?.number ?? 0);
   return useInfiniteQuery({
     queryKey: ["history", id],
     queryFn: async ({ pageParam }) => {
@@ -76,7 +79,8 @@ export function useHistory(id: string) {
     initialPageParam: 0,
     getNextPageParam: (page) => page.before,
     select: ({ pages }) => pages.toReversed().flatMap((page) => page.turns),
-    refetchInterval: ({ state }) => POLL_MS * (state.data?.pages.length ?? 1),
+    refetchInterval: ({ state: { data } }) =>
+      isAhead(data?.pages[0]?.turns.at(-1)) && POLL_MS * (data?.pages.length ?? 1),
     gcTime: 0,
   });
 }
@@ -114,6 +118,6 @@ function usePages<Row>(route: string, field: string, filters: Filters) {
     select: ({ pages }) => pages.flatMap((page) => page[field] ?? []),
     placeholderData: keepPreviousData,
     // A poll reads every page again.
-    refetchInterval: ({ state }) => POLL_MS * (state.data?.pages.length ?? 1),
+    refetchInterval: ({ state }) => METERED_POLL_MS * (state.data?.pages.length ?? 1),
   });
 }

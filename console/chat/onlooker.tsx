@@ -9,14 +9,15 @@ import { Scroller } from "./scroller.tsx";
 import { Turns } from "./turns.tsx";
 
 /** Another user's session, which an admin may read and stop, but not join. */
-export function Onlooker({ session: { id, user, cwd, state } }: { session: Session }) {
-  const { data: turns = [], error, hasNextPage, fetchNextPage } = useHistory(id);
+export function Onlooker({ session }: { session: Session }) {
+  const { id, user, cwd } = session;
+  const { data: turns = [], error, hasNextPage, fetchNextPage } = useHistory(session);
   const scroller = useRef<HTMLElement>(null);
   const stop = useMutation({
     mutationFn: () => request(`${sessionPath(id)}/cancel`, { method: "POST" }),
     onSuccess: () => refresh("sessions"),
   });
-  const running = state === "running";
+  const running = turns.at(-1)?.running ?? false;
   return (
     <>
       <Scroller

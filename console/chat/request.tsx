@@ -25,7 +25,7 @@ export function RequestCard({ permission, children }: { permission: Permission; 
         <ShieldQuestion className="warn" />
         <div className="grow">
           <h2>{title}</h2>
-          <small>{children ?? "The agent waits for your permission."}</small>
+          <small className="clip">{children ?? "The agent waits for permission."}</small>
         </div>
         <span className="badge">{toolCall.kind}</span>
       </header>

@@ -1,16 +1,17 @@
 import { ImageOff } from "lucide-react";
-import { memo, type ReactNode, useDeferredValue } from "react";
+import { memo, type ReactNode } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";
 import remarkGfm from "remark-gfm";
 import { Boundary } from "../parts/boundary.tsx";
 import { Code } from "./code.tsx";
+import { usePaced } from "./use-paced.ts";
 
-/** The text is parsed again as it grows, so a longer one is shown plain. */
+/** Parsing a longer text would stall the page, so it is shown plain. */
 const MAX_CHARACTERS = 50_000;
 
 /** Raw HTML is shown as text, and an image as a link: fetching one would tell its host what the agent read. */
 export function Markdown({ text }: { text: string }) {
-  const shown = useDeferredValue(text);
+  const shown = usePaced(text);
   const plain = <p className="plain">{text}</p>;
   return (
     <div className="markdown">

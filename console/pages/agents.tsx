@@ -68,7 +68,6 @@ function AgentCard({ agent, past }: { agent: Agent; past: Agent[] }) {
         name="Load"
         reading={`${pool.busy} busy, ${pool.queued} queued`}
         values={past.map((each) => each.pool.busy + each.pool.queued)}
-        ceiling={pool.maxProcesses}
       />
       <Plot
         name="First token"

@@ -14,7 +14,7 @@ export function ApprovalsPage({ me }: { me: Me }) {
   return (
     <Page
       title="Approvals"
-      about={`What agents wait to be allowed in ${me.admin ? "every user's" : "your"} sessions, oldest first.`}
+      about={`Permission requests from ${me.admin ? "every user's" : "your"} sessions, oldest first.`}
     >
       {approvals?.length === 0 && (
         <Empty icon={Inbox} title="Nothing waits for you">

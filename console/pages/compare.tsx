@@ -26,7 +26,10 @@ export function ComparePage() {
       <Composer
         draft={draft}
         onChange={setDraft}
-        onSend={() => setRun({ number: (run?.number ?? 0) + 1, agents: chosen, draft })}
+        onSend={() => {
+          setRun({ number: (run?.number ?? 0) + 1, agents: chosen, draft });
+          setDraft(BLANK);
+        }}
         placeholder="Ask every chosen agent"
         isReady={chosen.length > 0}
       >

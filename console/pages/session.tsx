@@ -1,20 +1,19 @@
 import { useMutation } from "@tanstack/react-query";
 import { SearchX, Trash2 } from "lucide-react";
-import { refresh, useApprovals, useSession } from "../api/queries.ts";
+import { refresh, useSession } from "../api/queries.ts";
 import { failedWith, request, sessionPath } from "../api/request.ts";
 import type { Me } from "../api/types.ts";
 import { Chat } from "../chat/chat.tsx";
 import { Onlooker } from "../chat/onlooker.tsx";
-import { Badge } from "../parts/badge.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { IconButton } from "../parts/icon-button.tsx";
 import { Notice } from "../parts/notice.tsx";
+import { SessionState } from "../parts/session-state.tsx";
 import { sessionLink } from "../shell/route.ts";
 import { Trace } from "./trace.tsx";
 
 export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string }) {
   const { data: session, error, refetch } = useSession(id);
-  const isWaiting = useApprovals().data?.some(({ sessionId }) => sessionId === id);
   const removal = useMutation({
     mutationFn: () => request(sessionPath(id), { method: "DELETE" }),
     onSuccess: () => {
@@ -33,17 +32,18 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
 
   const isOwn = session.user === me.name;
   const isTrace = tab === "trace";
-  const folder = session.cwd.replace(me.workspace, "workspace");
+  const isInWorkspace = isOwn && `${session.cwd}/`.startsWith(`${me.workspace}/`);
+  const place = isInWorkspace ? `workspace${session.cwd.slice(me.workspace.length)}` : session.user;
   return (
     <div className="session">
       <header>
         <div className="grow">
           <h1 className="clip">{session.title || "Untitled"}</h1>
           <small className="clip" title={session.cwd}>
-            {session.agent} · {isOwn && session.cwd.startsWith(me.workspace) ? folder : session.user}
+            {session.agent} · {place}
           </small>
         </div>
-        <Badge word={isWaiting ? "waiting" : session.state} />
+        <SessionState {...session} />
         <nav className="tabs" aria-label="Views">
           <a href={sessionLink(id)} aria-current={!isTrace && "page"}>
             Chat

@@ -3,11 +3,11 @@ import { useState } from "react";
 import { type Filters, useSessions } from "../api/queries.ts";
 import type { Me, Session } from "../api/types.ts";
 import { Age } from "../parts/age.tsx";
-import { Badge } from "../parts/badge.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { FilterBar } from "../parts/filter-bar.tsx";
 import { Page } from "../parts/page.tsx";
 import { PagedTable } from "../parts/paged-table.tsx";
+import { SessionState } from "../parts/session-state.tsx";
 import { sessionLink } from "../shell/route.ts";
 
 export function SessionsPage({ me }: { me: Me }) {
@@ -26,7 +26,7 @@ export function SessionsPage({ me }: { me: Me }) {
           Title: ({ id, title }) => <a href={sessionLink(id)}>{title || "Untitled"}</a>,
           ...(me.admin && { User: ({ user }: Session) => user }),
           Agent: ({ agent }) => agent,
-          State: ({ state }) => <Badge word={state} />,
+          State: (session) => <SessionState {...session} />,
           Turns: ({ turns }) => turns,
           Updated: ({ updatedAt }) => <Age of={updatedAt} />,
         }}

@@ -1,8 +1,8 @@
 const TONES = new Map(
   Object.entries({
-    good: ["allow", "healthy", "running", "done"],
+    good: ["allow", "healthy", "running"],
     warn: ["ask", "interrupted", "recovering", "waiting"],
-    bad: ["deny", "failing", "failed"],
+    bad: ["deny", "failing"],
   }).flatMap(([tone, words]) => words.map((word) => [word, tone])),
 );
 

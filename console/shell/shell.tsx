@@ -36,7 +36,7 @@ export function Shell({ me }: { me: Me }) {
       </button>
       <header className="topbar">
         <Brand />
-        {waiting > 0 && (
+        {waiting > 0 && !isMenuOpen && (
           <a className="badge warn" href="#/approvals">
             {waiting} waiting
           </a>

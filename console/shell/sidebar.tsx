@@ -4,6 +4,7 @@ import { forgetToken, savedToken } from "../api/token.ts";
 import type { Me } from "../api/types.ts";
 import { Age } from "../parts/age.tsx";
 import { IconButton } from "../parts/icon-button.tsx";
+import { SessionState } from "../parts/session-state.tsx";
 import { Brand } from "./brand.tsx";
 import { sessionLink, useRoute } from "./route.ts";
 import { ThemeButton } from "./theme.tsx";
@@ -44,7 +45,7 @@ export function Sidebar({ me, waiting, onChoose }: { me: Me; waiting: number; on
           >
             <span className="clip">{title || "Untitled"}</span>
             <small className="clip">
-              {agent} · {state === "idle" ? <Age of={updatedAt} /> : <span className={state}>{state}</span>}
+              {agent} · {state === "idle" ? <Age of={updatedAt} /> : <SessionState id={id} state={state} />}
             </small>
           </a>
         ))}

@@ -19,8 +19,7 @@ export function SignIn() {
         <div>
           <h1>Sign in</h1>
           <p className="muted">
-            {savedToken() ? "Your token is no longer valid. " : ""}Use the token that the gateway's operator
-            gave you.
+            {savedToken() ? "Your token is no longer valid. " : ""}Use a token from the gateway's operator.
           </p>
         </div>
         <label className="field">

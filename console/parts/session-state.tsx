@@ -1,0 +1,9 @@
+import { useApprovals } from "../api/queries.ts";
+import type { Session } from "../api/types.ts";
+import { Badge } from "./badge.tsx";
+
+/** A turn that waits for a person is not shown as running. */
+export function SessionState({ id, state }: Pick<Session, "id" | "state">) {
+  const isWaiting = useApprovals().data?.some(({ sessionId }) => sessionId === id);
+  return <Badge word={isWaiting ? "waiting" : state} />;
+}
