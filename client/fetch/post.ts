@@ -5,6 +5,9 @@ import { Attempt, isPassing, type Target } from "./attempt.ts";
 
 /** A slow answer looks like a dead socket. The gateway joins a retry to it, and each retry waits twice as long. */
 const MAX_SILENCES = 5;
+/** While the stream is down, a prompt's answer would otherwise come in the body, ahead of its updates. */
+const FIRST_TRY = { prefer: "respond-async" };
+const RETRY = { ...FIRST_TRY, "x-acp-retry": "1" };
 
 /** Sends a message until the gateway takes it. Gives the answer, or nothing if that is due on the stream. */
 export async function post(
@@ -19,7 +22,7 @@ export async function post(
     const attempt = new Attempt(silenceTimeout * 2 ** silences, signal);
     let answer: Message | undefined;
     try {
-      const response = await attempt.fetch(target, failures > 0 ? { "x-acp-retry": "1" } : {}, {
+      const response = await attempt.fetch(target, failures > 0 ? RETRY : FIRST_TRY, {
         method: "POST",
         body,
       });
