@@ -1,8 +1,8 @@
-import { stripVTControlCharacters } from "node:util";
 import { Command } from "commander";
 import { type AgentCheck, checkAgents } from "../src/check.ts";
 import { loadConfig } from "../src/config/load.ts";
 import { messageOf } from "../src/rpc/errors.ts";
+import { plain, seconds, tableOf } from "./terminal.ts";
 
 export function checkCommand(): Command {
   return new Command("check")
@@ -24,7 +24,7 @@ async function check({ config: file }: { config?: string }): Promise<void> {
     ...faults.map((fault) => fault.replaceAll("\n", "\n  ")),
   ];
   // Much of this is what the agents said.
-  console.log(stripVTControlCharacters(sections.join("\n\n")).replace(/[^\P{Cc}\n]/gu, " "));
+  console.log(plain(sections.join("\n\n")));
   if (faults.length > 0) process.exitCode = 1;
 }
 
@@ -35,19 +35,5 @@ async function faultOfDatabase(url: string): Promise<string | undefined> {
 
 function rowOf({ agent, fault, startMs = 0, program, mode, model, restore }: AgentCheck): string[] {
   if (fault !== undefined) return [agent, "FAILS"];
-  return [agent, "works", `${(startMs / 1000).toFixed(1)} s`, program, mode, model, restore].map((cell) =>
-    String(cell || "-"),
-  );
-}
-
-function tableOf(rows: string[][]): string {
-  const widthOf = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
-  return rows
-    .map((row) =>
-      row
-        .map((cell, column) => cell.padEnd(widthOf(column)))
-        .join("  ")
-        .trimEnd(),
-    )
-    .join("\n");
+  return [agent, "works", seconds(startMs), program, mode, model, restore].map((cell) => String(cell || "-"));
 }

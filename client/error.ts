@@ -12,14 +12,16 @@ export class GatewayError extends Error {
     message: string,
     /** The JSON-RPC error's `data`, if there was one. */
     readonly data?: unknown,
+    options?: ErrorOptions,
   ) {
-    super(message);
+    super(message, options);
   }
 }
 
-export function fromRpc({ code, message, data }: ErrorBody): GatewayError {
+export function fromRpc(cause: ErrorBody): GatewayError {
+  const { code, message, data } = cause;
   const own = code === AUTH_REQUIRED ? "auth_required" : textOf(fieldsOf(data).code);
-  return new GatewayError(own ?? "agent_error", message, data);
+  return new GatewayError(own ?? "agent_error", message, data, { cause });
 }
 
 export async function fromHttp(response: Response): Promise<GatewayError> {

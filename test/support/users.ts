@@ -1,13 +1,16 @@
 import { join } from "node:path";
 import { serve } from "./gateway.ts";
 
-/** A gateway with the users ops (an admin), owner and stranger. Each one's token is their name. */
+/** Each user's token is their name. */
+export const TOKENS = [
+  { name: "ops", token: "ops", admin: true },
+  { name: "owner", token: "owner" },
+  { name: "stranger", token: "stranger" },
+];
+
+/** A gateway with those users. */
 export async function serveUsers(config = {}, ownerSettings = {}) {
-  const tokens = [
-    { name: "ops", token: "ops", admin: true },
-    { name: "owner", token: "owner", ...ownerSettings },
-    { name: "stranger", token: "stranger" },
-  ];
+  const tokens = TOKENS.map((user) => (user.name === "owner" ? { ...user, ...ownerSettings } : user));
   const gateway = await serve({ auth: { tokens }, ...config });
   return Object.assign(gateway, {
     workspaceOf: (name) => join(gateway.folder, "workspaces", name),

@@ -1,0 +1,27 @@
+import type { Readable } from "node:stream";
+import type { Refusal } from "../../src/rpc/errors.ts";
+import { glimpse, isTooDeep, tooDeep, tooLarge } from "../../src/rpc/limits.ts";
+import { LineSplitter } from "../../src/rpc/lines.ts";
+import { errorText, isMessage, parseOrSkip } from "../../src/rpc/message.ts";
+import type { Peer } from "../../src/rpc/peer.ts";
+
+/** Gives the editor's lines to the peer, until the editor closes its end. */
+export async function readEditor(input: Readable, peer: Peer, send: (text: string) => void): Promise<void> {
+  const refuse = (error: Refusal, head: string, tail = head) => {
+    const { id, method } = glimpse(head, tail);
+    if (id === undefined) console.error(error.message);
+    else if (method === undefined) peer.fail(id, error);
+    else send(errorText(id, error));
+  };
+  const lines = new LineSplitter({
+    line(text) {
+      if (isTooDeep(text)) return refuse(tooDeep("The editor"), text);
+      const message = parseOrSkip(text);
+      if (isMessage(message)) peer.receive(message);
+      else if (text.trim() !== "")
+        console.error("Skipped a line that is not JSON-RPC. An editor runs this command.");
+    },
+    oversize: (head, tail) => refuse(tooLarge("The editor"), head, tail),
+  });
+  for await (const chunk of input) lines.push(chunk);
+}
