@@ -18,15 +18,20 @@ export class GuardedSocket {
   constructor(
     private readonly socket: WebSocket,
     private readonly raw: Duplex,
+    /** The longest that it may be silent. */
+    patience: number,
   ) {
     let lastRead = -1;
-    const pinger = setInterval(() => {
-      // Any byte counts, since a pong waits behind a large upload.
-      const { bytesRead } = raw as Duplex & { bytesRead: number };
-      if (bytesRead === lastRead) socket.terminate();
-      else socket.ping();
-      lastRead = bytesRead;
-    }, PING_INTERVAL);
+    const pinger = setInterval(
+      () => {
+        // Any byte counts, since a pong waits behind a large upload.
+        const { bytesRead } = raw as Duplex & { bytesRead: number };
+        if (bytesRead === lastRead) socket.terminate();
+        else socket.ping();
+        lastRead = bytesRead;
+      },
+      Math.min(PING_INTERVAL, patience),
+    );
     socket.on("message", (data) => this.receive(data.toString()));
     socket.on("error", () => this.listeners.get("error")?.());
     socket.on("close", () => {

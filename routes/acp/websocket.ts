@@ -41,6 +41,8 @@ export class AcpSockets {
   }
 
   accept(socket: WebSocket, { raw }: FastifyRequest): void {
-    this.upgrades.get(raw)?.accept(new GuardedSocket(socket, raw.socket));
+    this.upgrades
+      .get(raw)
+      ?.accept(new GuardedSocket(socket, raw.socket, this.gateway.config.timeouts.connection));
   }
 }
