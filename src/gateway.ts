@@ -22,6 +22,7 @@ import { RequestRates } from "./users/rate.ts";
 import type { User } from "./users/user.ts";
 import { Users } from "./users/users.ts";
 import { Pools } from "./workers/pools.ts";
+import { startReaper } from "./workers/reaper.ts";
 import { type AgentStatus, statusOf } from "./workers/status.ts";
 import { killOrphans } from "./workers/terminate.ts";
 
@@ -43,6 +44,7 @@ export class Gateway implements Core {
   readonly approvals = new Approvals(this);
   draining = false;
   private sweeper?: NodeJS.Timeout;
+  private stopReaper?: () => void;
 
   /** `database` stands in for the one that the config names. */
   static async start(config: Config, database?: Database): Promise<Gateway> {
@@ -59,6 +61,7 @@ export class Gateway implements Core {
       await store.db.close();
       throw error;
     }
+    gateway.stopReaper = startReaper(config.dataDir);
     for (const pool of gateway.pools.all()) pool.keepWarm();
     gateway.scheduleSweep();
     return gateway;
@@ -128,6 +131,7 @@ export class Gateway implements Core {
     clearInterval(this.sweeper);
     // Workers go first, so that a node which takes a session over finds its agent's files at rest.
     await this.pools.stop(interrupted());
+    this.stopReaper?.();
     await this.connections.stop();
     await this.cluster?.leave();
   }

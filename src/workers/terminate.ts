@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { endsWithin } from "../rpc/waiting.ts";
 import { markedProcesses, orphans } from "./descendants.ts";
 
-const STDIN_GRACE = 1000;
+export const STDIN_GRACE = 1000;
 const SIGTERM_GRACE = 2000;
 const SIGKILL_GRACE = 2000;
 const POLL = 25;
