@@ -3,7 +3,7 @@ import type { Connection, Pending } from "../../src/connections/connection.ts";
 import { answerIfLogged } from "../../src/connections/record.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { Refusal, toRpcError } from "../../src/rpc/errors.ts";
-import { errorText, isRequest, type Request } from "../../src/rpc/message.ts";
+import { errorText, isRequest, type Request, textOf } from "../../src/rpc/message.ts";
 import { Deferred, endsWithin, ignore } from "../../src/rpc/waiting.ts";
 import { agentInQuery, CONNECTION_HEADER, nameIn, type RpcRequest } from "./naming.ts";
 import { Refused, readMessage } from "./read-message.ts";
@@ -39,7 +39,9 @@ export async function post(
       return json(reply, await initialize(gateway, rooms, request, reply, message));
     const connection = await find();
     if (!connection) throw connectionNotFound();
-    const isRetry = request.headers["x-acp-retry"] !== undefined;
+    const isMarked = request.headers["x-acp-retry"] !== undefined;
+    const isRetry =
+      message.method === "session/prompt" ? connection.isRepeat(message.id, isMarked) : isMarked;
     const logged = isRetry ? await loggedAnswer(connection, message) : undefined;
     if (isRetry && connection.taken.includes(message.id)) return reply.code(202).send();
     const earlier = isRetry ? connection.answering.get(message.id) : undefined;
@@ -60,7 +62,8 @@ async function initialize(
   message: Request,
 ): Promise<string> {
   const { user, ip } = request;
-  const open = (name: string) => gateway.connections.openNamed(user, name, agentInQuery(request));
+  const open = (name: string, afterId?: number) =>
+    gateway.connections.openNamed(user, name, agentInQuery(request), afterId);
   const name = nameIn(request);
   const connection = name === undefined ? await rooms.get(user.name, ip).initialize(open) : open(name);
   // On record at once, so that a stream which came to another node finds it.
@@ -98,7 +101,7 @@ async function loggedAnswer(connection: Connection, message: Request): Promise<s
 }
 
 function pendingOf({ id, method, params }: Request): Pending {
-  return { id, method, sessionId: String(params?.sessionId).slice(0, 1024) };
+  return { id, method, sessionId: textOf(params?.sessionId).slice(0, 1024) };
 }
 
 function json(reply: FastifyReply, text: string): FastifyReply {

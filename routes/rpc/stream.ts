@@ -21,18 +21,25 @@ export async function stream(
     throw new Problem(406, "This is an event stream. Send Accept: text/event-stream.");
   }
   const lastEventId = request.headers["last-event-id"] || undefined;
-  const position = Number(lastEventId ?? 0);
+  const position = positionOf(lastEventId);
+  const { users } = gateway;
   const room =
     name === undefined ? rooms.get(request.user.name, request.ip) : rooms.peek(request.user.name, request.ip);
   const isResume = lastEventId !== undefined;
   const connection = await (name === undefined
     ? room?.stream(isResume)
     : findNamed(gateway, request, name, isResume));
+  // A reload may have come during that wait.
+  if (
+    users !== gateway.users &&
+    (await gateway.users.authenticate(request.token))?.name !== request.user.name
+  )
+    throw new Problem(401, "The token has been removed. Send a valid one as Authorization: Bearer <token>.");
   if (!connection || connection.isClosed)
     throw new Problem(404, "There is no such connection. Send initialize to open one.");
   room?.release(connection);
   const { outbox } = connection;
-  if (outbox.hasStream && !(isResume && position >= 0 && position <= outbox.lastId)) {
+  if (outbox.hasStream && !(isResume && connection.hasIssued(position))) {
     throw new Problem(
       409,
       "This connection has a stream. To replace it, send the Last-Event-ID that it last gave you.",
@@ -49,6 +56,11 @@ export async function stream(
     connection.onStreamClosed(sink);
   });
   connection.openStream(sink, position);
+}
+
+/** NaN, from which no stream can resume, for what cannot be an event's id. */
+function positionOf(lastEventId: string | string[] = "0"): number {
+  return /^\d+$/.test(String(lastEventId)) ? Number(lastEventId) : Number.NaN;
 }
 
 async function findNamed(

@@ -37,10 +37,10 @@ export class Room {
     );
   }
 
-  /** `open` makes a connection under the name that it is issued. */
-  async initialize(open: (name: string) => Connection): Promise<Connection> {
+  /** `open` makes a connection under the name that it is issued, with event ids that follow `afterId`. */
+  async initialize(open: (name: string, afterId?: number) => Connection): Promise<Connection> {
     if (await this.isTaken()) throw this.refuse();
-    const connection = open(randomUUID());
+    const connection = open(randomUUID(), this.occupant?.outbox.lastId);
     this.candidates.push({ connection, at: Date.now() });
     // Holding the answer back keeps a client that starts after it from looking like a rival.
     if (!this.pairing) return connection;
@@ -102,8 +102,10 @@ export class Room {
         this.candidates = [];
         throw inUse();
       }
-      const earlier = waited >= HOLD_OUT ? (this.occupant ?? this.candidates.at(-1)?.connection) : undefined;
-      const connection = near[0]?.connection ?? earlier;
+      const earlier = waited >= HOLD_OUT ? this.candidates.at(-1) : undefined;
+      // An occupant that has had events would come back with a Last-Event-ID, so this is likely a new client.
+      const patience = this.occupant?.outbox.lastId ? MOMENT : HOLD_OUT;
+      const connection = (near[0] ?? earlier)?.connection ?? (waited >= patience ? this.occupant : undefined);
       if (connection) return this.moveIn(connection);
       if (waited >= MOMENT) return undefined;
     }

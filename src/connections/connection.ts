@@ -52,6 +52,8 @@ export class Connection implements Client {
   readonly admissions = new Set<Promise<unknown>>();
   /** The latest requests that were taken for the stream, so that a retry is not run twice. */
   taken: RequestId[] = [];
+  /** The latest prompts that came as retries. Their first attempts may still be on the way. */
+  private retried: RequestId[] = [];
   user: User;
   agent?: string;
   hello: Params = {};
@@ -63,6 +65,8 @@ export class Connection implements Client {
   awaySince: number | undefined = Date.now();
   lastUse = Date.now();
   private readonly peer: Peer;
+  /** Event ids up to this are those of the connection that it replaced. */
+  private readonly startId: number;
   private nextStream?: Deferred;
   private closing?: Deferred;
 
@@ -74,6 +78,7 @@ export class Connection implements Client {
     this.agent = agent;
     this.name = named?.name;
     this.uid = named?.uid ?? randomId();
+    this.startId = named?.sent.start ?? 0;
     this.outbox = new Outbox(core.store.log, this, named?.sent, named?.waiting);
     // The prefix is new after a restart, so that a late reply cannot answer a newer question.
     this.peer = new Peer(
@@ -114,6 +119,18 @@ export class Connection implements Client {
     const tracked = answer.finally(() => this.answering.delete(request.id));
     this.answering.set(request.id, tracked);
     return tracked;
+  }
+
+  /** Whether this prompt may have come before. `isMarked`: the client says that it is a retry. */
+  isRepeat(id: RequestId, isMarked: boolean): boolean {
+    if (this.retried.includes(id)) return true;
+    if (isMarked) this.retried = [...this.retried.slice(1 - REMEMBERED_REQUESTS), id];
+    return isMarked;
+  }
+
+  /** Whether a client at this position has been reading this connection, and not one that it replaced. */
+  hasIssued(position: number): boolean {
+    return position === 0 || (position > this.startId && position <= this.outbox.lastId);
   }
 
   /** Puts an answer on the stream when it is ready, after the updates that came before it. */
@@ -200,6 +217,11 @@ export class Connection implements Client {
 
   view(replay: boolean): View {
     return { extended: this.isExtended, author: replay ? undefined : this.uid };
+  }
+
+  /** A note takes an event id but is not in the log, so a record that lacks it would hide a gap after a crash. */
+  onNoteSent(): void {
+    void this.core.connections.save(this);
   }
 
   onOverflow(): void {

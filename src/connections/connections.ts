@@ -37,10 +37,10 @@ export class Connections {
   }
 
   /** A connection that outlives its streams. It replaces any of that name, as when a client starts again. */
-  openNamed(user: User, name: string, agent?: string): Connection {
+  openNamed(user: User, name: string, agent?: string, afterId = 0): Connection {
     const earlier = this.named.get(keyOf(user.name, name));
     earlier?.close();
-    const sent = Sent.after(earlier?.outbox.lastId ?? 0);
+    const sent = Sent.after(earlier?.outbox.lastId ?? afterId);
     return this.admit(new Connection(this.core, { user, agent, named: { name, sent } }));
   }
 
@@ -90,7 +90,7 @@ export class Connections {
     for (const [connection, recorder] of this.all) {
       const { outbox, lastUse, isAnswering } = connection;
       if (isAnswering) connection.lastUse = now;
-      else if (!outbox.hasStream && now - lastUse > patience) connection.close();
+      else if (!outbox.hasStream && now - lastUse > patience) this.expire(connection);
       if (recorder?.isStale(now - patience / 2)) void this.save(connection);
     }
     if (now - this.purgedAt < Math.min(PURGE_INTERVAL, patience)) return;
@@ -123,6 +123,11 @@ export class Connections {
     this.isStopped = true;
     for (const connection of this.all.keys()) this.handOver(connection);
     await Promise.all(this.inTransit.values());
+  }
+
+  private expire(connection: Connection): void {
+    this.core.logger.debug({ user: connection.user.name, connection: connection.uid }, "connection expired");
+    connection.close();
   }
 
   /** The client is told nothing: its stream ends, and whoever it reaches next carries on. */

@@ -32,6 +32,7 @@ export interface OutboxSnapshot {
 
 interface OutboxOwner {
   view(replay: boolean): View;
+  onNoteSent(): void;
   /** The client has left more unread than can be held for it. */
   onOverflow(): void;
 }
@@ -223,6 +224,7 @@ export class Outbox {
   private sendNote(note: Note): void {
     const id = this.sent?.add(note) ?? 0;
     if (note.text !== "") this.write([note.text], [id]);
+    this.owner.onNoteSent();
   }
 
   private write(messages: string[], ids: number[]): void {

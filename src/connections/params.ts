@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { Refusal } from "../rpc/errors.ts";
-import { fieldsOf, GATEWAY_META, type Params } from "../rpc/message.ts";
+import { fieldsOf, GATEWAY_META, type Params, textOf } from "../rpc/message.ts";
 
 /* Only what the gateway acts on is checked here. The rest is the agent's to judge, and passes untouched. */
 
@@ -50,5 +50,5 @@ export function parseParams<Schema extends z.ZodType>(schema: Schema, params: Pa
 /** The agent that a client names in the `_meta` of `initialize` or `session/new`. */
 export function agentNamedIn(params: Params): string | undefined {
   const { agent } = fieldsOf(fieldsOf(params._meta)["sandboxagent.dev"]);
-  return agent == null ? undefined : String(agent);
+  return agent == null ? undefined : textOf(agent);
 }

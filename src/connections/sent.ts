@@ -41,7 +41,7 @@ export interface SentSnapshot {
 /** What a stream has been sent lately, so that a client can have it again from any event id. */
 export class Sent {
   /** Ids up to this are from before the connection, or before a gap that the client was told of. */
-  private start: number;
+  start: number;
   /** Ids up to this have been forgotten. */
   private floor: number;
   lastId: number;

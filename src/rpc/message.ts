@@ -59,6 +59,11 @@ export function fieldsOf(value: unknown): Params {
   return isObject(value) ? value : {};
 }
 
+/** For a field that should be text. `String()` throws on some JSON, such as `{"toString": 1}`. */
+export function textOf(value: unknown): string {
+  return typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+}
+
 export function gatewayMetaOf(params: Params): Params {
   return fieldsOf(fieldsOf(params._meta)[GATEWAY_META]);
 }

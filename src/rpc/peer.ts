@@ -10,6 +10,7 @@ import {
   type RequestId,
   type Response,
   resultText,
+  textOf,
 } from "./message.ts";
 
 const MAX_OPEN_REQUESTS = 4096;
@@ -138,7 +139,10 @@ export class Peer {
   private settle({ id, result, error }: Response): void {
     const request = this.outgoing.get(id);
     if (error == null) request?.resolve(result);
-    else request?.reject(new RpcError(Number(error.code) || -32603, String(error.message), error.data));
+    else {
+      const code = Number(textOf(error.code)) || -32603;
+      request?.reject(new RpcError(code, textOf(error.message ?? error), error.data));
+    }
   }
 
   private refuse(id: RequestId): Refusal | undefined {
