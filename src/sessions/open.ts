@@ -1,6 +1,6 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { AUTH_REQUIRED, isRefusal, messageOf, Refusal, RpcError } from "../rpc/errors.ts";
-import { fieldsOf, type Params, withoutGatewayMeta } from "../rpc/message.ts";
+import { fieldsOf, type Params, textOf, withoutGatewayMeta } from "../rpc/message.ts";
 import type { Seat } from "../workers/seat.ts";
 import type { Call } from "./client.ts";
 import { afterRequest, currentValue, differingOptions, type Setting, settingFor } from "./offer.ts";
@@ -155,5 +155,5 @@ async function applySettings(session: Session, seat: Seat, fresh: Params): Promi
 }
 
 function isForbidden({ unsafeModes, allowModes }: AgentConfig, mode: unknown): boolean {
-  return unsafeModes.includes(String(mode)) && !allowModes.includes(String(mode));
+  return unsafeModes.includes(textOf(mode)) && !allowModes.includes(textOf(mode));
 }

@@ -38,6 +38,10 @@ export class Residence implements Tenant {
     return this.isBusy || this.state.type !== "seated" ? undefined : this.lastUse;
   }
 
+  private get isRestoring(): boolean {
+    return this.state.type === "opening" && this.state.replaying;
+  }
+
   get listeners(): Listener[] {
     return [...this.session.log.readers].map((reader) => reader.client).reverse();
   }
@@ -85,6 +89,11 @@ export class Residence implements Tenant {
     seat?.leave();
   }
 
+  /** Wait for this before hibernating, since a restore that is cut short counts as failed. */
+  async restored(): Promise<void> {
+    if (this.isRestoring) await this.waking;
+  }
+
   sweep(now: number): void {
     const { idleSince, seat } = this;
     if (idleSince === undefined || !seat) return;
@@ -94,7 +103,7 @@ export class Residence implements Tenant {
   }
 
   onNotification(method: string, params: Params): void {
-    if (this.state.type === "hibernating" || (this.state.type === "opening" && this.state.replaying)) return;
+    if (this.state.type === "hibernating" || this.isRestoring) return;
     this.lastUse = Date.now();
     this.session.updates.relay(this.state.seat, method, params);
   }

@@ -28,8 +28,6 @@ export class Session {
   /** The connection that sent the latest prompt. */
   prompter?: Client;
   openedAt = Date.now();
-  /** A prompt on a lost socket can arrive after the copy that its client sent again. */
-  private promptIds: unknown[] = [];
   private madeGate?: SessionGate;
   private madeLogger?: Logger;
 
@@ -93,13 +91,18 @@ export class Session {
     if (this.services.draining) throw shuttingDown();
     if (this.turn) throw busy();
     const { promptId } = gatewayMetaOf(params);
-    if (promptId !== undefined && this.promptIds.includes(promptId)) throw repeatedPrompt();
+    if (this.details.promptIds?.includes(promptId)) throw repeatedPrompt();
     this.gate.checkClientMessage("session/prompt", params);
-    if (promptId !== undefined) this.promptIds = [...this.promptIds.slice(1 - REMEMBERED_PROMPTS), promptId];
     if (this.prompter !== call.client) this.residence.suit(call.client);
     this.prompter = call.client;
     this.turn = new Turn(this, call, params);
     return this.turn;
+  }
+
+  /** A prompt on a lost socket can arrive after the copy that its client sent again. */
+  rememberPrompt(promptId: unknown): void {
+    this.details.promptIds = [...(this.details.promptIds ?? []), promptId].slice(-REMEMBERED_PROMPTS);
+    this.writer?.saveRecord();
   }
 
   onTurnEnd(): void {
@@ -130,9 +133,12 @@ export class Session {
 
   /** Ends any turn and gives up the worker, on whichever node they are. The log stays. */
   async close(): Promise<void> {
-    this.turn?.cancel();
-    await this.turn?.ended;
-    if (this.services.cluster) await this.log.claim("cancel");
+    do {
+      this.turn?.cancel();
+      await this.turn?.ended;
+      if (this.services.cluster) await this.log.claim("cancel");
+      await this.residence.restored();
+    } while (this.turn);
     this.residence.hibernate();
   }
 

@@ -110,9 +110,11 @@ export class Sessions {
   fork(call: Call, source: Session, params: SetupParams): Promise<Session> {
     if (source.turn) throw busy();
     const { agent } = this.pools.get(call.client.user, source.record.agent);
-    return source.residence.use(call, (seat) =>
-      this.create(call, agent, params, source, { source: seat, cursorId: params.cursorId }),
-    );
+    return source.residence.use(call, (seat) => {
+      // One may have started while the source was being restored.
+      if (source.turn) throw busy();
+      return this.create(call, agent, params, source, { source: seat, cursorId: params.cursorId });
+    });
   }
 
   /** Takes the set-up that comes with a load or resume. A client that names no MCP server keeps the session's. */

@@ -1,10 +1,13 @@
-import { fieldsOf } from "../rpc/message.ts";
+import { fieldsOf, textOf } from "../rpc/message.ts";
 import type { LogTable } from "../store/log.ts";
 import { parseEntry } from "./entries.ts";
 
 const MAX_CHARACTERS = 32_000;
 const MAX_ENTRIES = 20_000;
-const SPEAKERS: Record<string, string> = { user_message_chunk: "User", agent_message_chunk: "Assistant" };
+const SPEAKERS = new Map<unknown, string>([
+  ["user_message_chunk", "User"],
+  ["agent_message_chunk", "Assistant"],
+]);
 
 /** The end of the conversation up to `lastSeq`, for an agent that has lost its own record of it. */
 export async function transcript(log: LogTable, key: number, lastSeq: number): Promise<string> {
@@ -14,13 +17,13 @@ export async function transcript(log: LogTable, key: number, lastSeq: number): P
   for await (const { entries } of log.pages(key, firstSeq, lastSeq)) {
     for (const entry of entries) {
       const update = fieldsOf(parseEntry(entry).params.update);
-      const next = SPEAKERS[String(update.sessionUpdate)];
-      if (update.sessionUpdate === "tool_call") text += `\n[Tool call: ${String(update.title)}]\n`;
+      const next = SPEAKERS.get(update.sessionUpdate);
+      if (update.sessionUpdate === "tool_call") text += `\n[Tool call: ${textOf(update.title)}]\n`;
       if (!next) continue;
       if (next !== speaker) text += `\n\n${next}: `;
       speaker = next;
       const content = fieldsOf(update.content);
-      text += typeof content.text === "string" ? content.text : `[${String(content.uri ?? content.type)}]`;
+      text += typeof content.text === "string" ? content.text : `[${textOf(content.uri ?? content.type)}]`;
     }
     text = text.slice(-MAX_CHARACTERS - 1);
   }

@@ -1,5 +1,12 @@
 import { type ErrorBody, isRefusal, Refusal, RpcError, toRpcError } from "../rpc/errors.ts";
-import { fieldsOf, gatewayMetaOf, type Params, withGatewayMeta, withoutGatewayMeta } from "../rpc/message.ts";
+import {
+  fieldsOf,
+  gatewayMetaOf,
+  type Params,
+  textOf,
+  withGatewayMeta,
+  withoutGatewayMeta,
+} from "../rpc/message.ts";
 import { Deferred, unlessAborted } from "../rpc/waiting.ts";
 import type { TurnRow } from "../store/log.ts";
 import type { Seat } from "../workers/seat.ts";
@@ -120,12 +127,13 @@ export class Turn {
     const hidesUser = hidden === "user" || hidden === "turn";
     const { promptId } = gatewayMetaOf(this.params);
     if (!hidesUser)
-      record.title ??= titleFrom(String(prompt.find((block) => block.type === "text")?.text ?? ""));
+      record.title ??= titleFrom(textOf(prompt.find((block) => block.type === "text")?.text ?? ""));
     const start = { sessionId, turn: row.turn, at: Date.now(), title: record.title, promptId, hidden };
     writer.add(noticeEntry("turn_started", start));
     for (const block of prompt) writer.add(hiddenIf(hidesUser, promptEntry(client.uid, sessionId, block)));
     record.state = "running";
     writer.markTurn(row);
+    if (promptId !== undefined) this.session.rememberPrompt(promptId);
     if (hidden) {
       const about = {
         at: Date.now(),
@@ -193,7 +201,7 @@ export class Turn {
   private report({ result, error }: Outcome): void {
     const { record, services, logger } = this.session;
     const durationMs = Math.round(performance.now() - this.startedAt);
-    const outcome = String(
+    const outcome = textOf(
       (error ? (fieldsOf(error.data).code ?? "agent_error") : result.stopReason) ?? "unknown",
     ).slice(0, 40);
     logger.info(

@@ -1,4 +1,4 @@
-import { fieldsOf, type Params, withoutGatewayMeta } from "../rpc/message.ts";
+import { fieldsOf, type Params, textOf, withoutGatewayMeta } from "../rpc/message.ts";
 import type { Seat } from "../workers/seat.ts";
 import { childId } from "./child-ids.ts";
 import { hiddenIf, isReserved, noticeEntry, notificationEntry, SESSION_UPDATE } from "./entries.ts";
@@ -58,7 +58,7 @@ export class Updates {
 
   private observe(seat: Seat, update: Params, isOwn: boolean): Params {
     const { session } = this;
-    const kind = String(update.sessionUpdate);
+    const kind = update.sessionUpdate;
     if (kind === "subagent_update" && typeof update.sessionId === "string") seat.bind(update.sessionId);
     if (kind === "subagent_update" || kind === "session_message") {
       for (const field of ID_FIELDS)
@@ -104,6 +104,6 @@ export class Updates {
   }
 
   private ourId(seat: Seat | undefined, agentsId: unknown): string {
-    return agentsId === seat?.sessionId ? this.session.id : childId(this.session.id, String(agentsId));
+    return agentsId === seat?.sessionId ? this.session.id : childId(this.session.id, textOf(agentsId));
   }
 }

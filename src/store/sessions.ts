@@ -33,6 +33,8 @@ export interface SessionDetails {
   memory: "empty" | "whole" | "lost";
   /** What the user allowed "always". */
   remembered: string[];
+  /** The ids that clients gave their latest prompts. */
+  promptIds?: unknown[];
 }
 
 export interface SessionRecord extends SessionSummary {

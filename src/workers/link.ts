@@ -1,7 +1,14 @@
-import { Refusal } from "../rpc/errors.ts";
+import { messageOf, Refusal } from "../rpc/errors.ts";
 import { type Glimpse, glimpse, isTooDeep, tooDeep, tooLarge } from "../rpc/limits.ts";
 import type { LineHandlers } from "../rpc/lines.ts";
-import { errorText, isMessage, type Params, parseOrSkip, type RequestId } from "../rpc/message.ts";
+import {
+  errorText,
+  isMessage,
+  type Message,
+  type Params,
+  parseOrSkip,
+  type RequestId,
+} from "../rpc/message.ts";
 import { type Incoming, Peer } from "../rpc/peer.ts";
 import type { Caller, Listener, Seat, SeatRequest } from "./seat.ts";
 import type { Wiretap } from "./wiretap.ts";
@@ -85,16 +92,25 @@ export class Link implements LineHandlers {
   line(text: string): void {
     const isDeep = isTooDeep(text);
     const message = isDeep ? undefined : parseOrSkip(text);
-    if (isMessage(message)) {
-      this.wiretap?.see("from-agent", text, (id) => this.routes.get(id));
-      this.peer.receive(message);
-    } else if (isDeep && looksLikeMessage(text)) this.refuse(glimpse(text), tooDeep(SENDER));
+    if (isMessage(message)) this.receive(message, text);
+    else if (isDeep && looksLikeMessage(text)) this.refuse(glimpse(text), tooDeep(SENDER));
     else this.owner.onStray(text);
   }
 
   oversize(head: string, tail: string): void {
     if (looksLikeMessage(head)) this.refuse(glimpse(head, tail), tooLarge(SENDER));
     else this.owner.onStray(head);
+  }
+
+  private receive(message: Message, text: string): void {
+    try {
+      this.wiretap?.see("from-agent", text, (id) => this.routes.get(id));
+      this.peer.receive(message);
+    } catch (error) {
+      // Thrown on, it would end the gateway and every other session with it.
+      const cause = `The gateway could not handle a message from the agent (${messageOf(error)}). Try again.`;
+      this.owner.onBroken(new Refusal("internal_error", cause));
+    }
   }
 
   private send(text: string): void {

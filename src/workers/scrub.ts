@@ -1,3 +1,5 @@
+import { Refusal, RpcError } from "../rpc/errors.ts";
+
 const REMOVED = "[removed]";
 /** A shorter value, such as `1` or `true`, would match all over ordinary text. */
 const MIN_SECRET_LENGTH = 6;
@@ -21,5 +23,14 @@ export class Scrubber {
     let scrubbed = text;
     for (const secret of this.secrets) scrubbed = scrubbed.replaceAll(secret, REMOVED);
     return scrubbed;
+  }
+
+  /** For an error that the agent wrote. Any other is given back as it is. */
+  scrubError(error: unknown): unknown {
+    if (!(error instanceof RpcError) || error instanceof Refusal) return error;
+    const scrubText = (_key: string, value: unknown) =>
+      typeof value === "string" ? this.scrub(value) : value;
+    const { code, message, data } = JSON.parse(JSON.stringify(error), scrubText);
+    return new RpcError(code, message, data);
   }
 }

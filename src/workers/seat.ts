@@ -46,7 +46,11 @@ export class Seat {
   ) {}
 
   request(method: string, params: Params, options: SeatRequest = {}): Promise<unknown> {
-    return this.worker.link.request(this, method, params, options);
+    const { link, scrubber } = this.worker;
+    // A turn's error goes into the log, and an API's complaint about a key may quote it.
+    return link.request(this, method, params, options).catch((error: unknown) => {
+      throw scrubber.scrubError(error);
+    });
   }
 
   /** A request that is part of starting up, which the agent must answer within `timeouts.start`. */
@@ -58,6 +62,7 @@ export class Seat {
 
   /** From now on, what the agent says about this session id goes to the tenant. */
   bind(sessionId: string): void {
+    if (!this.worker.seats.has(this)) return;
     this.sessionId ??= sessionId;
     this.worker.link.route(sessionId, this);
   }
