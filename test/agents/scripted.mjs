@@ -4,6 +4,8 @@
 // Any other prompt is echoed. Its environment sets how it starts and what it can do:
 //   FAULT=exit-at-start|silent|exit-at-new|exit-at-load|refuse-load|needs-sign-in|early-updates|ignore-stop
 //   RESTORE=load|resume  it keeps its sessions in STATE_DIR, and can restore them that way
+//   HOLD_LOAD=file       session/load creates this file, and is answered once it has been removed
+//   BROKEN_WHILE=file    it exits at the start for as long as this file exists
 //   STARTS=file          each start adds its pid to this file
 // With no RESTORE its session ids are s1, s2… in every process, so they collide.
 import { spawn } from "node:child_process";
@@ -14,7 +16,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const { FAULT, RESTORE, STATE_DIR = process.env.HOME, STARTS } = process.env;
+const { FAULT, RESTORE, STATE_DIR = process.env.HOME, STARTS, HOLD_LOAD, BROKEN_WHILE } = process.env;
 const sessions = new Map();
 const questions = new Map();
 const received = [];
@@ -22,7 +24,8 @@ let lastId = 0;
 let isSignedIn = false;
 
 if (STARTS) appendFileSync(STARTS, `${process.pid}\n`);
-if (FAULT === "exit-at-start") die(3, "cannot start: the flux is missing");
+if (FAULT === "exit-at-start" || (BROKEN_WHILE && existsSync(BROKEN_WHILE)))
+  die(3, "cannot start: the flux is missing");
 if (FAULT === "ignore-stop") {
   process.on("SIGTERM", () => {});
   setInterval(() => {}, 1000);
@@ -64,6 +67,17 @@ const STEPS = {
     });
     say(session.id, result?.outcome.optionId ?? "cancelled");
   },
+  /** Asks, and takes the request back once the file exists. */
+  async withdraw(session, method, file) {
+    const answer = ask(method, { sessionId: session.id });
+    const requestId = lastId;
+    await STEPS.waitForFile(session, file);
+    send({ method: "$/cancel_request", params: { requestId } });
+    tell(session, await answer);
+  },
+  bigRequest: (session, length) => STEPS.request(session, "_scripted/big", { text: "x".repeat(length) }),
+  /** Says the parameters of this prompt, with each block as the length of its text. */
+  params: (session) => tell(session, session.params),
   raw: (session, text) => process.stdout.write(text.replaceAll("$SESSION", session.id)),
   stderr: (_session, text) => process.stderr.write(text),
   sleep: (_session, milliseconds) => sleep(milliseconds),
@@ -74,6 +88,14 @@ const STEPS = {
   hang: () => new Promise(() => {}),
   exit: (_session, code, stderr = "") => new Promise(() => process.stdout.write("", () => die(code, stderr))),
   fail: (_session, error) => Promise.reject(error),
+  /** Prints all that it has been sent, and repeats it as it does "exit" or "fail". */
+  blurt(session, ending) {
+    const all = JSON.stringify(received);
+    for (const { params } of received) process.stdout.write(`debug: ${JSON.stringify(params)}\n`);
+    return ending === "exit"
+      ? STEPS.exit(session, 1, all)
+      : STEPS.fail(session, { code: 401, message: all, data: { received } });
+  },
   /** Says the pid of a child that has left the process group and ignores SIGTERM. */
   daemon(session) {
     const code = "process.on('SIGTERM', () => {}); setTimeout(() => {}, 120000)";
@@ -109,7 +131,9 @@ const METHODS = {
     return { sessionId: session.id, ...offerOf(session) };
   },
   "session/resume": ({ sessionId }) => offerOf(restore(sessionId)),
-  "session/load"({ sessionId }) {
+  async "session/load"({ sessionId }) {
+    if (HOLD_LOAD) writeFileSync(HOLD_LOAD, "");
+    while (HOLD_LOAD && existsSync(HOLD_LOAD)) await sleep(10);
     const session = restore(sessionId);
     for (const prompt of session.prompts) say(sessionId, `replayed: ${prompt}`);
     return offerOf(session);
@@ -121,8 +145,9 @@ const METHODS = {
     set(sessionId, { effort: value });
     return { configOptions: offerOf(sessions.get(sessionId)).configOptions };
   },
-  async "session/prompt"({ sessionId, prompt }) {
+  async "session/prompt"({ sessionId, prompt, ...rest }) {
     const session = sessions.get(sessionId);
+    session.params = { ...rest, prompt: prompt.map((block) => block.text?.length) };
     const text = prompt.at(-1)?.text ?? "";
     session.prompts.push(prompt.map((block) => block.text?.slice(0, 40_000)).join(""));
     save(session);
@@ -140,6 +165,8 @@ const METHODS = {
     session.cancel?.();
   },
   "_scripted/echo": (params) => ({ echo: params }),
+  "_scripted/big": ({ length }) => ({ text: "x".repeat(length) }),
+  "_scripted/say": ({ sessionId, text }) => ({ said: say(sessionId, text) }),
   "_scripted/hang": () => new Promise(() => {}),
 };
 
