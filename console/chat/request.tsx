@@ -41,7 +41,8 @@ export function RequestCard({ permission, children }: { permission: Permission; 
             className={`button ${kind === "allow_once" ? "primary" : kind === "allow_always" ? "" : "danger"}`}
             title={String(kind).replace("_", " ")}
             disabled={answer.isPending}
-            onClick={() => answer.mutate(optionId)}
+            // The second half of a double click could land on the next request.
+            onClick={({ detail: clicks }) => clicks < 2 && answer.mutate(optionId)}
           >
             {String(name)}
           </button>
