@@ -129,6 +129,28 @@ test("a held prompt gets 202 when a stream opens, and its answer follows its upd
   ]);
 });
 
+test("with Prefer: respond-async, a prompt gets 202 though there is no stream yet", async () => {
+  const client = new RawClient(await serve());
+  await client.post(HELLO);
+  const sessionId = await client.newSession();
+  const prompt = { id: "turn", method: "session/prompt", params: promptOf(sessionId, ["say", "kept"]) };
+  expect((await client.post(prompt, { prefer: "respond-async" })).status).toBe(202);
+  await client.listen();
+  await client.answerTo("turn");
+  expect(client.text(sessionId)).toBe("kept");
+});
+
+test("a quiet stream carries a comment when it opens, and another to keep it alive", async () => {
+  const client = new RawClient(await serve());
+  await client.post(HELLO);
+  let text = "";
+  for await (const part of (await client.http()).body.pipeThrough(new TextDecoderStream())) {
+    text += part;
+    if (text.length > 3) break;
+  }
+  expect(text).toBe(":\n\n:\n\n");
+});
+
 test("the stream of a chosen id may come before its initialize", async () => {
   const client = new RawClient(await serve());
   const opening = client.listen();
@@ -204,6 +226,25 @@ test.each([1_000_000, "soon", 2.5])(
     expect(client.text(sessionId, from)).toBe(counted(5));
   },
 );
+
+test("a position that has been forgotten gives stream_gap, and never a silent gap", async () => {
+  const client = await connectRaw(await serve());
+  const turn = await client.start(await client.newSession(), ["burst", 2], ["bigRequest", 17 * 2 ** 20]);
+  await client.received("_scripted/big");
+  await client.listen({ lastEventId: client.eventIds[0] });
+  expect(await client.answerTo(turn)).toMatchObject({ error: refusal("stream_gap") });
+});
+
+test("a connection that leaves too much unread is closed, and its session stays", async () => {
+  const gateway = await serve();
+  const client = new RawClient(gateway);
+  await client.call("initialize");
+  const sessionId = await client.newSession();
+  // With no session, these are not in any log.
+  await client.run(sessionId, ["raw", '{"jsonrpc":"2.0","method":"_vendor/news"}\n'.repeat(33_000)]);
+  await expect(client.call("session/list")).rejects.toMatchObject(refusal("connection_not_found"));
+  expect((await (await connectRaw(gateway)).run(sessionId, ["say", "here"])).text).toBe("here");
+});
 
 test("a gap that failed no request is told to the next prompt, which is not run", async () => {
   const client = await connectRaw(await serve());

@@ -80,7 +80,9 @@ async function answerUnlessStreaming(
   answer: Promise<string>,
   reply: FastifyReply,
 ): Promise<string | undefined> {
-  if (!connection.outbox.hasStream) {
+  // A client that is sure to come back for its stream says so, since an answer in the body overtakes updates.
+  const wantsStream = reply.request.headers.prefer?.includes("respond-async");
+  if (!connection.outbox.hasStream && !wantsStream) {
     const elsewhere = new Deferred();
     void connection.whenStreaming().then(elsewhere.resolve);
     reply.raw.once("close", elsewhere.resolve);
