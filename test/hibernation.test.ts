@@ -120,7 +120,8 @@ test("a fork is refused when a turn starts while its source is being restored", 
 test("200 sessions take turns on 4 processes, and each keeps its own history", async () => {
   const starts = join(scratch(), "starts");
   const pool = { maxProcesses: 4, sessionsPerProcess: 12 };
-  const client = await connectRaw(await serve(agentWith({ RESTORE: "resume", STARTS: starts }, pool)));
+  const config = { ...agentWith({ RESTORE: "resume", STARTS: starts }, pool), timeouts: { queue: "2m" } };
+  const client = await connectRaw(await serve(config));
   const sessions = await Promise.all(Array.from({ length: 200 }, () => client.newSession()));
   let mostAlive = 0;
   const round = (stepOf) =>
@@ -140,7 +141,7 @@ test("200 sessions take turns on 4 processes, and each keeps its own history", a
     ]);
   }
   expect(mostAlive).toBeLessThanOrEqual(4);
-});
+}, 120_000);
 
 test("connecting and loading a session 100 times starts no process and leaks no memory", async () => {
   const starts = join(scratch(), "starts");

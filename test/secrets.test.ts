@@ -5,7 +5,7 @@ import { refusal } from "./support/client.ts";
 import { scripted, serve } from "./support/gateway.ts";
 import { connectRaw } from "./support/raw-client.ts";
 
-const SIGN_IN = { methodId: "key", _meta: { vendor: { apiKey: "hush-sign-in" } } };
+const SIGN_IN = { methodId: "key", token: "hush-beside-meta", _meta: { vendor: { apiKey: "hush-sign-in" } } };
 const SERVERS = [
   {
     type: "http",

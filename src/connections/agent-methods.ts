@@ -7,6 +7,7 @@ import { requestWithin } from "../sessions/forward.ts";
 import { PROTOCOL_VERSION, passedMeta, profileOf } from "../sessions/setup.ts";
 import type { Pool } from "../workers/pool.ts";
 import type { Seat } from "../workers/seat.ts";
+import { secretsInSignIn } from "../workers/sign-ins.ts";
 import type { ConnectionCall } from "./methods.ts";
 import { agentNamedIn, helloParams, parseParams } from "./params.ts";
 
@@ -45,7 +46,7 @@ export async function authenticate(call: ConnectionCall, params: Params): Promis
   const { pools, config } = call.client.core;
   const signIn = { ...params, _meta: passedMeta(params, pool.agent) };
   return visit(call, pool, async (seat) => {
-    seat.worker.scrubber.learn(signIn._meta);
+    seat.worker.scrubber.learn(secretsInSignIn(signIn));
     const result = await requestWithin(config.timeouts.ask, seat, call, "authenticate", signIn);
     pools.signIns.remember(seat.worker, signIn);
     return result;

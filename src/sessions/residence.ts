@@ -113,6 +113,7 @@ export class Residence implements Tenant {
   }
 
   onLoss(error: Refusal): void {
+    this.session.logger.warn({ code: error.reason }, "an update from the agent was dropped");
     this.session.turn?.cancel(error);
   }
 

@@ -26,7 +26,7 @@ export class SignIns {
     const params = this.given.get(keyOf(worker.user.name, worker.agent.name));
     if (!params) return;
     if (worker.signIn?.params !== params) {
-      worker.scrubber.learn(params._meta);
+      worker.scrubber.learn(secretsInSignIn(params));
       worker.signIn = { params, done: seat.setUp("authenticate", params, { caller }) };
     }
     await worker.signIn.done.catch((error: unknown) => {
@@ -34,6 +34,11 @@ export class SignIns {
       throw error;
     });
   }
+}
+
+/** Some agents take a key beside `_meta` and not in it. */
+export function secretsInSignIn({ methodId: _method, ...rest }: Params): Params {
+  return rest;
 }
 
 function keyOf(user: string, agent: string): string {
