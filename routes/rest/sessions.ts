@@ -37,9 +37,12 @@ export function sessionRoutes(app: TypedApp, gateway: Gateway): void {
     return { sessions: sessions.map(shown), nextCursor };
   });
 
-  app.get("/v2/sessions/:id", { schema: read }, async (request) =>
-    shown((await sessionOf(gateway, request)).record),
-  );
+  app.get("/v2/sessions/:id", { schema: read }, async (request) => {
+    // The record in memory runs ahead of the log.
+    const stored = await gateway.store.sessions.get((await sessionOf(gateway, request)).id);
+    if (!stored) throw sessionNotFound();
+    return shown(stored);
+  });
 
   app.post(
     "/v2/sessions/:id/cancel",
