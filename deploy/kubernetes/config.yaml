@@ -1,0 +1,17 @@
+# Variables come from the secret acp-gateway.
+database: ${DATABASE_URL}
+workspace: /workspace/{user}
+sandbox: landlock # a node that cannot confine agents does not start
+
+auth:
+  tokens:
+    - { name: ops, token: "${OPS_TOKEN}", admin: true }
+    - { name: prometheus, token: "${METRICS_TOKEN}", agents: [] }
+  # oidc: { issuer: "https://login.example.com", audience: acp-gateway }
+
+agents:
+  gemini:
+    pool: { maxProcesses: 24 } # on each node, within the memory in deployment.yaml
+
+timeouts:
+  drain: 5m # less than terminationGracePeriodSeconds

@@ -1,0 +1,11 @@
+# kubectl apply -k deploy/kubernetes, after the steps in docs/scaling.md
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [deployment.yaml, service.yaml, volumes.yaml, scaling.yaml]
+labels:
+  - pairs: { app.kubernetes.io/name: acp-gateway }
+    includeSelectors: true
+images:
+  - { name: acp-gateway, newName: registry.example.com/acp-gateway, newTag: 0.1.0 }
+configMapGenerator: # a change of the file rolls the pods
+  - { name: acp-gateway, files: [gateway.yaml=config.yaml] }
