@@ -1,6 +1,6 @@
 import { execFile, execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { chownSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
@@ -18,19 +18,21 @@ export const hasPostgres = initdb !== undefined;
 export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
 
 /** A PostgreSQL server of its own, on loopback. */
-export async function startPostgres() {
+export async function startPostgres({ fsync = false } = {}) {
+  if (!initdb) throw new Error("PostgreSQL is not installed.");
   const folder = mkdtempSync(join(tmpdir(), "acp-gateway-postgres-"));
   const port = await freePort();
   // It refuses to run as root.
-  const id = (flag) => Number(execFileSync("id", [flag, "postgres"]));
-  const owner = process.getuid() === 0 ? { uid: id("-u"), gid: id("-g") } : {};
+  const id = (flag: string) => Number(execFileSync("id", [flag, "postgres"]));
+  const owner = process.getuid?.() === 0 ? { uid: id("-u"), gid: id("-g") } : {};
   if (owner.uid) chownSync(folder, owner.uid, owner.gid);
-  const run = (program, ...args) =>
+  const run = (program: string, ...args: string[]) =>
     promisify(execFile)(join(dirname(initdb), program), args, { ...owner, cwd: folder });
   const data = join(folder, "data");
-  const control = (...args) => run("pg_ctl", "-D", data, "-l", join(folder, "log"), "--wait", ...args);
-  const settings = `-h 127.0.0.1 -p ${port} -k "" -c fsync=off`;
-  const urlOf = (database) => `postgres://gateway@127.0.0.1:${port}/${database}`;
+  const control = (...args: string[]) =>
+    run("pg_ctl", "-D", data, "-l", join(folder, "log"), "--wait", ...args);
+  const settings = `-h 127.0.0.1 -p ${port} -k "" -c fsync=${fsync}`;
+  const urlOf = (database: string) => `postgres://gateway@127.0.0.1:${port}/${database}`;
 
   await run(
     "initdb",
@@ -45,6 +47,7 @@ export async function startPostgres() {
   );
   const server = {
     start: () => control("-o", settings, "start"),
+    pid: () => Number.parseInt(readFileSync(join(data, "postmaster.pid"), "utf8"), 10),
     stop: () => control("-m", "fast", "stop"),
     /** The URL of a new, empty database. */
     async createDatabase() {
@@ -61,7 +64,7 @@ export async function startPostgres() {
   return server;
 }
 
-export async function query(url, sql) {
+export async function query(url: string, sql: string) {
   const client = new pg.Client(url);
   await client.connect();
   return (await client.query(sql).finally(() => client.end())).rows;

@@ -4,7 +4,7 @@ import { createServer } from "node:net";
 import { delimiter, join } from "node:path";
 
 /** The program's path. Without it a laptop skips its tests, with a notice, and CI fails. */
-export function systemProgram(name, otherFolders = []) {
+export function systemProgram(name: string, otherFolders: string[] = []): string | undefined {
   const folders = [...otherFolders, ...(process.env.PATH ?? "").split(delimiter), "/usr/sbin"];
   const path = folders.map((folder) => join(folder, name)).find(existsSync);
   if (path) return path;
@@ -14,7 +14,7 @@ export function systemProgram(name, otherFolders = []) {
 }
 
 /** For a program that cannot be told to choose a port itself. It is below the range that the kernel hands out. */
-export async function freePort() {
+export async function freePort(): Promise<number> {
   for (;;) {
     const port = 15_000 + Math.floor(Math.random() * 15_000);
     const server = createServer().listen(port, "127.0.0.1");

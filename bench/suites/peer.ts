@@ -1,0 +1,97 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Deferred } from "../../src/rpc/waiting.ts";
+import type { Client } from "../clients/client.ts";
+import { overPipe, overRpc, type Program } from "../clients/transports.ts";
+import { LOAD_AGENT, type Server, startGateway } from "../servers/gateway.ts";
+import { realGemini } from "../servers/gemini.ts";
+import { startPeer } from "../servers/peer.ts";
+import { scratch } from "../servers/scratch.ts";
+import { figure, type Table } from "../table.ts";
+import { megabytes } from "../usage.ts";
+import { burst, many, median, medianEcho, seatOf, stream } from "../work.ts";
+
+const ROUNDS = 7;
+/** People do not connect back to back, so the gateway has this long to boot its next spare. */
+const BETWEEN_CONNECTS = 5000;
+const HEAD = ["Work", "Pipe", "Peer", "Gateway", "Gateway ÷ peer"];
+
+interface Way {
+  connect(): Promise<Client>;
+  cwd: string;
+  server?: Server;
+}
+
+export async function firstChunk(): Promise<Table> {
+  const { program, config } = await realGemini();
+  const times = await inTurns(await threeWays(program, config, "gemini"), async ({ connect, cwd }) => {
+    await sleep(BETWEEN_CONNECTS);
+    const start = performance.now();
+    const { client, sessionId } = await seatOf(connect(), cwd);
+    const chunk = new Deferred<number>();
+    client.onChunk = () => chunk.resolve(performance.now());
+    await client.prompt(sessionId, "Say hello.");
+    const time = (await chunk.promise) - start;
+    client.transport.close();
+    return time;
+  });
+  return [HEAD, rowOf("Connect to first chunk, Gemini CLI", times, (time) => time, " ms")];
+}
+
+export async function relay(): Promise<Table> {
+  const ways = await threeWays(LOAD_AGENT, {}, "load");
+  const idle = ways.map(({ server }) => (server ? [megabytes(server.pid)] : []));
+  const seated = await Promise.all(
+    ways.map(async ({ connect, cwd }) => {
+      const seat = await seatOf(connect(), cwd);
+      return { seat, seats: await many(20, () => seatOf(seat.client, cwd)) };
+    }),
+  );
+  const bursts = await inTurns(seated, ({ seat }) => burst(seat));
+  const echoes = await inTurns(seated, ({ seat }) => medianEcho(seat));
+  const delays = await inTurns(seated, ({ seats }) => stream(seats, 100, 3));
+  for (const { seat } of seated) seat.client.transport.close();
+  return [
+    HEAD,
+    rowOf("Burst of 100,000 chunks", bursts, ({ rate }) => rate, "/s"),
+    [
+      "  lost, at worst",
+      ...bursts.map((runs) => figure(100 * Math.max(...runs.map(({ lost }) => lost)), "%")),
+    ],
+    rowOf("One echo turn", echoes, (time) => time, " ms"),
+    rowOf("Delay, 20 sessions at 100 chunks/s", delays, (delay) => delay.median, " ms"),
+    rowOf("  its p99", delays, ({ p99 }) => p99, " ms"),
+    rowOf("Memory when idle", idle, (size) => size, " MB"),
+  ];
+}
+
+async function threeWays(program: Program, config: object, agent: string): Promise<Way[]> {
+  const [cwd, peer, gateway] = [scratch(), await startPeer(program), await startGateway(config)];
+  return [
+    { connect: () => overPipe(program, cwd), cwd },
+    { connect: () => overRpc(peer.url, "mock"), cwd: peer.cwd, server: peer },
+    { connect: () => overRpc(gateway.url, agent), cwd: gateway.cwd, server: gateway },
+  ];
+}
+
+/** The ways take turns, so that a slow moment of the machine falls on all. The first round only warms up. */
+async function inTurns<Subject, Result>(
+  subjects: Subject[],
+  measure: (subject: Subject) => Promise<Result>,
+): Promise<Result[][]> {
+  const results = subjects.map((): Result[] => []);
+  for (let round = 0; round <= ROUNDS; round++) {
+    for (const [index, subject] of subjects.entries()) results[index]?.push(await measure(subject));
+  }
+  return results.map((runs) => runs.slice(1));
+}
+
+function rowOf<Result>(
+  name: string,
+  results: Result[][],
+  read: (result: Result) => number,
+  unit: string,
+): string[] {
+  const medians = results.map((runs) => median(runs.map(read)));
+  const cells = medians.map((value) => (Number.isNaN(value) ? "" : figure(value, unit)));
+  return [name, ...cells, figure(Number(medians[2]) / Number(medians[1]))];
+}
