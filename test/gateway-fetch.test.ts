@@ -28,10 +28,11 @@ async function heldPrompt(gateway, client, sessionId, ...rest) {
 async function balancer(gateway, fault) {
   const server = createServer(async (incoming, response) => {
     const body = Buffer.concat(await incoming.toArray()).toString();
-    const { instead, after } = fault(incoming, body) ?? {};
+    const { instead, after, onAnswer } = fault(incoming, body) ?? {};
     if (instead) return response.writeHead(instead).end("<html>Try later</html>");
     const { method, headers } = incoming;
     const outgoing = request(gateway.url + incoming.url, { method, headers }, (answer) => {
+      onAnswer?.();
       if (after) answer.resume().on("end", () => response.writeHead(after).end());
       else answer.pipe(response.writeHead(answer.statusCode, answer.headers));
     });
@@ -105,6 +106,24 @@ describe("on a faulty network", () => {
     expect(Object.values(faults).flat()).toEqual([]);
   });
 
+  test("an answer does not overtake its updates when a prompt gets through before the stream", async () => {
+    let phase = "sound";
+    const fault = ({ method }, body) => {
+      if (method === "GET") return phase === "no stream" ? { instead: 503 } : undefined;
+      if (!body.includes("session/prompt")) return undefined;
+      if (phase !== "sound") return { onAnswer: () => enter("mended") };
+      enter("no stream");
+      network.cut();
+      return { instead: 503 };
+    };
+    const enter = (next) => {
+      phase = next;
+    };
+    const network = await tcpProxy(await balancer(await serve(), fault));
+    const { client, sessionId } = await start(network);
+    expect((await client.prompt(sessionId, "in order")).text).toBe("in order");
+  });
+
   test("a cancel does not overtake a prompt that is being retried", async () => {
     let refusals = 0;
     const network = await balancer(await serve(), (_, body) =>
@@ -127,6 +146,27 @@ describe("across restarts", () => {
     await expect(answer).rejects.toMatchObject(refusal("turn_interrupted"));
     expect((await report(client, sessionId)).prompts).toHaveLength(2);
     expect(client.text(sessionId).match(/^before/g)).toHaveLength(1);
+  });
+
+  test("a watcher is told of updates that kill -9 took with it", async () => {
+    const gateway = await serve({ ...RESTORING, timeouts: { sweep: "1h" } });
+    const network = await tcpProxy(gateway);
+    const { client: watcher, sessionId } = await start(network);
+    await watcher.prompt(sessionId, "mine ");
+    const { client: author } = await start(gateway);
+    const { answer, release } = await heldPrompt(gateway, author, sessionId, ["say", " after"]);
+    await until(() => expect(watcher.text(sessionId)).toBe("mine before"));
+    network.stall();
+    release();
+    await answer;
+    await gateway.stop("SIGKILL");
+    const from = watcher.inbound.length;
+    network.cut();
+    network.resume();
+    await gateway.start();
+    await expect(watcher.prompt(sessionId, "next")).rejects.toMatchObject(refusal("stream_gap"));
+    await watcher.load(sessionId);
+    expect(watcher.text(sessionId, from)).toBe("mine before after");
   });
 
   test("a prompt sent while the gateway is down waits for it", async () => {
