@@ -30,6 +30,8 @@ export function registerProblems(app: FastifyInstance): void {
     if (error instanceof RpcError) return send(reply, 502, error.message);
     const status = error.statusCode ?? 500;
     if (status === 413) {
+      // Closing while the client still sends would reset the socket before it has read why.
+      reply.removeHeader("connection");
       return send(reply, status, `The body is over the limit of ${request.routeOptions.bodyLimit} bytes.`);
     }
     if (status === 415) return send(reply, status, "Send the body with Content-Type: application/json.");

@@ -111,7 +111,8 @@ test("a client's message that is too large or too deep is refused, and its conne
     client.http({ method: "POST", body, headers: { "content-type": "application/json" } });
   const request = (value) =>
     `{"jsonrpc":"2.0","id":"it","method":"_scripted/echo","params":{"value":${value}}}`;
-  expect((await send(request(`"${"x".repeat(LIMIT)}"`))).status).toBe(413);
+  const tooLarge = await send(request(`"${"x".repeat(LIMIT)}"`));
+  expect([tooLarge.status, tooLarge.headers.get("connection")]).toEqual([413, null]);
   expect(await (await send(request(nested(1_000_000)))).json()).toMatchObject({
     id: "it",
     error: refusal("message_too_large"),
