@@ -76,6 +76,8 @@ export class SessionLog {
     session.logger.warn({ reason: error.message }, "the session's log cannot be written");
     this.writer = this.claiming = undefined;
     this.isUnsettled = true;
+    // The agent may ignore the cancel and go on changing files, so a shared worker must end as well.
+    if (session.turn) session.residence.seat?.worker.retire();
     session.turn?.interrupt(error);
     session.residence.hibernate();
   }
