@@ -42,7 +42,7 @@ test("results keep the order asked for, a failure spoils no other, and the worke
 });
 
 test("what policy would ask is rejected and listed, and is not put down to the user", async () => {
-  const gateway = await serveUsers({ policy: { rules: [{ command: ["ls"], action: "allow" }] } });
+  const gateway = await serveUsers({ policy: { rules: [{ command: "ls", action: "allow" }] } });
   const command = (line) => ["permission", { title: line, rawInput: { command: line } }];
   const [result] = await run(gateway, { prompt: script(command("ls"), command("make")) }, { token: "owner" });
   expect(result).toMatchObject({ agent: "scripted", text: "allow_oncereject_once", stopReason: "end_turn" });
