@@ -1,5 +1,6 @@
 import { type RpcError, toRpcError } from "../rpc/errors.ts";
 import { Deferred, ignore } from "../rpc/waiting.ts";
+import { afterInput } from "../store/after-input.ts";
 import type { Batch, LogTable, TurnRow } from "../store/log.ts";
 import type { SessionRecord } from "../store/sessions.ts";
 import { claimLost } from "./refusals.ts";
@@ -82,7 +83,7 @@ export class LogWriter {
   private batch(): OpenBatch {
     if (!this.open) {
       this.open = { entries: [], turns: [] };
-      if (!this.inFlight) queueMicrotask(() => void this.commit());
+      if (!this.inFlight) afterInput(() => void this.commit());
     }
     return this.open;
   }

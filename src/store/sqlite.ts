@@ -1,6 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import Sqlite from "libsql";
+import { afterInput } from "./after-input.ts";
 import { type Database, type Statement, storageFailed, type Value } from "./database.ts";
 import { pendingMigrations } from "./migrations.ts";
 
@@ -43,7 +44,9 @@ export class SqliteDatabase implements Database {
 
   write(...statements: Statement[]): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      if (this.waiting.push({ statements, resolve, reject }) === 1) setImmediate(() => this.commitWaiting());
+      // Twice, to go behind the logs' writers, which close their batches in the same round.
+      if (this.waiting.push({ statements, resolve, reject }) === 1)
+        afterInput(() => afterInput(() => this.commitWaiting()));
     });
   }
 
@@ -70,9 +73,9 @@ export class SqliteDatabase implements Database {
   private commit(writes: Write[]): void {
     try {
       if (!this.db.open) throw new Error("it is closed");
-      this.db.exec("begin immediate");
+      this.prepare("begin immediate").run([]);
       const applied = writes.map(({ statements }) => this.apply(statements));
-      this.db.exec("commit");
+      this.prepare("commit").run([]);
       for (const [index, write] of writes.entries()) write.resolve(applied[index] === true);
     } catch (error) {
       if (this.db.open && this.db.inTransaction) this.db.exec("rollback");
@@ -119,6 +122,8 @@ function openAndMigrate(file: string): Sqlite.Database {
   const db = new Sqlite(file);
   // A commit survives the death of the process without waiting for the disk.
   db.exec("pragma busy_timeout = 2000; pragma journal_mode = wal; pragma synchronous = normal");
+  // Each streaming session keeps a page of the log's index in use, and the default holds only 500.
+  db.exec("pragma cache_size = -16384");
   let { user_version: version } = db.prepare("pragma user_version").get() as { user_version: number };
   for (const step of pendingMigrations("sqlite", version, file)) {
     db.exec(`begin immediate; ${step}; pragma user_version = ${++version}; commit`);
