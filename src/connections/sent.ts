@@ -1,6 +1,7 @@
 import type { RequestId } from "../rpc/message.ts";
 
 const MAX_ITEMS = 16_384;
+const FORGOTTEN_AT_ONCE = 256;
 /** A socket holds a few megabytes in flight at most, so text further back than this has arrived. */
 const TEXT_HORIZON = 16 * 2 ** 20;
 const MAX_FORGOTTEN_ANSWERS = 64;
@@ -69,7 +70,9 @@ export class Sent {
       last.count += item.count;
     else this.items.push({ ...item, id });
     if (item.type === "note") this.textLength += item.text.length;
-    while (this.items.length > MAX_ITEMS || this.holdsTooMuchText()) this.forgetOldest();
+    // Many at a time, since taking from the front of a long list moves all of it.
+    if (this.items.length > MAX_ITEMS + FORGOTTEN_AT_ONCE) this.forgetOldest(FORGOTTEN_AT_ONCE);
+    while (this.holdsTooMuchText()) this.forgetOldest(1);
     return id;
   }
 
@@ -121,15 +124,15 @@ export class Sent {
     return rest > TEXT_HORIZON;
   }
 
-  private forgetOldest(): void {
-    const item = this.items.shift();
-    if (!item) return;
-    this.floor = endOf(item);
-    if (item.type === "span") return;
-    this.textLength -= item.text.length;
-    if (item.answers === undefined) return;
-    if (this.forgottenAnswers.push({ ...item, text: "" }) > MAX_FORGOTTEN_ANSWERS)
-      this.forgottenAnswers.shift();
+  private forgetOldest(count: number): void {
+    for (const item of this.items.splice(0, count)) {
+      this.floor = endOf(item);
+      if (item.type === "span") continue;
+      this.textLength -= item.text.length;
+      if (item.answers === undefined) continue;
+      if (this.forgottenAnswers.push({ ...item, text: "" }) > MAX_FORGOTTEN_ANSWERS)
+        this.forgottenAnswers.shift();
+    }
   }
 }
 
