@@ -5,6 +5,8 @@ import { type AgentStatus, statusOf } from "./workers/status.ts";
 
 const PREFIX = "acp_gateway_";
 const RECENT_TURNS = 100;
+/** At the default of 10 ms, waking up for it is most of what an idle gateway does. */
+const LAG_SAMPLE_INTERVAL = 200;
 /** An agent chooses its own stop reasons, and each is a new series. */
 const MAX_OUTCOMES = 40;
 const TOKEN_KINDS = ["input", "output", "thought", "cachedRead", "cachedWrite"];
@@ -39,7 +41,7 @@ export class Metrics {
   );
 
   constructor({ events, pools, sessions, connections }: Core) {
-    collectDefaultMetrics({ register: this.registry });
+    collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: LAG_SAMPLE_INTERVAL });
     for (const [name, help, read] of POOL_GAUGES) {
       this.gauge(name, help, ["agent"], (gauge) => {
         for (const status of pools.all().map(statusOf)) gauge.set({ agent: status.name }, read(status));
