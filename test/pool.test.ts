@@ -1,6 +1,6 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { refusal } from "./support/client.ts";
 import { scratch, scripted, serve, until } from "./support/gateway.ts";
 import { exitOf, isRunning, pidsIn } from "./support/processes.ts";
@@ -31,6 +31,32 @@ test("a spare boots before any client, serves the first, and is replaced", async
   ]);
   await until(() => expect(gateway.starts()).toHaveLength(2));
 });
+
+test.for([16, 3])(
+  "spares are initialized ahead until a user's clients differ, in a pool of %i",
+  async (maxProcesses) => {
+    const greeted = join(scratch(), "greeted");
+    const agent = { env: { GREETED: greeted }, pool: { warm: 1, maxProcesses } };
+    const gateway = await serveAgent(agent, { timeouts: { sweep: "20ms" } });
+    const visit = async (clientCapabilities) => {
+      const client = await connectRaw(gateway, { hello: { clientCapabilities } });
+      const { pid, received } = await client.report(await client.newSession());
+      expect(received.map(({ method }) => method)).toEqual(["initialize", "session/new"]);
+      expect(received[0].params.clientCapabilities).toEqual(clientCapabilities);
+      return pid;
+    };
+    const greetedAs = (place) => vi.waitUntil(() => pidsIn(greeted)[place - 1], 20_000);
+    await visit({ terminal: true });
+    const ahead = await greetedAs(2);
+    expect(await visit({ terminal: true })).toBe(ahead);
+
+    const wrongGuess = await greetedAs(3);
+    expect(await visit({})).not.toBe(wrongGuess);
+    await until(() => expect(isRunning(wrongGuess)).toBe(false));
+    await visit({});
+    await visit({ terminal: true });
+  },
+);
 
 test("sessions share a worker up to its limit, and only with the same cwd, servers and capabilities", async () => {
   const gateway = await serveAgent(

@@ -8,6 +8,7 @@ import { Breaker } from "./breaker.ts";
 import { FairQueue } from "./fair-queue.ts";
 import { type Need, sparesOf, tenantToEvict, workerToStop, workerWithRoom } from "./placement.ts";
 import type { Seat } from "./seat.ts";
+import { UsualProfiles } from "./usual-profiles.ts";
 import { type Booking, Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */
@@ -24,6 +25,7 @@ export class Pool implements WorkerObserver {
   readonly breaker: Breaker;
   private readonly queue = new FairQueue<Waiter>();
   private readonly recentUsers = new Map<string, { user: User; at: number }>();
+  private usualProfiles = new UsualProfiles();
   private failedSpares = 0;
   private spareTimer?: NodeJS.Timeout;
   private dispatchDue = false;
@@ -69,13 +71,17 @@ export class Pool implements WorkerObserver {
     if (this.breaker.state !== "closed" || this.failedSpares >= this.services.config.breaker.failures) return;
     for (const user of this.warmUsers()) {
       while (sparesOf(this.workers, user).length < this.agent.pool.warm && !this.isFull()) this.spawn(user);
+      const usual = this.usualProfiles.of(user.name);
+      if (usual) for (const spare of sparesOf(this.workers, user)) spare.initializeEarly(usual);
     }
   }
 
   sweep(now: number): void {
     const { idle } = this.services.config.timeouts;
     for (const [name, { at }] of this.recentUsers) if (now - at > idle) this.recentUsers.delete(name);
-    const wanted = this.warmUsers().flatMap((user) => sparesOf(this.workers, user));
+    const wanted = this.warmUsers().flatMap((user) =>
+      sparesOf(this.workers, user).filter((spare) => spare.isSpareFor(this.usualProfiles.of(user.name))),
+    );
     for (const worker of this.workers) {
       const unused =
         worker.state.type === "spare" ? !wanted.includes(worker) : now - worker.emptySince > idle;
@@ -88,6 +94,7 @@ export class Pool implements WorkerObserver {
   reconfigure(agent: AgentConfig): void {
     this.agent = agent;
     this.closedWith = undefined;
+    this.usualProfiles = new UsualProfiles();
     this.failedSpares = 0;
     this.breaker.started();
     for (const worker of this.workers) worker.retire();
@@ -104,6 +111,7 @@ export class Pool implements WorkerObserver {
   started(worker: Worker, profile: string): void {
     this.failedSpares = 0;
     this.breaker.started();
+    this.usualProfiles.note(worker.user.name, profile);
     if (worker.greeting) this.onGreeting(worker.agent, profile, worker.greeting);
   }
 
@@ -169,7 +177,7 @@ export class Pool implements WorkerObserver {
     if (this.closedWith) throw this.closedWith;
     const serving = workerWithRoom(this.workers, need);
     if (serving) return serving;
-    const [spare] = sparesOf(this.workers, need.user);
+    const spare = sparesOf(this.workers, need.user).find((worker) => worker.isSpareFor(need.profile));
     if (spare || !this.isFull() || this.breaker.state === "open") {
       this.breaker.admit();
       return spare ?? this.spawn(need.user);

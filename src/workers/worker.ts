@@ -18,7 +18,7 @@ const MAX_UNREAD_BYTES = 4 * MAX_MESSAGE_BYTES;
 const MAX_STRAY_LINES_LOGGED = 20;
 
 export type WorkerState =
-  | { type: "spare" }
+  | { type: "spare"; early?: { profile: string; ready: Promise<void> } }
   /** `profile` is the `initialize` that it was given, and `place` the cwd and MCP servers of its sessions. */
   | { type: "serving"; profile: string; place?: string; ready: Promise<void> }
   | { type: "stopping"; reason: Refusal };
@@ -89,13 +89,28 @@ export class Worker {
     );
   }
 
-  /** The first seat initializes the agent. */
+  /** Whether it is a spare that a client with this profile can have. */
+  isSpareFor(profile: string | undefined): boolean {
+    return this.state.type === "spare" && (!this.state.early || this.state.early.profile === profile);
+  }
+
+  /** From now on, this spare is of use only to a client with this profile. */
+  initializeEarly(profile: string): void {
+    if (this.state.type !== "spare" || this.state.early) return;
+    this.state.early = { profile, ready: this.initialize(new Seat(this), profile) };
+    this.state.early.ready.catch(ignore);
+  }
+
+  /** The first seat initializes the agent, unless that was done early. */
   seat(profile: string, place?: string, tenant?: Tenant): Booking {
     if (this.state.type === "stopping") throw this.state.reason;
     const seat = new Seat(this, tenant);
     this.seats.add(seat);
-    if (this.state.type === "spare")
-      this.state = { type: "serving", profile, ready: this.initialize(seat, profile) };
+    if (this.state.type === "spare") {
+      const initialized = this.state.early?.ready ?? this.initialize(seat, profile);
+      const ready = initialized.then(() => this.observer.started(this, profile));
+      this.state = { type: "serving", profile, ready };
+    }
     this.state.place ??= place;
     if (tenant) this.sessionsLeft--;
     return { seat, ready: this.state.ready.then(() => this.closing) };
@@ -186,8 +201,8 @@ export class Worker {
       const hello: Params = JSON.parse(profile);
       this.scrubber.learn(hello._meta);
       this.greeting = fieldsOf(await seat.setUp("initialize", hello));
-      this.observer.started(this, profile);
     } catch (error) {
+      if (this.state.type === "spare") this.observer.failed("spare", "it refused initialize");
       // An agent is initialized only once, so one that refuses is of no further use.
       void this.stop();
       throw error;

@@ -7,6 +7,7 @@
 //   HOLD_LOAD=file       session/load creates this file, and is answered once it has been removed
 //   BROKEN_WHILE=file    it exits at the start for as long as this file exists
 //   STARTS=file          each start adds its pid to this file
+//   GREETED=file         each initialize adds its pid to this file
 // With no RESTORE its session ids are s1, s2… in every process, so they collide.
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -16,7 +17,15 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const { FAULT, RESTORE, STATE_DIR = process.env.HOME, STARTS, HOLD_LOAD, BROKEN_WHILE } = process.env;
+const {
+  FAULT,
+  RESTORE,
+  STATE_DIR = process.env.HOME,
+  STARTS,
+  GREETED,
+  HOLD_LOAD,
+  BROKEN_WHILE,
+} = process.env;
 const sessions = new Map();
 const questions = new Map();
 const received = [];
@@ -177,6 +186,7 @@ if (FAULT !== "ignore-stop") process.exit(0);
 
 async function handle({ id, method, params, result, error }) {
   if (method === undefined) return questions.get(id)?.({ result, error });
+  if (method === "initialize" && GREETED) appendFileSync(GREETED, `${process.pid}\n`);
   if (method !== "session/prompt") received.push({ method, params });
   try {
     if (!METHODS[method]) throw { code: -32601, message: "Method not found" };
