@@ -166,3 +166,21 @@ test("connecting and loading a session 100 times starts no process and leaks no 
   expect((await load(100)) - warm).toBeLessThan(4);
   expect(pidsIn(starts)).toHaveLength(1);
 });
+
+test("a session does not keep the closed connection that prompted it in memory", async () => {
+  const gateway = await serve(agentWith({}, { sessionsPerProcess: 50 }), { env: MEMORY_PROBE });
+  const hello = { _meta: { ballast: "x".repeat(500_000) } };
+  const owner = await connectRaw(gateway);
+  const visit = async (times) => {
+    for (let time = 0; time < times; time++) {
+      const sessionId = await owner.newSession();
+      const passing = await connectRaw(gateway, { hello });
+      await passing.load(sessionId);
+      await passing.run(sessionId, ["burst", 1]);
+      await passing.http({ method: "DELETE" });
+    }
+    return heldMegabytes(gateway);
+  };
+  const warm = await visit(3);
+  expect((await visit(30)) - warm).toBeLessThan(4);
+});

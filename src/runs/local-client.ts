@@ -81,7 +81,7 @@ export class LocalClient implements Sink {
   private async onRequest(method: string, params: Params): Promise<unknown> {
     const session = this.core.sessions.peek(parentIdOf(String(params.sessionId)));
     // A question from someone else's turn is left open, and finds another client when this one goes.
-    if (session && session.prompter !== this.connection) return new Deferred().promise;
+    if (session && session.prompter !== this.connection.uid) return new Deferred().promise;
     if (method !== REQUEST_PERMISSION)
       throw new Refusal("client_unavailable", `Nobody is there to answer ${method}. Go on without it.`);
     // Not as this client's answer, which the audit would put down to the user.

@@ -44,7 +44,7 @@ interface OpenQuestion extends Question {
 export class Questions {
   private readonly open = new Map<string, OpenQuestion>();
   /** Terminal ids mean something only to the client that made them. */
-  private terminalClient?: Client;
+  private terminalClient?: Client["uid"];
 
   constructor(private readonly session: Session) {}
 
@@ -128,7 +128,7 @@ export class Questions {
     if (question.holders.has(reader)) return;
     question.holders.add(reader);
     const { client } = reader;
-    if (question.method === "terminal/create") this.terminalClient = client;
+    if (question.method === "terminal/create") this.terminalClient = client.uid;
     client.request(question.method, question.params, question.withdrawal.signal).then(
       (response) => question.answer.resolve({ response, by: client.user.name, isHuman: true }),
       (error: unknown) => {
@@ -150,14 +150,14 @@ export class Questions {
     const usesTerminal = question.method.startsWith("terminal/") && question.method !== "terminal/create";
     const able = [...log.readers].filter(({ client, isLive }) =>
       usesTerminal
-        ? client === this.terminalClient
+        ? client.uid === this.terminalClient
         : canAnswer(client, question) && (isLive || !isForPerson(question)),
     );
-    const preferred = [...able.filter(({ client }) => client === prompter), ...able.reverse()];
+    const preferred = [...able.filter(({ client }) => client.uid === prompter), ...able.reverse()];
     const present = preferred.find(({ client }) => client.awaySince === undefined);
-    if (isForPerson(question)) return present ?? preferred.find(({ client }) => client === prompter);
+    if (isForPerson(question)) return present ?? preferred.find(({ client }) => client.uid === prompter);
     const now = Date.now();
-    return preferred.find(({ client }) => client === prompter && isNear(client, now)) ?? present;
+    return preferred.find(({ client }) => client.uid === prompter && isNear(client, now)) ?? present;
   }
 }
 

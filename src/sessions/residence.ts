@@ -143,7 +143,8 @@ export class Residence implements Tenant {
         throw error;
       });
     });
-    this.waking = attempt.catch(ignore);
+    // Without the seat, which would keep its worker in memory after it has exited.
+    this.waking = attempt.then(ignore, ignore);
     return unlessAborted(attempt, call.signal);
   }
 

@@ -25,8 +25,8 @@ export class Session {
   readonly questions = new Questions(this);
   readonly updates = new Updates(this);
   turn?: Turn;
-  /** The connection that sent the latest prompt. */
-  prompter?: Client;
+  /** The connection that sent the latest prompt. A reference would keep a closed one in memory. */
+  prompter?: Client["uid"];
   openedAt = Date.now();
   private madeGate?: SessionGate;
   private madeLogger?: Logger;
@@ -93,8 +93,8 @@ export class Session {
     const { promptId } = gatewayMetaOf(params);
     if (this.details.promptIds?.includes(promptId)) throw repeatedPrompt();
     this.gate.checkClientMessage("session/prompt", params);
-    if (this.prompter !== call.client) this.residence.suit(call.client);
-    this.prompter = call.client;
+    if (this.prompter !== call.client.uid) this.residence.suit(call.client);
+    this.prompter = call.client.uid;
     this.turn = new Turn(this, call, params);
     return this.turn;
   }
