@@ -56,7 +56,9 @@ async function replyFrom(program) {
   const sessionUpdate = async ({ update }) => {
     if (update.sessionUpdate === "agent_message_chunk") reply += update.content.text;
   };
-  const client = new AcpHttpClient({ baseUrl: await serve(program), client: { sessionUpdate } });
+  const baseUrl = await serve(program);
+  expect((await fetch(`${baseUrl}/ui/`)).headers.get("content-type")).toContain("text/html");
+  const client = new AcpHttpClient({ baseUrl, client: { sessionUpdate } });
   const _meta = { "sandboxagent.dev": { agent: "mock" } };
   await client.initialize({ _meta });
   const { sessionId } = await client.newSession({ cwd: "/", mcpServers: [], _meta });
@@ -74,8 +76,10 @@ describe("installed outside the checkout", { timeout: 600_000 }, () => {
 
     const installed = join(project, "node_modules/acp-gateway");
     const { exports } = JSON.parse(readFileSync(join(installed, "package.json"), "utf8"));
-    await run(project, process.execPath, "--eval", 'import("acp-gateway")');
-    expect(existsSync(join(installed, exports["."].types))).toBe(true);
+    for (const entry of ["", "/client"]) {
+      await run(project, process.execPath, "--eval", `import("acp-gateway${entry}")`);
+      expect(existsSync(join(installed, exports[`.${entry}`].types))).toBe(true);
+    }
   });
 
   test("from a git URL, it serves a turn", async () => {
