@@ -94,23 +94,23 @@ describe.skipIf(!canCluster)("three nodes on PostgreSQL", () => {
   test("quotas, request rates and pool figures cover every node", async () => {
     const tokens = [
       { name: "ops", token: "ops-token", maxSessions: 2 },
-      { name: "ci", token: "ci-token", requestsPerMinute: 6 },
+      { name: "ci", token: "ci-token", requestsPerMinute: 2 },
     ];
     const { nodes } = await startCluster(postgres, { auth: { tokens } });
     const clients = await Promise.all(nodes.map((node) => connect(node, { token: "ops-token" })));
-    await clients[0].newSession();
+    const untilPoolHas = (sessions) =>
+      until(async () => {
+        const { agents } = await (await nodes[2].fetch("/v2/agents", { token: "ops-token" })).json();
+        expect(agents[0].pool).toMatchObject({ sessions, maxProcesses: 48 });
+      });
     await clients[1].newSession();
+    await (await connect(nodes[0], { token: "ci-token" })).call("session/list");
+    const sessionId = await clients[0].newSession();
     await expect(clients[2].newSession()).rejects.toMatchObject(refusal("quota_exceeded"));
-    const limited = await connect(nodes[0], { token: "ci-token" });
-    for (let request = 0; request < 5; request++) await limited.call("session/list");
-    await clients[0].call("session/close", {
-      sessionId: (await clients[0].call("session/list")).sessions[1].sessionId,
-    });
-    // Both travel with a node's renewal, so the figure shows that the rate has arrived too.
-    await until(async () => {
-      const { agents } = await (await nodes[2].fetch("/v2/agents", { token: "ops-token" })).json();
-      expect(agents[0].pool).toMatchObject({ sessions: 1, maxProcesses: 48 });
-    });
+    await untilPoolHas(2);
+    await clients[0].call("session/close", { sessionId });
+    // A node tells of its requests after each renewal, so the second new figure comes behind them.
+    await untilPoolHas(1);
     await expect(connect(nodes[2], { token: "ci-token" })).rejects.toMatchObject(refusal("rate_limited"));
   });
 

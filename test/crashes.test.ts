@@ -95,6 +95,8 @@ test.each(["SIGTERM", "SIGKILL"])(
     client.drop();
     writeFileSync(away, "");
     await until(() => expect(gateway.stderr).toContain("turn ended"));
+    // Commits are in order, so after this one the drop is recorded. A kill before that is told as a gap.
+    await (await connectRaw(gateway)).newSession();
     await gateway.restart(signal);
     await client.listen();
     expect(await client.answerTo(turn)).toMatchObject({ result: { stopReason: "end_turn" } });
