@@ -1,9 +1,12 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { gatewayFetch } from "../client/index.ts";
 import { connect, counted, refusal, report, script } from "./support/client.ts";
 import { canCluster, startCluster } from "./support/cluster.ts";
 import { until } from "./support/gateway.ts";
 import { query, startPostgres } from "./support/postgres.ts";
+import { connectRaw, promptOf, RawClient } from "./support/raw-client.ts";
 
 const ENDLESS = script(["burst", 1_000_000, 0, 2]);
 
@@ -83,10 +86,31 @@ describe.skipIf(!canCluster)("a cluster whose parts fail", { timeout: 120_000 },
     expect(await turn).toMatchObject(refusal("turn_interrupted"));
     await until(() => expect(() => process.kill(pid, 0)).toThrow());
     expect(await logged(other, sessionId)).toBe(text);
-    expect(`${text}taken over`.startsWith(seen())).toBe(true);
+    // `turn_interrupted` has told it to load for the rest of that turn. It may hear the next one all the same.
+    const heard = seen().replace(/taken over$/, "");
+    expect(heard).toBe(text.slice(0, heard.length));
     expect(watcher.text(sessionId)).toBe(`${text}taken over`);
     const woken = await connect(holder);
     expect((await woken.prompt(sessionId, "back")).text).toBe("back");
+  });
+
+  test("a forwarded prompt whose node dies is not run again by the node that forwarded it", async () => {
+    const [holder, forwarder] = (await startCluster(postgres)).nodes;
+    // With no stream, the POST stays open for the whole turn.
+    const client = new RawClient(holder);
+    await client.call("initialize", { protocolVersion: 1 });
+    const sessionId = await client.newSession();
+    const watcher = await connectRaw(holder);
+    await watcher.load(sessionId);
+    client.gateway = forwarder;
+    const go = join(holder.folder, "go");
+    const prompt = promptOf(sessionId, ["say", "begun"], ["waitForFile", go]);
+    const answer = client.call("session/prompt", prompt).catch((error) => error);
+    await watcher.said("begun");
+    await holder.stop("SIGKILL");
+    writeFileSync(go, "");
+    expect(await answer).toMatchObject(refusal("turn_interrupted"));
+    expect(await (await forwarder.fetch(`/v2/sessions/${sessionId}`)).json()).toMatchObject({ turns: 1 });
   });
 
   test("a rolling restart under load fails no turn", async () => {

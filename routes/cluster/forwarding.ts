@@ -6,6 +6,7 @@ import { LEASE } from "../../src/cluster/lease.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { endsWithin, ignore } from "../../src/rpc/waiting.ts";
 import type { User } from "../../src/users/user.ts";
+import { RETRY_HEADER } from "../rpc/naming.ts";
 import { type Hop, relay } from "./relay.ts";
 import { hopsOf } from "./signature.ts";
 
@@ -58,13 +59,13 @@ export function forwardToHolders(
     if (!address || hops >= MAX_HOPS) return;
     await cluster.lease.settled();
     const start = Date.now();
-    for (let isRetry = false; Date.now() - start < LEASE * 1.5 && !reply.raw.closed; ) {
+    while (Date.now() - start < LEASE * 1.5 && !reply.raw.closed) {
       // With the database down, the route itself says so, in the form that its clients expect.
       const node = await destination(gateway, cluster, request.user, address).catch(() => "here" as const);
       if (node === "here" || (node === "nowhere" && Date.now() - start >= (address.patience ?? 0))) return;
-      if (node !== "nowhere" && (await send(request, reply, { node, count: hops + 1, isRetry })))
-        return reply;
-      isRetry ||= node !== "nowhere";
+      if (node !== "nowhere" && (await send(request, reply, { node, count: hops + 1 }))) return reply;
+      // It may have arrived all the same, so whichever node takes it next, this one included, must be told.
+      if (node !== "nowhere") request.headers[RETRY_HEADER] = "1";
       await sleep(node === "nowhere" ? ARRIVAL_POLL : RETRY_PAUSE);
     }
   });

@@ -10,7 +10,6 @@ const HOP_BY_HOP = /^(connection|keep-alive|transfer-encoding|content-length|exp
 export interface Hop {
   node: { id: string; url: string };
   count: number;
-  isRetry: boolean;
   /** Gives up on the node. */
   signal: AbortSignal;
 }
@@ -31,7 +30,6 @@ export async function relay(
     headers: {
       ...(Object.fromEntries(headers) as Record<string, string>),
       [FORWARDED_HEADER]: sign(cluster, request, hop.node.id, hop.count),
-      ...(hop.isRetry && { "x-acp-retry": "1" }),
     },
   };
   const response = await proxyFetch(hop.node.url, `http://node${url}`, init).catch(ignore);

@@ -2,6 +2,7 @@ import type { FastifyRequest } from "fastify";
 import { Problem } from "../problem.ts";
 
 export const CONNECTION_HEADER = "x-acp-connection-id";
+export const RETRY_HEADER = "x-acp-retry";
 
 export type RpcRequest = FastifyRequest<{
   Params: { id?: string };

@@ -5,7 +5,7 @@ import type { Gateway } from "../../src/gateway.ts";
 import { Refusal, toRpcError } from "../../src/rpc/errors.ts";
 import { errorText, isRequest, type Request, textOf } from "../../src/rpc/message.ts";
 import { Deferred, endsWithin, ignore } from "../../src/rpc/waiting.ts";
-import { agentInQuery, CONNECTION_HEADER, nameIn, type RpcRequest } from "./naming.ts";
+import { agentInQuery, CONNECTION_HEADER, nameIn, RETRY_HEADER, type RpcRequest } from "./naming.ts";
 import { Refused, readMessage } from "./read-message.ts";
 import type { Rooms } from "./unnamed.ts";
 
@@ -39,7 +39,7 @@ export async function post(
       return json(reply, await initialize(gateway, rooms, request, reply, message));
     const connection = await find();
     if (!connection) throw connectionNotFound();
-    const isMarked = request.headers["x-acp-retry"] !== undefined;
+    const isMarked = request.headers[RETRY_HEADER] !== undefined;
     const isRetry =
       message.method === "session/prompt" ? connection.isRepeat(message.id, isMarked) : isMarked;
     const logged = isRetry ? await loggedAnswer(connection, message) : undefined;
