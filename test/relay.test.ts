@@ -55,7 +55,7 @@ test.each([
 test("unknown methods, update kinds, fields and _meta pass within a session", async () => {
   const client = await connectRaw(await serve());
   const sessionId = await client.newSession();
-  const extra = { novel: { deep: [1] }, _meta: { vendor: "é\u2028\ud800\0" } };
+  const extra = { novel: { deep: [1] }, _meta: { vendor: "é\u2028\u2029\ud800\0" } };
   const update = { sessionUpdate: "hologram", ...extra };
   await client.run(
     sessionId,

@@ -6,6 +6,7 @@ import { GatewayError, hasCode } from "../../client/error.ts";
 import type { ChatOptions } from "../../client/index.ts";
 import type { ErrorBody, Message } from "../../client/wire.ts";
 import { Refusal, RpcError } from "../../src/rpc/errors.ts";
+import { lineOf } from "../../src/rpc/lines.ts";
 import { fieldsOf, GATEWAY_METHODS, gatewayMetaOf, type Params } from "../../src/rpc/message.ts";
 import { Peer } from "../../src/rpc/peer.ts";
 import { ignore, unlessAborted } from "../../src/rpc/waiting.ts";
@@ -211,7 +212,7 @@ export class Bridge {
   }
 
   private send(text: string): void {
-    this.output.write(`${text}\n`);
+    this.output.write(lineOf(text));
   }
 }
 

@@ -2,6 +2,11 @@ import { GLIMPSE_LENGTH, MAX_MESSAGE_BYTES } from "./limits.ts";
 
 const NEWLINE = 0x0a;
 
+/** JSON as one line. Some readers, such as Node 24's readline, also end a line at Unicode's separators. */
+export function lineOf(json: string): string {
+  return `${json.replaceAll("\u2028", "\\u2028").replaceAll("\u2029", "\\u2029")}\n`;
+}
+
 export interface LineHandlers {
   line(text: string): void;
   /** A line past the limit, of which only the two ends were kept. */

@@ -1,7 +1,7 @@
 import { finished } from "node:stream/promises";
 import { execa } from "execa";
 import type { Launch } from "../launch/launcher.ts";
-import { type LineHandlers, LineSplitter } from "../rpc/lines.ts";
+import { type LineHandlers, LineSplitter, lineOf } from "../rpc/lines.ts";
 import { Deferred, endsWithin, ignore } from "../rpc/waiting.ts";
 import { MARKER_VARIABLE } from "./descendants.ts";
 import { terminate } from "./terminate.ts";
@@ -66,7 +66,7 @@ export class AgentProcess {
   }
 
   send(text: string): void {
-    if (this.child.stdin.writable) this.child.stdin.write(`${text}\n`);
+    if (this.child.stdin.writable) this.child.stdin.write(lineOf(text));
   }
 
   /** Leaves its output in the pipe until the promise settles. */

@@ -180,7 +180,8 @@ const METHODS = {
 };
 
 for await (const line of createInterface({ input: process.stdin, crlfDelay: Number.POSITIVE_INFINITY })) {
-  if (FAULT !== "silent") handle(JSON.parse(line));
+  // Node 24's readline ends a line at these too, and this agent does so on any Node.
+  if (FAULT !== "silent") for (const part of line.split(/[\u2028\u2029]/)) handle(JSON.parse(part));
 }
 if (FAULT !== "ignore-stop") process.exit(0);
 
