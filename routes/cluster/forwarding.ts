@@ -62,11 +62,16 @@ export function forwardToHolders(
     while (Date.now() - start < LEASE * 1.5 && !reply.raw.closed) {
       // With the database down, the route itself says so, in the form that its clients expect.
       const node = await destination(gateway, cluster, request.user, address).catch(() => "here" as const);
-      if (node === "here" || (node === "nowhere" && Date.now() - start >= (address.patience ?? 0))) return;
-      if (node !== "nowhere" && (await send(request, reply, { node, count: hops + 1 }))) return reply;
+      if (node === "here") return;
+      if (node === "nowhere") {
+        if (Date.now() - start >= (address.patience ?? 0)) return;
+        await sleep(ARRIVAL_POLL);
+        continue;
+      }
+      if (await send(request, reply, { node, count: hops + 1 })) return reply;
       // It may have arrived all the same, so whichever node takes it next, this one included, must be told.
-      if (node !== "nowhere") request.headers[RETRY_HEADER] = "1";
-      await sleep(node === "nowhere" ? ARRIVAL_POLL : RETRY_PAUSE);
+      request.headers[RETRY_HEADER] = "1";
+      await sleep(RETRY_PAUSE);
     }
   });
 
