@@ -1,4 +1,4 @@
-import { EventEmitter } from "node:events";
+import { EventEmitter, setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import type { AuditRecord } from "./audit.ts";
@@ -19,7 +19,6 @@ import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
 import { interrupted } from "./sessions/refusals.ts";
 import { Sessions } from "./sessions/sessions.ts";
-import { Spawner } from "./spawner/spawner.ts";
 import type { Database } from "./store/database.ts";
 import { SqliteDatabase } from "./store/sqlite.ts";
 import { type Store, storeOn } from "./store/store.ts";
@@ -56,10 +55,11 @@ export class Gateway implements ConnectionContext {
   readonly streams: Streams;
   readonly runs: Runs;
   readonly approvals = new Approvals(this);
-  readonly spawner = new Spawner();
   readonly checkouts = new Checkouts(this);
   readonly credentials: Credentials = new Credentials(this);
   draining = false;
+  private readonly stopping = new AbortController();
+  readonly stopped = this.stopping.signal;
   private sweeper?: NodeJS.Timeout;
   private readonly finishDeleting = chore(() => this.store.sessions.finishDeleting());
   private readonly pruneAudit = chore(
@@ -106,6 +106,7 @@ export class Gateway implements ConnectionContext {
     readonly logger: Logger,
   ) {
     store.db.faults.logTo(logger);
+    setMaxListeners(0, this.stopped);
     this.meter = new Meter(this);
     this.pools = new Pools(this);
     this.sessions = new Sessions(this);
@@ -169,7 +170,7 @@ export class Gateway implements ConnectionContext {
     // Workers go first, so that a node which takes a session over finds its agent's files at rest.
     await this.pools.stop(interrupted());
     await this.meter.flush();
-    this.spawner.close();
+    this.stopping.abort();
     this.stopReaper?.();
     await this.connections.finishSending();
     await this.streams.stop();

@@ -3,20 +3,21 @@ import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { finish } from "../src/spawner/finish.ts";
-import { Spawner } from "../src/spawner/spawner.ts";
+import { helper } from "../src/spawner/helper.ts";
+import { stopGroup } from "../src/spawner/signals.ts";
 import { exitOf } from "./support/processes.ts";
 
 const never = () => new AbortController().signal;
 
-function setUp() {
-  const spawner = new Spawner();
-  onTestFinished(() => spawner.close());
-  const shell = (script) => spawner.spawn({ command: "/bin/sh", args: ["-c", script], cwd: "/", env: {} });
-  return { spawner, shell };
+async function spawn(command, args, onHandle) {
+  const child = await helper.spawn({ command, args, cwd: "/", env: {} }, onHandle);
+  onTestFinished(() => stopGroup(child.pid));
+  return child;
 }
 
+const shell = (script) => spawn("/bin/sh", ["-c", script]);
+
 test("no byte is lost from programs that start together and end at once", async () => {
-  const { shell } = setUp();
   const run = async (index) => {
     const { stdout, stderr, exitCode } = await finish(
       await shell(`echo out${index}; echo err >&2; exit 3`),
@@ -31,8 +32,7 @@ test("no byte is lost from programs that start together and end at once", async 
 });
 
 test("a program that cannot start is an error, and an abort ends its whole group", async () => {
-  const { spawner, shell } = setUp();
-  await expect(spawner.spawn({ command: "/no/such", args: [], cwd: "/", env: {} })).rejects.toThrow("ENOENT");
+  await expect(spawn("/no/such", [])).rejects.toThrow("ENOENT");
   await expect(shell("\0")).rejects.toThrow("null bytes");
   const stop = new AbortController();
   let grandchild = 0;
@@ -46,26 +46,19 @@ test("a program that cannot start is an error, and an abort ends its whole group
   await exitOf(grandchild);
 });
 
-test("programs end with the helper or its gateway, and a new helper takes over", async () => {
-  const { spawner, shell } = setUp();
+test("programs end with the helper, and a new helper takes over", async () => {
   const first = await shell("exec sleep 100");
   const parent = Number(/^PPid:\s+(\d+)/m.exec(readFileSync(`/proc/${first.pid}/status`, "utf8"))[1]);
   expect(readFileSync(`/proc/${parent}/cmdline`, "utf8")).toContain("spawner/main.js");
   process.kill(parent, "SIGKILL");
   expect((await finish(first, {}, never())).exitCode).toBe(137);
-
-  const second = await shell("exec sleep 100");
-  spawner.close();
-  await exitOf(second.pid);
+  expect((await finish(await shell("exit 3"), {}, never())).exitCode).toBe(3);
 });
 
 test("a program can hand over a listening socket", async () => {
-  const { spawner } = setUp();
   const code = `const server = require("node:net").createServer();
     server.listen(0, "127.0.0.1", () => process.send("", server, () => process.exit()));`;
-  const server = await new Promise((resolve) =>
-    spawner.spawn({ command: process.execPath, args: ["-e", code], cwd: "/", env: {} }, resolve),
-  );
+  const server = await new Promise((resolve) => spawn(process.execPath, ["-e", code], resolve));
   onTestFinished(() => server.close());
   server.on("connection", (socket) => socket.end("here"));
   for (let tries = 0; tries < 20; tries++)

@@ -23,7 +23,10 @@ const SPEAKERS = new Map<unknown, string>([
 
 export function addSessionTools(server: McpServer, { gateway, user, signal }: ToolContext): void {
   const asClient = (work: (client: LocalClient) => Promise<object>) =>
-    orToolError(async () => dataResult(await LocalClient.during(gateway, user, work)));
+    orToolError(async () => {
+      using client = new LocalClient(gateway, user);
+      return dataResult(await work(client));
+    });
 
   server.registerTool(
     "acp_status",

@@ -86,18 +86,14 @@ async function* metered(
   parts: AsyncIterator<string, void>,
   { outgoing, pacer }: Share,
 ): AsyncGenerator<string> {
-  const held = outgoing.reserve();
-  try {
-    for (;;) {
-      const { done, value } = await pacer.read(
-        () => parts.next(),
-        (part) => (part.done ? 0 : part.value.length),
-      );
-      if (done) return;
-      if (!held.resize(Math.max(held.bytes, value.length))) throw outgoing.refusal();
-      yield value;
-    }
-  } finally {
-    held.release();
+  using held = outgoing.reserve();
+  for (;;) {
+    const { done, value } = await pacer.read(
+      () => parts.next(),
+      (part) => (part.done ? 0 : part.value.length),
+    );
+    if (done) return;
+    if (!held.resize(Math.max(held.bytes, value.length))) throw outgoing.refusal();
+    yield value;
   }
 }

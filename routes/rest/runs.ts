@@ -2,6 +2,7 @@ import type { FastifyRequest } from "fastify";
 import { z } from "zod";
 import type { Gateway } from "../../src/gateway.ts";
 import { logIfFault, toRpcError } from "../../src/rpc/errors.ts";
+import { onAbort } from "../../src/rpc/waiting.ts";
 import { onRevoked, whileCallerStays } from "../revocation.ts";
 import { agents, runResult, taskFields } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";
@@ -70,10 +71,7 @@ export function runRoutes(app: TypedApp, gateway: Gateway): void {
       : undefined;
     const startAndWait = async () => {
       const id = await runs.start(user, body, key, events?.progress);
-      if (!outlivesCaller) {
-        if (signal.aborted) runs.cancelHere(id);
-        else signal.addEventListener("abort", () => runs.cancelHere(id));
-      }
+      if (!outlivesCaller) onAbort(signal, () => runs.cancelHere(id));
       void events?.send("run", { id });
       const stopWatching = onRevoked(gateway, request, () => void runs.cancel(id).catch(logIfFault));
       return runs.whenDone(user, id, signal).finally(stopWatching);

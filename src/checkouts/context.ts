@@ -2,7 +2,6 @@ import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
 import type { NetworkContext } from "../egress/host-gate.ts";
 import type { Launcher } from "../launch/launcher.ts";
-import type { Spawner } from "../spawner/spawner.ts";
 import type { Store } from "../store/store.ts";
 import type { Shares } from "../users/shares.ts";
 import type { Users } from "../users/users.ts";
@@ -13,7 +12,8 @@ export interface CheckoutContext extends NetworkContext {
   readonly users: Users;
   readonly shares: Shares;
   readonly launcher: Launcher;
-  readonly spawner: Spawner;
   readonly store: Store;
   readonly logger: Logger;
+  /** Aborts at the end of a shutdown. */
+  readonly stopped: AbortSignal;
 }

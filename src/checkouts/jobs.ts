@@ -1,3 +1,5 @@
+import { onAbort } from "../rpc/waiting.ts";
+
 /** The work that is under way on one checkout, so that its deletion can end it all. */
 export class Jobs {
   private readonly running = new Map<AbortController, Promise<unknown>>();
@@ -12,14 +14,10 @@ export class Jobs {
     if (this.stopped) throw this.stopped;
     signal?.throwIfAborted();
     const stop = new AbortController();
-    const abort = () => stop.abort(signal?.reason);
-    signal?.addEventListener("abort", abort);
+    using _watch = onAbort(signal, (reason) => stop.abort(reason));
     const done = work(stop.signal);
     this.running.set(stop, done);
-    return done.finally(() => {
-      this.running.delete(stop);
-      signal?.removeEventListener("abort", abort);
-    });
+    return await done.finally(() => this.running.delete(stop));
   }
 
   /** Ends all of it, and starts no more. */

@@ -1,8 +1,9 @@
 import type { SendHandle } from "node:child_process";
 import { clip } from "../audit.ts";
 import { messageOf, Refusal, RpcError } from "../rpc/errors.ts";
-import { unlessAborted } from "../rpc/waiting.ts";
+import { Deadline, onAbort, unlessAborted } from "../rpc/waiting.ts";
 import { type Finished, finish, type Plumbing } from "../spawner/finish.ts";
+import { helper } from "../spawner/helper.ts";
 import type { Program } from "../spawner/messages.ts";
 import { MARKER_VARIABLE, newMarker } from "../workers/descendants.ts";
 import type { CheckoutContext } from "./context.ts";
@@ -28,27 +29,17 @@ export class TimedOut extends Refusal {
   }
 }
 
-/** Runs it within the time limit. Its exit code is the caller's to judge. */
+/** Runs it within the time limit, and not past the gateway's stop. Its exit code is the caller's to judge. */
 export async function runProgram(context: CheckoutContext, program: Program, job: Job): Promise<Finished> {
-  const { dataDir, timeouts } = context.config;
-  job.signal?.throwIfAborted();
-  const stop = new AbortController();
-  const abort = () => stop.abort(job.signal?.reason);
-  const timer = setTimeout(() => stop.abort(new TimedOut(job.name, timeouts.checkout)), timeouts.checkout);
-  job.signal?.addEventListener("abort", abort);
+  const limit = context.config.timeouts.checkout;
+  using deadline = new Deadline(limit, () => new TimedOut(job.name, limit), job.signal);
+  using _shutdown = onAbort(context.stopped, () => deadline.abort(stoppedByShutdown(job.name)));
+  deadline.signal.throwIfAborted();
   try {
-    const env = { [MARKER_VARIABLE]: newMarker(dataDir), ...program.env };
-    const child = await context.spawner.spawn({ ...program, env }, job.onHandle);
-    const finished = await finish(child, job, stop.signal);
-    // Or a `verify` that the gateway has cut short would count as failed.
-    if (context.spawner.isClosed) throw stoppedByShutdown(job.name);
-    return finished;
+    const env = { [MARKER_VARIABLE]: newMarker(context.config.dataDir), ...program.env };
+    return await finish(await helper.spawn({ ...program, env }, job.onHandle), job, deadline.signal);
   } catch (error) {
-    if (context.spawner.isClosed) throw stoppedByShutdown(job.name);
     throw error instanceof RpcError ? error : failure(job.name, messageOf(error));
-  } finally {
-    clearTimeout(timer);
-    job.signal?.removeEventListener("abort", abort);
   }
 }
 

@@ -25,19 +25,12 @@ export async function initialize(request: ConnectionRequest, params: Params): Pr
   const pool = pools.get(client.user, agent);
   client.initialize(checked, agent);
   pool.expect(client.user);
-  const remembered = await pool.initializeCache
-    .recall(pool.agent, profileOf(client.initializeParams, pool.agent))
-    .catch(logIfFault);
-  const initializeResult =
-    remembered ??
-    (await withWorker(request, pool, async ({ worker }) => worker.initializeResult ?? {}).catch(
-      (error: unknown) => {
-        // A default agent that is down must not lock a client out of the others, or out of its history.
-        if (client.agent === undefined && pools.of(client.user).length > 1) return {};
-        client.failInitialize();
-        throw error;
-      },
-    ));
+  const initializeResult = await initializeResultOf(request, pool).catch((error: unknown) => {
+    // A default agent that is down must not lock a client out of the others, or out of its history.
+    if (client.agent === undefined && pools.of(client.user).length > 1) return {};
+    client.failInitialize();
+    throw error;
+  });
   logger.debug(
     { user: client.user.name, connection: client.uid, agent: pool.agent.name },
     "client connected",
@@ -56,12 +49,11 @@ export async function authenticate(request: ConnectionRequest, params: Params): 
   const { config } = request.client.context;
   const signIn = { ...params, _meta: passedMeta(params, pool.agent) };
   checkKeptSize("the parameters of authenticate", signIn);
-  return withWorker(request, pool, async (slot) => {
-    slot.worker.scrubber.learn(secretsInSignIn(signIn));
-    const result = await forward(config.timeouts.ask, slot, request, ACP.authenticate, signIn);
-    pool.signIns.remember(slot.worker, signIn);
-    return result;
-  });
+  using slot = await borrowSlot(request, pool);
+  slot.worker.scrubber.learn(secretsInSignIn(signIn));
+  const result = await forward(config.timeouts.ask, slot, request, ACP.authenticate, signIn);
+  pool.signIns.remember(slot.worker, signIn);
+  return result;
 }
 
 export async function logout(request: ConnectionRequest, params: Params): Promise<unknown> {
@@ -70,9 +62,8 @@ export async function logout(request: ConnectionRequest, params: Params): Promis
   const { user, context } = request.client;
   pool.signIns.forget(user.name);
   try {
-    return await withWorker(request, pool, (slot) =>
-      forward(context.config.timeouts.start, slot, request, ACP.logout, {}),
-    );
+    using slot = await borrowSlot(request, pool);
+    return await forward(context.config.timeouts.start, slot, request, ACP.logout, {});
   } finally {
     // The user's other workers still hold the login.
     for (const worker of pool.workersFor(user)) worker.retire();
@@ -87,26 +78,24 @@ export async function forwardToAgent(
   const pool = poolFor(request, params);
   const { context } = request.client;
   checkPassed(pool.agent, method, false);
-  return withWorker(request, pool, async (slot) => {
-    await pool.signIns.apply(slot, request);
-    return forward(context.config.timeouts.stall, slot, request, method, withoutGatewayMeta(params));
-  });
+  using slot = await borrowSlot(request, pool);
+  await pool.signIns.apply(slot, request);
+  return await forward(context.config.timeouts.stall, slot, request, method, withoutGatewayMeta(params));
 }
 
 export function poolFor({ client }: ConnectionRequest, params: Params): Pool {
   return client.context.pools.get(client.user, agentNamedIn(params) ?? client.agent);
 }
 
-async function withWorker<T>(
-  { client, signal }: ConnectionRequest,
-  pool: Pool,
-  work: (slot: Slot) => Promise<T>,
-): Promise<T> {
-  const profile = profileOf(client.initializeParams, pool.agent);
-  const slot = await pool.acquire({ user: client.user, profile }, signal);
-  try {
-    return await work(slot);
-  } finally {
-    slot.leave();
-  }
+/** Only an answer that is not remembered takes a worker. */
+async function initializeResultOf(request: ConnectionRequest, pool: Pool): Promise<Params> {
+  const profile = profileOf(request.client.initializeParams, pool.agent);
+  const remembered = await pool.initializeCache.recall(pool.agent, profile).catch(logIfFault);
+  if (remembered) return remembered;
+  using slot = await borrowSlot(request, pool);
+  return slot.worker.initializeResult ?? {};
+}
+
+function borrowSlot({ client, signal }: ConnectionRequest, pool: Pool): Promise<Slot> {
+  return pool.acquire({ user: client.user, profile: profileOf(client.initializeParams, pool.agent) }, signal);
 }

@@ -11,6 +11,7 @@ import { outwardAgent, proxyFor } from "./outward.ts";
 import { relay, relayOnRead } from "./relay.ts";
 
 const DIAL_TIMEOUT = 30_000;
+const NO_ANSWER = `no answer in ${DIAL_TIMEOUT / 1000} s`;
 /** In the pacer's terms. */
 const CONNECTION_COST = 32 * 1024;
 const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|trailer|upgrade|expect|host)$/i;
@@ -96,12 +97,9 @@ export class ForwardProxy {
   }
 }
 
-function inTime(stop: AbortController, dialing: Promise<Socket>): Promise<Socket> {
-  const timer = setTimeout(
-    () => stop.abort(new Error(`no answer in ${DIAL_TIMEOUT / 1000} s`)),
-    DIAL_TIMEOUT,
-  );
-  return dialing.finally(() => clearTimeout(timer));
+async function inTime(stop: AbortController, dialing: Promise<Socket>): Promise<Socket> {
+  using _timer = setTimeout(() => stop.abort(new Error(NO_ANSWER)), DIAL_TIMEOUT);
+  return await dialing;
 }
 
 function endToEnd({ headers }: IncomingMessage) {

@@ -34,7 +34,7 @@ export class McpProxy {
     const hangUp = new AbortController();
     const { signal } = hangUp;
     response.once("close", () => hangUp.abort());
-    const memory = this.share.incoming.reserve();
+    using memory = this.share.incoming.reserve();
     try {
       await this.share.pacer.admit(CALL_COST);
       const body = await readBody(request, memory, this.share.pacer);
@@ -54,8 +54,6 @@ export class McpProxy {
       const failure = `The MCP server ${name} cannot be reached (${fieldsOf(error).code ?? "no answer"}).`;
       const { status, message } = error instanceof CallRefused ? error : new CallRefused(502, failure);
       refuseRequest(response, status, message);
-    } finally {
-      memory.release();
     }
   }
 }

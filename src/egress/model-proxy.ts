@@ -5,6 +5,7 @@ import type { Config } from "../config/schema.ts";
 import type { ModelRoute } from "../launch/model-routes.ts";
 import { standInKey } from "../launch/placeholders.ts";
 import { Refusal } from "../rpc/errors.ts";
+import { Deadline } from "../rpc/waiting.ts";
 import type { MeteredCall } from "../usage/call.ts";
 import type { Meter } from "../usage/meter.ts";
 import type { Caller } from "./caller.ts";
@@ -72,17 +73,14 @@ export class ModelProxy {
     const startedAt = Date.now();
     const seen: Pick<ModelCallReport, "model" | "status" | "firstByteMs" | "outcome"> = { outcome: "ok" };
 
-    const call = new AbortController();
-    const { signal } = call;
     const silence = Math.min(MAX_SILENCE, config.timeouts.stall);
-    const timer = setTimeout(
-      () => call.abort(new CallRefused(504, `${base.host} sent nothing for ${silence / 1000} s.`)),
-      silence,
-    );
+    const silent = () => new CallRefused(504, `${base.host} sent nothing for ${silence / 1000} s.`);
+    using call = new Deadline(silence, silent);
+    const { signal, timer } = call;
     const hangUp = () => call.abort(CANCELLED);
     response.once("close", hangUp);
     this.calls.add(call);
-    const memory = share.incoming.reserve();
+    using memory = share.incoming.reserve();
     let metered: MeteredCall | undefined;
     try {
       if (this.calls.size > MAX_CALLS)
@@ -109,10 +107,8 @@ export class ModelProxy {
       if (signal.reason === CANCELLED) setTimeout(refuse, CANCEL_GRACE, response, format, refusal).unref();
       else refuse(response, format, refusal);
     } finally {
-      clearTimeout(timer);
       response.off("close", hangUp);
       this.calls.delete(call);
-      memory.release();
       metered?.end();
     }
     if (response.headersSent) seen.status = response.statusCode;

@@ -40,18 +40,14 @@ export function textOfFile(name: string, content: string | object): string {
 
 /** Walks down real folders, making them as needed, and hands `act` a name for the last segment. */
 async function reach(folder: string, segments: string[], act: (file: string) => Promise<void>) {
-  const handle = await open(folder, constants.O_RDONLY | constants.O_DIRECTORY | constants.O_NOFOLLOW);
-  try {
-    const [first = "", ...rest] = segments;
-    const next = path.join(pinned(handle, folder), first);
-    if (rest.length === 0) return await act(next);
-    // This leaves a real folder alone. If either step fails otherwise, opening the folder says why.
-    await unlink(next).catch(() => {});
-    await mkdir(next, 0o700).catch(() => {});
-    await reach(next, rest, act);
-  } finally {
-    await handle.close();
-  }
+  await using handle = await open(folder, constants.O_RDONLY | constants.O_DIRECTORY | constants.O_NOFOLLOW);
+  const [first = "", ...rest] = segments;
+  const next = path.join(pinned(handle, folder), first);
+  if (rest.length === 0) return await act(next);
+  // This leaves a real folder alone. If either step fails otherwise, opening the folder says why.
+  await unlink(next).catch(() => {});
+  await mkdir(next, 0o700).catch(() => {});
+  await reach(next, rest, act);
 }
 
 // Renamed into place, so that a worker which is starting never reads half a file.

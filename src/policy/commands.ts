@@ -1,6 +1,6 @@
 import path from "node:path";
 import { type Command, forEachChild, parse, type SyntaxNode, type Word } from "unbash";
-import { finishesWithin } from "./deadline.ts";
+import { finishesWithin } from "./time-limit.ts";
 
 /** A command line, as rules see it. */
 export interface CommandLine {

@@ -1,12 +1,35 @@
 export { Deferred } from "../../client/waiting.ts";
 
+/** Calls back when the signal aborts, or at once if it has. Disposing of the result stops that. */
+export function onAbort(signal: AbortSignal | undefined, listener: (reason: unknown) => void): Disposable {
+  const call = () => listener(signal?.reason);
+  if (signal?.aborted) call();
+  else signal?.addEventListener("abort", call);
+  return { [Symbol.dispose]: () => signal?.removeEventListener("abort", call) };
+}
+
+/** Aborts with `late()` when the time is up, or along with `parent`, until it is disposed of. */
+export class Deadline extends AbortController implements Disposable {
+  readonly timer: NodeJS.Timeout;
+  private readonly following: Disposable;
+
+  constructor(milliseconds: number, late: () => unknown, parent?: AbortSignal) {
+    super();
+    this.timer = setTimeout(() => this.abort(late()), asDelay(milliseconds));
+    this.following = onAbort(parent, (reason) => this.abort(reason));
+  }
+
+  [Symbol.dispose](): void {
+    clearTimeout(this.timer);
+    this.following[Symbol.dispose]();
+  }
+}
+
 /** Stops waiting when the signal aborts. The work itself goes on. */
 export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
-    const abort = () => reject(signal.reason);
-    if (signal.aborted) abort();
-    else signal.addEventListener("abort", abort);
-    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+    const watch = onAbort(signal, reject);
+    work.then(resolve, reject).finally(watch[Symbol.dispose]);
   });
 }
 

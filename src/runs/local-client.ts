@@ -27,7 +27,7 @@ export interface Place {
 }
 
 /** An ACP client inside the gateway, with no person behind it. It passes the same gate as any other. */
-export class LocalClient implements Sink {
+export class LocalClient implements Sink, Disposable {
   onNotification?: NotificationHandler;
   /** Permission requests wait for /v2/approvals, and are not rejected. */
   leavesApprovals = false;
@@ -35,21 +35,7 @@ export class LocalClient implements Sink {
   private readonly peer: Peer;
   private pause?: Promise<void>;
 
-  /** Runs the work with a connection of its own. */
-  static async during<T>(
-    context: ConnectionContext,
-    user: User,
-    work: (client: LocalClient) => Promise<T>,
-  ): Promise<T> {
-    const client = new LocalClient(context, user);
-    try {
-      return await work(client);
-    } finally {
-      client.connection.close();
-    }
-  }
-
-  private constructor(
+  constructor(
     readonly context: ConnectionContext,
     readonly user: User,
   ) {
@@ -102,6 +88,10 @@ export class LocalClient implements Sink {
   end(): void {
     const closed = new Refusal("connection_closed", "The connection was closed. Send the request again.");
     this.peer.close(this.context.draining ? shuttingDown() : closed);
+  }
+
+  [Symbol.dispose](): void {
+    this.connection.close();
   }
 
   private async onRequest(method: string, params: Params): Promise<unknown> {

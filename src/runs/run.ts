@@ -9,19 +9,22 @@ import { blankResult, errorOf } from "./results.ts";
 import { type Task, unattendedTurn, type Watcher } from "./unattended-turn.ts";
 
 /** One agent's part of a run: a turn, and then a look at its checkout. It never rejects. */
-export function runTask(
+export async function runTask(
   context: ConnectionContext,
   user: User,
   task: Task,
   watcher: Watcher,
 ): Promise<RunResult> {
-  return LocalClient.during(context, user, async (client) => {
+  try {
+    using client = new LocalClient(context, user);
     const result = await unattendedTurn(client, task, watcher);
     const session = context.sessions.peek(result.sessionId ?? "");
     // The worker is freed. The session stays, to be read or carried on.
     if (!task.keepsWorker) await session?.close().catch(logIfFault);
-    return session?.checkout ? inspect(session, session.checkout, result, watcher.signal) : result;
-  }).catch((error: unknown) => ({ ...blankResult(task.agent ?? ""), error: errorOf(error) }));
+    return session?.checkout ? await inspect(session, session.checkout, result, watcher.signal) : result;
+  } catch (error) {
+    return { ...blankResult(task.agent ?? ""), error: errorOf(error) };
+  }
 }
 
 /** A result that lacks the `verify` of its repository never looks like a success: it is cancelled, or has an error. */

@@ -1,9 +1,10 @@
 import type { CheckoutProgress } from "../../client/checkouts.ts";
+import { REFUSED } from "../../client/fetch/open-request.ts";
 import { ACP, GATEWAY } from "../../client/methods.ts";
 import type { Rejection, RunResult } from "../../client/runs.ts";
 import { RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
-import { asDelay } from "../rpc/waiting.ts";
+import { Deadline } from "../rpc/waiting.ts";
 import type { LocalClient, Place } from "./local-client.ts";
 import { blankResult, errorOf } from "./results.ts";
 
@@ -38,18 +39,7 @@ export interface Watcher {
 export async function unattendedTurn(client: LocalClient, task: Task, watcher: Watcher): Promise<RunResult> {
   const start = performance.now();
   const result = blankResult(task.agent ?? "");
-  const stop = new AbortController();
-  const leave = () => {
-    if (watcher.signal.reason instanceof RpcError) result.error = errorOf(watcher.signal.reason);
-    stop.abort();
-  };
-  const timer = setTimeout(() => {
-    const message = `The turn was cancelled after ${task.timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
-    result.error = { code: "timed_out", message };
-    stop.abort();
-  }, asDelay(task.timeoutMs));
-  watcher.signal.addEventListener("abort", leave);
-  if (watcher.signal.aborted) leave();
+  using stop = new Deadline(task.timeoutMs, () => timedOut(task), watcher.signal);
   client.leavesApprovals = task.approvals === "wait";
   client.onNotification = (method, params) => collect(result, method, params, watcher);
   try {
@@ -64,11 +54,14 @@ export async function unattendedTurn(client: LocalClient, task: Task, watcher: W
   } catch (error) {
     if (stop.signal.aborted) result.stopReason = "cancelled";
     else result.error = errorOf(error);
-  } finally {
-    clearTimeout(timer);
-    watcher.signal.removeEventListener("abort", leave);
   }
+  if (stop.signal.reason instanceof RpcError) result.error = errorOf(stop.signal.reason);
   return { ...result, durationMs: Math.round(performance.now() - start) };
+}
+
+function timedOut({ timeoutMs }: Task): RpcError {
+  const message = `The turn was cancelled after ${timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
+  return new RpcError(REFUSED, message, { code: "timed_out" });
 }
 
 async function findSession(

@@ -23,19 +23,16 @@ export async function deleteAgentRecords(record: SessionRecord, context: Session
       { ...logFields(record), reason: messageOf(error).slice(0, 200) },
       "the agent did not delete its record of a session",
     );
-  let slot: Slot | undefined;
   try {
     const pool = pools.get(user, record.agent);
     // With the usual profile, the worker can go on to serve the user's next session.
     const profile = pool.usualProfiles.of(user.name) ?? profileOf({}, pool.agent);
-    slot = await pool.acquire({ user, profile }, new AbortController().signal);
+    using slot = await pool.acquire({ user, profile }, new AbortController().signal);
     await pool.signIns.apply(slot);
     if (slot.worker.can("delete"))
       for (const sessionId of sessionIds) await slot.setUp(ACP.deleteSession, { sessionId }).catch(warn);
   } catch (error) {
     warn(error);
-  } finally {
-    slot?.leave();
   }
 }
 

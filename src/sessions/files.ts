@@ -26,15 +26,9 @@ export async function readPath(session: Session, named: string): Promise<Readabl
   const handle = await openFile(file).catch(explain(named));
   const stats = await handle.stat();
   if (stats.isFile()) return handle.createReadStream();
-  try {
-    if (stats.isDirectory()) return await list(session, file, pinned(handle, file)).catch(explain(named));
-    throw new Refusal(
-      "invalid_params",
-      `${clip(named)} is neither a file nor a folder, so it cannot be read.`,
-    );
-  } finally {
-    await handle.close();
-  }
+  await using folder = handle;
+  if (stats.isDirectory()) return await list(session, file, pinned(folder, file)).catch(explain(named));
+  throw new Refusal("invalid_params", `${clip(named)} is neither a file nor a folder, so it cannot be read.`);
 }
 
 /** Opens a path that the policy has resolved, for reading. */
@@ -53,13 +47,12 @@ export async function writePath(session: Session, named: string, content: Buffer
     if (old?.isDirectory() || named.endsWith("/"))
       throw new Refusal("invalid_params", `"${clip(named)}" names a folder. Name a file.`);
     const draft = path.join(path.dirname(inside), `.${randomUUID()}`);
-    const handle = await open(draft, "wx");
+    await using handle = await open(draft, "wx");
     try {
       await handle.writeFile(content);
       if (old?.isFile()) await handle.chmod(old.mode & 0o777);
       await rename(draft, inside);
     } finally {
-      await handle.close();
       await rm(draft, { force: true });
     }
   }).catch(explain(named, "written"));
@@ -87,16 +80,12 @@ async function list(session: Session, folder: string, inside: string): Promise<L
  * the folder above, checks that it is the one meant, and hands `act` a name for the file that cannot lead elsewhere.
  */
 async function inParent<T>(file: string, makes: boolean, act: (inside: string) => Promise<T>): Promise<T> {
-  const top = await openExactly(path.dirname(file)).catch(async (error: NodeJS.ErrnoException) => {
+  await using top = await openExactly(path.dirname(file)).catch(async (error: NodeJS.ErrnoException) => {
     if (!makes || error.code !== "ENOENT") throw error;
     await inParent(path.dirname(file), true, (folder) => mkdir(folder, { recursive: true }));
     return openExactly(path.dirname(file));
   });
-  try {
-    return await act(path.join(pinned(top, path.dirname(file)), path.basename(file)));
-  } finally {
-    await top.close();
-  }
+  return await act(path.join(pinned(top, path.dirname(file)), path.basename(file)));
 }
 
 async function openExactly(folder: string): Promise<FileHandle> {

@@ -1,7 +1,7 @@
 import { GATEWAY } from "../../client/methods.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { type Params, withoutGatewayMeta } from "../rpc/message.ts";
-import { endsWithin } from "../rpc/waiting.ts";
+import { Deadline } from "../rpc/waiting.ts";
 import type { Slot } from "../workers/slot.ts";
 import { withOptionsFor } from "./capabilities.ts";
 import type { ClientRequest } from "./client.ts";
@@ -49,14 +49,7 @@ export async function forward(
   params: Params,
 ): Promise<unknown> {
   if (request.isNotification) return slot.worker.router.notify(method, params);
-  request.signal.throwIfAborted();
-  const stop = new AbortController();
-  request.signal.addEventListener("abort", () => stop.abort(request.signal.reason));
-  const answer = slot.request(method, params, { requester: request, signal: stop.signal });
-  if (!(await endsWithin(answer, time))) {
-    stop.abort(
-      new Refusal("agent_stalled", `The agent did not answer ${method} within ${time / 1000} s. Try again.`),
-    );
-  }
-  return answer;
+  const message = `The agent did not answer ${method} within ${time / 1000} s. Try again.`;
+  using deadline = new Deadline(time, () => new Refusal("agent_stalled", message), request.signal);
+  return await slot.request(method, params, { requester: request, signal: deadline.signal });
 }

@@ -48,13 +48,9 @@ function foldersDownTo(cwd: string): string[] {
 }
 
 async function readStart(file: string): Promise<string> {
-  const handle = await openFile(file);
-  try {
-    const { buffer, bytesRead } = await handle.read(Buffer.alloc(MAX_BYTES + 1024), { position: 0 });
-    // Windows PowerShell saves UTF-16. The decoder drops the byte order mark.
-    const decoder = new TextDecoder(buffer[0] === 0xff && buffer[1] === 0xfe ? "utf-16le" : "utf-8");
-    return decoder.decode(buffer.subarray(0, bytesRead)).replaceAll("\r\n", "\n").trim();
-  } finally {
-    await handle.close();
-  }
+  await using handle = await openFile(file);
+  const { buffer, bytesRead } = await handle.read(Buffer.alloc(MAX_BYTES + 1024), { position: 0 });
+  // Windows PowerShell saves UTF-16. The decoder drops the byte order mark.
+  const decoder = new TextDecoder(buffer[0] === 0xff && buffer[1] === 0xfe ? "utf-16le" : "utf-8");
+  return decoder.decode(buffer.subarray(0, bytesRead)).replaceAll("\r\n", "\n").trim();
 }

@@ -3,7 +3,7 @@ import type { FileSystemCapabilities } from "@agentclientprotocol/sdk";
 import { ACP } from "../../client/methods.ts";
 import { isRefusal, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params } from "../rpc/message.ts";
-import { Deferred } from "../rpc/waiting.ts";
+import { Deferred, onAbort } from "../rpc/waiting.ts";
 import { requestFor } from "./capabilities.ts";
 import type { Client, Reader } from "./client.ts";
 import type { SessionContext } from "./context.ts";
@@ -93,16 +93,13 @@ export class Questions {
       withdrawal: new AbortController(),
       holders: new Set(),
     };
-    const cancel = () => settleCancelled(question);
     this.open.set(question.id, question);
-    signal.addEventListener("abort", cancel);
-    if (signal.aborted) cancel();
-    else this.route(question);
+    using _watch = onAbort(signal, () => settleCancelled(question));
+    if (!signal.aborted) this.route(question);
     try {
       return await question.answer.promise;
     } finally {
       this.open.delete(question.id);
-      signal.removeEventListener("abort", cancel);
       question.withdrawal.abort(withdrawn());
       this.context.cluster?.approvals.withdraw(question.id);
       this.onSettled();

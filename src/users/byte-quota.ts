@@ -24,12 +24,8 @@ export class ByteQuota {
 
   /** Holds the bytes for as long as the work takes. */
   async during<T>(bytes: number, work: () => Promise<T>): Promise<T> {
-    const reservation = this.reserve(bytes);
-    try {
-      return await work();
-    } finally {
-      reservation.release();
-    }
+    using _reservation = this.reserve(bytes);
+    return await work();
   }
 
   hasRoom(more: number, total = more): boolean {
@@ -43,7 +39,7 @@ export class ByteQuota {
 }
 
 /** One holder's part of a quota. */
-export class Reservation {
+export class Reservation implements Disposable {
   bytes = 0;
   private isReleased = false;
 
@@ -67,5 +63,9 @@ export class Reservation {
   release(): void {
     this.set(0);
     this.isReleased = true;
+  }
+
+  [Symbol.dispose](): void {
+    this.release();
   }
 }

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
-import { asDelay, Deferred, ignore, unlessAborted } from "../rpc/waiting.ts";
+import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../rpc/waiting.ts";
 import { mayUse, type User } from "../users/user.ts";
 import type { Breaker } from "./breaker.ts";
 import { Breakers } from "./breakers.ts";
@@ -187,7 +187,7 @@ export class Pool {
     });
   }
 
-  private waitForSlot(need: Need, signal: AbortSignal): Promise<Booking> {
+  private async waitForSlot(need: Need, signal: AbortSignal): Promise<Booking> {
     const waiter: Waiter = { need, assigned: new Deferred() };
     this.queue.add(need.user.name, waiter);
     this.dispatch();
@@ -197,15 +197,10 @@ export class Pool {
       this.refuse(loser, this.exhausted(loser.need.user, "its queue is full"));
     }
     const { queue: patience } = this.context.config.timeouts;
-    const expire = () =>
-      this.refuse(waiter, this.exhausted(need.user, `none came free within ${patience / 1000} s`));
-    const timer = setTimeout(expire, asDelay(patience));
-    const abort = () => this.refuse(waiter, signal.reason);
-    signal.addEventListener("abort", abort);
-    return waiter.assigned.promise.finally(() => {
-      clearTimeout(timer);
-      signal.removeEventListener("abort", abort);
-    });
+    const late = () => this.exhausted(need.user, `none came free within ${patience / 1000} s`);
+    using deadline = new Deadline(patience, late, signal);
+    onAbort(deadline.signal, (reason) => this.refuse(waiter, reason));
+    return await waiter.assigned.promise;
   }
 
   private dispatch(): void {

@@ -42,7 +42,7 @@ export interface SlotRequest extends RequestOptions {
 }
 
 /** A place on a worker: for one session or, with none, for a single request. */
-export class Slot {
+export class Slot implements Disposable {
   /** The agent's id for the session. */
   sessionId?: string;
   /** Present from its first prompt on. */
@@ -97,5 +97,9 @@ export class Slot {
 
   leave(): void {
     this.worker.vacate(this);
+  }
+
+  [Symbol.dispose](): void {
+    this.leave();
   }
 }

@@ -182,6 +182,23 @@ test("a setup shows progress, and one that fails, is cancelled or takes too long
   expect(await sessionsOf(gateway)).toEqual([]);
 });
 
+test("a shutdown stops a verify that is still running, and tells its client to send it again", async () => {
+  const pids = join(scratch(), "pids");
+  const { gateway, client, open } = await withRepository({
+    app: { verify: `echo $$ > ${pids}; exec sleep 100` },
+    sandbox: "off",
+    timeouts: { drain: "100ms" },
+    start: serve,
+  });
+  const { id: sessionId } = await open();
+  const refused = expect(client.call("_gateway/verify", { sessionId })).rejects.toMatchObject(
+    refusal("shutting_down"),
+  );
+  await until(() => expect(pidsIn(pids)).toHaveLength(1));
+  expect(await gateway.stop()).toBe(0);
+  await Promise.all([refused, ...pidsIn(pids).map(exitOf)]);
+});
+
 test("during a turn the changes can be read, but not undone or pushed", async () => {
   const { client, open } = await withRepository();
   const session = await open();
