@@ -3,7 +3,7 @@ import { WebSocket } from "ws";
 import { type FetchOptions, fetchJson, fetchOk, routeOf } from "../client/chat/http.ts";
 import { GatewayError, hasCode } from "../client/error.ts";
 import type { ChatOptions } from "../client/index.ts";
-import { MAX_MESSAGE_BYTES } from "../src/rpc/limits.ts";
+import { MAX_MESSAGE_BYTES } from "../client/wire.ts";
 
 type RouteOptions = FetchOptions & { query?: Record<string, unknown> };
 

@@ -1,6 +1,5 @@
-import { type ErrorBody, fieldsOf, textOf } from "./wire.ts";
+import { AUTH_REQUIRED, type ErrorBody, fieldsOf, textOf } from "./wire.ts";
 
-const AUTH_REQUIRED = -32000;
 const HTTP_CODES: Record<number, string> = { 401: "unauthorized", 403: "forbidden" };
 
 /** `code` is stable: the gateway's `data.code`, or one of the client's own. */

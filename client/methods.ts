@@ -32,6 +32,21 @@ export const ACP = {
   cancelRequest: "$/cancel_request",
 } as const satisfies Record<string, Published | "session/set_model">;
 
+/** The client's capability that an agent's method needs: its files, or its terminals. */
+export function toolOf(method: string): "fs" | "terminal" | undefined {
+  return (["fs", "terminal"] as const).find((tool) => method.startsWith(`${tool}/`));
+}
+
+/** Whether an agent's method means nothing without a `sessionId`. */
+export function needsSession(method: string): boolean {
+  return /^(fs|terminal|session|_gateway)\//.test(method);
+}
+
+/** Whether a client's method can act on one session. ACP's others, such as `providers/set`, act on the whole process. */
+export function isSessionScoped(method: string): boolean {
+  return /^(_|(session|mcp|nes|document)\/)/.test(method);
+}
+
 /** How ACP spells a session's mode and model, where they are not config options. */
 export const SETTINGS = {
   mode: {

@@ -5,6 +5,16 @@ import type { CheckoutRequest } from "./checkouts.ts";
 /** The key under `_meta` that holds the gateway's own additions. */
 export const GATEWAY_META = "acp-gateway";
 
+/** The key under `_meta` in which a client names its agent. */
+export const AGENT_META = "sandboxagent.dev";
+export const CONNECTION_HEADER = "x-acp-connection-id";
+export const RETRY_HEADER = "x-acp-retry";
+export const MAX_MESSAGE_BYTES = 32 * 2 ** 20;
+
+export const AUTH_REQUIRED = -32000;
+/** ACP gives meanings to -32000 and -32002, and clients act on them, so other refusals stay clear of both. */
+export const REFUSED = -32010;
+
 export type Params = Record<string, unknown>;
 export type RequestId = string | number;
 

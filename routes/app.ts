@@ -1,8 +1,8 @@
 import Fastify, { type FastifyBaseLogger, type FastifyInstance, LogController } from "fastify";
 import { serializerCompiler, validatorCompiler } from "fastify-type-provider-zod";
+import { MAX_MESSAGE_BYTES } from "../client/wire.ts";
 import type { Gateway } from "../src/gateway.ts";
 import type { Reloads } from "../src/reloads.ts";
-import { MAX_MESSAGE_BYTES } from "../src/rpc/limits.ts";
 import { registerAccess } from "./access.ts";
 import { acpRoutes } from "./acp/index.ts";
 import { meterRequests } from "./bodies.ts";

@@ -1,6 +1,7 @@
 import { Transform } from "node:stream";
 import type { FastifyInstance, FastifyRequest } from "fastify";
-import { costOf, MAX_MESSAGE_BYTES } from "../src/rpc/limits.ts";
+import { MAX_MESSAGE_BYTES } from "../client/wire.ts";
+import { costOf } from "../src/rpc/limits.ts";
 import type { Share } from "../src/users/shares.ts";
 
 /** What a request costs besides its body, in the pacer's terms. */

@@ -1,4 +1,5 @@
 import { ACP } from "../client/methods.ts";
+import { AUTH_REQUIRED } from "../client/wire.ts";
 import { defaultBranchOf } from "./checkouts/read-remote.ts";
 import { OIDC_PREFIX } from "./config/access-schema.ts";
 import type { AgentConfig } from "./config/agent-schema.ts";
@@ -10,7 +11,7 @@ import { hasOperatorCredentials } from "./launch/environment.ts";
 import { describeKeys } from "./launch/key-report.ts";
 import { modelRoutesOf } from "./launch/model-routes.ts";
 import { withTemp } from "./launch/temp.ts";
-import { AUTH_REQUIRED, isAuthRequired, messageOf, RpcError, resultOf } from "./rpc/errors.ts";
+import { isAuthRequired, messageOf, RpcError, resultOf } from "./rpc/errors.ts";
 import { fieldsOf, type Params } from "./rpc/message.ts";
 import { currentValue } from "./sessions/settings.ts";
 import { run } from "./spawner/run.ts";

@@ -1,3 +1,4 @@
+import { toolOf } from "../../client/methods.ts";
 import { fieldsOf, type Params, withGatewayMeta } from "../../src/rpc/message.ts";
 
 export const OFFERS = ["files", "terminal", "mcp"] as const;
@@ -36,6 +37,6 @@ export function setupFor({ cwd, offer = [] }: BridgeOptions, setup: Params): Par
 
 /** The bridge does not count on the other side to ask only for what was offered. */
 export function allows({ offer = [] }: BridgeOptions, method: string): boolean {
-  if (method.startsWith("fs/")) return offer.includes("files");
-  return !method.startsWith("terminal/") || offer.includes("terminal");
+  const tool = toolOf(method);
+  return tool === undefined || offer.includes(tool === "fs" ? "files" : tool);
 }

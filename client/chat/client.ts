@@ -3,6 +3,7 @@ import type { CheckoutProgress, CommandResult } from "../checkouts.ts";
 import { GatewayError, hasCode } from "../error.ts";
 import { ACP, GATEWAY } from "../methods.ts";
 import {
+  AGENT_META,
   fieldsOf,
   gatewayMetaOf,
   listOf,
@@ -154,7 +155,7 @@ export class AgentChatClient {
 
   /** Signs in to the agent. `meta` is what its method needs, such as a key. Then repeat the call that failed. */
   async authenticate(methodId: string, meta?: Record<string, unknown>): Promise<void> {
-    const _meta = { ...meta, "sandboxagent.dev": { agent: this.#session.agent } };
+    const _meta = { ...meta, [AGENT_META]: { agent: this.#session.agent } };
     await this.#run((socket) => socket.request(ACP.authenticate, { methodId, _meta }));
     this.#authMethods = undefined;
     this.#changed();

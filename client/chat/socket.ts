@@ -2,11 +2,9 @@ import { fromRpc, GatewayError } from "../error.ts";
 import { GATEWAY } from "../methods.ts";
 import { PendingRequests } from "../pending-requests.ts";
 import { Deferred } from "../waiting.ts";
-import type { Message, Params } from "../wire.ts";
+import { MAX_MESSAGE_BYTES, type Message, type Params } from "../wire.ts";
 
 export const LOST = "connection_lost";
-/** The gateway closes a socket that sends more, and the next socket would send it again. */
-const MAX_MESSAGE_BYTES = 32 * 2 ** 20;
 
 type Native = WebSocket & { terminate?(): void };
 
@@ -41,6 +39,7 @@ export class Socket {
   request(method: string, params: Params, onResult?: (result: unknown) => void): Promise<unknown> {
     if (this.isEnded) return this.lost.promise;
     const text = JSON.stringify({ jsonrpc: "2.0", id: ++this.lastId, method, params });
+    // The gateway would close the socket, and the next socket would send it again.
     if (isTooLarge(text)) {
       const message = `A message may have up to ${MAX_MESSAGE_BYTES / 2 ** 20} MB. Send less at a time.`;
       return Promise.reject(new GatewayError("message_too_large", message));

@@ -1,9 +1,9 @@
 import { GatewayError } from "../error.ts";
 import { ACP } from "../methods.ts";
 import { Deferred, type Timeouts } from "../waiting.ts";
-import type { Message, RequestId } from "../wire.ts";
+import { type Message, REFUSED, type RequestId } from "../wire.ts";
 import type { Target } from "./attempt.ts";
-import { OpenRequest, REFUSED } from "./open-request.ts";
+import { OpenRequest } from "./open-request.ts";
 import { post } from "./post.ts";
 import { Stream } from "./stream.ts";
 

@@ -1,8 +1,6 @@
 import { type Timeouts, withDefaults } from "../waiting.ts";
-import { uniqueId } from "../wire.ts";
+import { CONNECTION_HEADER, uniqueId } from "../wire.ts";
 import { Exchange } from "./exchange.ts";
-
-const CONNECTION_HEADER = "x-acp-connection-id";
 
 /**
  * A `fetch` for one `AcpHttpClient`. It gives the client its own connection id, carries its stream and

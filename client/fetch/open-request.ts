@@ -1,11 +1,9 @@
 import { type GatewayError, unreachable } from "../error.ts";
 import { STREAMED } from "../methods.ts";
 import { backOff, Deferred, type Timeouts } from "../waiting.ts";
-import { type Message, type RequestId, uniqueId } from "../wire.ts";
+import { type Message, REFUSED, type RequestId, uniqueId } from "../wire.ts";
 import type { Target } from "./attempt.ts";
 import { isShuttingDown, post } from "./post.ts";
-
-export const REFUSED = -32010;
 
 /** One of the client's requests, from its POST to its one answer. */
 export class OpenRequest {

@@ -1,13 +1,13 @@
 import { fromHttp, GatewayError, unreachable } from "../error.ts";
 import { backOff, type Timeouts } from "../waiting.ts";
-import { fieldsOf, type Message } from "../wire.ts";
+import { fieldsOf, type Message, RETRY_HEADER } from "../wire.ts";
 import { Attempt, isPassing, type Target } from "./attempt.ts";
 
 /** A slow answer looks like a dead socket. The gateway joins a retry to it, and each retry waits twice as long. */
 const MAX_SILENCES = 5;
 /** While the stream is down, a prompt's answer would otherwise come in the body, ahead of its updates. */
 const FIRST_TRY = { prefer: "respond-async" };
-const RETRY = { ...FIRST_TRY, "x-acp-retry": "1" };
+const RETRY = { ...FIRST_TRY, [RETRY_HEADER]: "1" };
 
 /** Sends a message until the gateway takes it. Gives the answer, or nothing if that is due on the stream. */
 export async function post(

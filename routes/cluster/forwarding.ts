@@ -1,11 +1,11 @@
 import { randomInt } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { RETRY_HEADER } from "../../client/wire.ts";
 import type { Cluster } from "../../src/cluster/cluster.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { endsWithin, ignore } from "../../src/rpc/waiting.ts";
 import type { User } from "../../src/users/user.ts";
-import { RETRY_HEADER } from "../rpc/naming.ts";
 import { type Hop, relay } from "./relay.ts";
 import { hopsOf } from "./signature.ts";
 

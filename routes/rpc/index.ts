@@ -1,10 +1,11 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
+import { CONNECTION_HEADER } from "../../client/wire.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { readBodies } from "../bodies.ts";
 import type { Address } from "../cluster/forwarding.ts";
 import { Problem } from "../problem.ts";
 import { get } from "./get.ts";
-import { CONNECTION_HEADER, nameIn, type RpcExchange, type RpcRequest } from "./naming.ts";
+import { nameIn, type RpcExchange, type RpcRequest } from "./naming.ts";
 import { PAIRING_TIMEOUT, Pairings } from "./pairing.ts";
 import { post } from "./post.ts";
 

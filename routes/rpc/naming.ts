@@ -1,10 +1,8 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
+import { CONNECTION_HEADER } from "../../client/wire.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { Problem } from "../problem.ts";
 import type { Pairings } from "./pairing.ts";
-
-export const CONNECTION_HEADER = "x-acp-connection-id";
-export const RETRY_HEADER = "x-acp-retry";
 
 export type RpcRequest = FastifyRequest<{
   Params: { id?: string };

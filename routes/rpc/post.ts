@@ -1,11 +1,12 @@
 import type { FastifyReply } from "fastify";
 import { ACP } from "../../client/methods.ts";
+import { CONNECTION_HEADER, RETRY_HEADER } from "../../client/wire.ts";
 import { logIfFault, Refusal, toRpcError } from "../../src/rpc/errors.ts";
 import { errorText, isRequest, type Request } from "../../src/rpc/message.ts";
 import type { ResumableStream } from "../../src/streams/resumable-stream.ts";
 import { Refused, readMessage } from "../read-message.ts";
 import { joinTrace } from "../trace-context.ts";
-import { agentInQuery, CONNECTION_HEADER, RETRY_HEADER, type RpcExchange } from "./naming.ts";
+import { agentInQuery, type RpcExchange } from "./naming.ts";
 
 export async function post(sent: RpcExchange): Promise<FastifyReply> {
   const { request, reply } = sent;

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { AGENT_META } from "../../client/wire.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf, GATEWAY_META, type Params, stringOf } from "../rpc/message.ts";
 
@@ -54,6 +55,6 @@ export function parseParams<Schema extends z.ZodType>(schema: Schema, params: Pa
 
 /** The agent that a client names in the `_meta` of `initialize` or `session/new`. */
 export function agentNamedIn(params: Params): string | undefined {
-  const { agent } = fieldsOf(fieldsOf(params._meta)["sandboxagent.dev"]);
+  const { agent } = fieldsOf(fieldsOf(params._meta)[AGENT_META]);
   return agent == null ? undefined : stringOf(agent);
 }

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { ACP } from "../../client/methods.ts";
+import { ACP, toolOf } from "../../client/methods.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { itemsOf, type Params, textOf } from "../rpc/message.ts";
 import { joinWords, unwrapShell } from "./commands.ts";
@@ -20,7 +20,7 @@ function fileCall(method: string, { path, content }: Params): Params | undefined
   const reads = method === ACP.readFile;
   const writes = method === ACP.writeFile;
   // An unknown method on a file may change it.
-  if (!reads && !writes && !(method.startsWith("fs/") && path !== undefined)) return undefined;
+  if (!reads && !writes && !(toolOf(method) === "fs" && path !== undefined)) return undefined;
   if (typeof path !== "string") throw new Refusal("invalid_params", `${method} needs a path, as a string.`);
   const locations = [{ path }];
   if (reads) return { kind: "read", title: `Read ${path}`, locations };

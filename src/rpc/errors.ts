@@ -1,5 +1,6 @@
+import { AUTH_REQUIRED, REFUSED } from "../../client/wire.ts";
 import { reportFault } from "./faults.ts";
-import type { ErrorBody, Params } from "./message.ts";
+import { type ErrorBody, fieldsOf, type Params } from "./message.ts";
 
 /** A JSON-RPC error. One that came from an agent or a client passes through unchanged. */
 export class RpcError extends Error {
@@ -16,10 +17,6 @@ export class RpcError extends Error {
   }
 }
 
-export const AUTH_REQUIRED = -32000;
-
-// ACP gives meanings to -32000 and -32002, and clients act on them, so other refusals stay clear of both.
-const REFUSED = -32010;
 const INVALID_REQUEST = -32600;
 const INVALID_PARAMS = -32602;
 const INTERNAL = -32603;
@@ -85,6 +82,11 @@ export class Refusal extends RpcError {
 
 export function isRefusal(error: unknown, reason: RefusalCode): error is Refusal {
   return error instanceof Refusal && error.reason === reason;
+}
+
+/** A refusal's `data.code`. An agent's own error may have none, or anything at all. */
+export function reasonOf({ data }: ErrorBody): unknown {
+  return fieldsOf(data).code ?? "agent_error";
 }
 
 export function isAuthRequired(error: unknown): error is RpcError {

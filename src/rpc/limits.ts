@@ -1,7 +1,6 @@
 import { Refusal } from "./errors.ts";
 import { isObject, type RequestId } from "./message.ts";
 
-export const MAX_MESSAGE_BYTES = 32 * 2 ** 20;
 export const MAX_DEPTH = 256;
 /** Parsing takes time and memory for each value, however short its text is. */
 export const MAX_VALUES = 250_000;

@@ -1,4 +1,5 @@
-import { GLIMPSE_LENGTH, MAX_MESSAGE_BYTES } from "./limits.ts";
+import { MAX_MESSAGE_BYTES } from "../../client/wire.ts";
+import { GLIMPSE_LENGTH } from "./limits.ts";
 
 const NEWLINE = 0x0a;
 

@@ -1,5 +1,5 @@
 import { ACP } from "../../client/methods.ts";
-import { withCheckout } from "../../client/wire.ts";
+import { AGENT_META, withCheckout } from "../../client/wire.ts";
 import { clip } from "../audit.ts";
 import type { Connection } from "../connections/connection.ts";
 import type { ConnectionContext } from "../connections/context.ts";
@@ -61,7 +61,7 @@ export class LocalClient implements Sink, Disposable {
   }
 
   newSession({ agent, cwd = "/", ...checkout }: Place, signal?: AbortSignal): Promise<Params> {
-    const params = { cwd, mcpServers: [], _meta: { "sandboxagent.dev": { agent } } };
+    const params = { cwd, mcpServers: [], _meta: { [AGENT_META]: { agent } } };
     return this.call(ACP.newSession, withCheckout(params, checkout), signal);
   }
 

@@ -1,6 +1,6 @@
 import type { Run, RunResult } from "../../client/runs.ts";
-import { AUTH_REQUIRED, toRpcError } from "../rpc/errors.ts";
-import { fieldsOf, stringOf } from "../rpc/message.ts";
+import { isAuthRequired, reasonOf, toRpcError } from "../rpc/errors.ts";
+import { stringOf } from "../rpc/message.ts";
 import { interrupted } from "../sessions/refusals.ts";
 import type { RunRow } from "../store/runs.ts";
 import type { Store } from "../store/store.ts";
@@ -13,11 +13,9 @@ export function blankResult(agent: string, sessionId?: string): RunResult {
 }
 
 export function errorOf(error: unknown): { code: string; message: string } {
-  const { code, data, message } = toRpcError(error);
-  return {
-    code: stringOf(code === AUTH_REQUIRED ? "auth_required" : (fieldsOf(data).code ?? "agent_error")),
-    message,
-  };
+  const failure = toRpcError(error);
+  const code = isAuthRequired(error) ? "auth_required" : stringOf(reasonOf(failure));
+  return { code, message: failure.message };
 }
 
 /** How a turn went, without what was said or done in it. This much outlives the session. */

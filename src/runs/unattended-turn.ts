@@ -1,7 +1,7 @@
 import type { CheckoutProgress } from "../../client/checkouts.ts";
-import { REFUSED } from "../../client/fetch/open-request.ts";
 import { ACP, GATEWAY } from "../../client/methods.ts";
 import type { Rejection, RunResult } from "../../client/runs.ts";
+import { REFUSED } from "../../client/wire.ts";
 import { RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
 import { Deadline } from "../rpc/waiting.ts";

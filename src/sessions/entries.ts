@@ -1,4 +1,4 @@
-import { ACP } from "../../client/methods.ts";
+import { ACP, GATEWAY_PREFIX, toolOf } from "../../client/methods.ts";
 import { GATEWAY_META, notificationText, type Params, withGatewayMeta } from "../rpc/message.ts";
 import { mayNeedCapability, notificationFor } from "./capabilities.ts";
 
@@ -31,7 +31,9 @@ export interface Entry {
 
 /** From an agent, such a notification would pass for the gateway's own, or get round the policy on requests. */
 export function isReserved(method: string): boolean {
-  return /^(_gateway\/|fs\/|terminal\/|session\/request_permission$)/.test(method);
+  return (
+    method.startsWith(GATEWAY_PREFIX) || toolOf(method) !== undefined || method === ACP.requestPermission
+  );
 }
 
 export function notificationEntry(method: string, params: Params): string {
@@ -81,5 +83,5 @@ export function parseEntry(entry: string): Entry {
 
 function renderUpdate(params: string, seq: number, extended: boolean): string {
   const shown = extended ? `${params.slice(0, -1)},"_meta":{"${GATEWAY_META}":{"seq":${seq}}}}` : params;
-  return `{"jsonrpc":"2.0","method":"session/update","params":${shown}}`;
+  return `{"jsonrpc":"2.0","method":"${ACP.update}","params":${shown}}`;
 }

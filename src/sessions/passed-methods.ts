@@ -1,9 +1,7 @@
+import { isSessionScoped } from "../../client/methods.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { matchesWildcard } from "../config/wildcard.ts";
 import { Refusal } from "../rpc/errors.ts";
-
-/** Extensions start with `_`. ACP's other methods, such as `providers/set`, act on the whole process. */
-const SESSION_SCOPED = /^(_|(session|mcp|nes|document)\/)/;
 
 /** Whether the operator has listed this method for the agent. */
 export function passesMethod({ passMethods }: AgentConfig, method: string): boolean {
@@ -13,7 +11,7 @@ export function passesMethod({ passMethods }: AgentConfig, method: string): bool
 /** Throws unless the method acts on the session that it names, or the operator has listed it. */
 export function checkPassed(agent: AgentConfig, method: string, namesSession: boolean): void {
   const isScoped =
-    SESSION_SCOPED.test(method) && !agent.processMethods.some((listed) => matchesWildcard(listed, method));
+    isSessionScoped(method) && !agent.processMethods.some((listed) => matchesWildcard(listed, method));
   if ((namesSession && isScoped) || passesMethod(agent, method)) return;
   const cause = namesSession ? "acts on the agent's whole process" : "names no session";
   throw new Refusal(

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { FileSystemCapabilities } from "@agentclientprotocol/sdk";
-import { ACP } from "../../client/methods.ts";
+import { ACP, toolOf } from "../../client/methods.ts";
 import { isRefusal, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params } from "../rpc/message.ts";
 import { Deferred, onAbort } from "../rpc/waiting.ts";
@@ -177,7 +177,7 @@ export class Questions {
 
   private readerFor(question: Question): Reader | undefined {
     const { log, prompter } = this;
-    const usesTerminal = question.method.startsWith("terminal/") && question.method !== ACP.createTerminal;
+    const usesTerminal = toolOf(question.method) === "terminal" && question.method !== ACP.createTerminal;
     const able = [...log.readers].filter(({ client, isLive }) =>
       usesTerminal
         ? client.uid === this.terminalClient
@@ -204,7 +204,7 @@ function isAwaited({ awaySince }: Client, now: number): boolean {
 function canAnswer({ capabilities: { fs, terminal } }: Client, { method }: Question): boolean {
   if (method === ACP.readFile) return fieldsOf<FileSystemCapabilities>(fs).readTextFile === true;
   if (method === ACP.writeFile) return fieldsOf<FileSystemCapabilities>(fs).writeTextFile === true;
-  return !method.startsWith("terminal/") || terminal === true;
+  return toolOf(method) !== "terminal" || terminal === true;
 }
 
 function settleCancelled({ method, answer }: OpenQuestion): void {

@@ -3,7 +3,7 @@ import { GATEWAY } from "../../client/methods.ts";
 import type { Usage } from "../../client/usage.ts";
 import { auditRecordOf } from "../audit.ts";
 import type { Checkout } from "../checkouts/checkout.ts";
-import { isRefusal, type Outcome, Refusal, type RpcError, toRpcError } from "../rpc/errors.ts";
+import { isRefusal, type Outcome, Refusal, type RpcError, reasonOf, toRpcError } from "../rpc/errors.ts";
 import {
   fieldsOf,
   gatewayMetaOf,
@@ -224,9 +224,7 @@ export class Turn {
     const { log, context } = this.session;
     const { stopReason } = fieldsOf<PromptResponse>(result);
     const durationMs = Math.round(performance.now() - this.startedAt);
-    const outcome = stringOf(
-      (error ? (fieldsOf(error.data).code ?? "agent_error") : stopReason) ?? "unknown",
-    ).slice(0, 40);
+    const outcome = stringOf(error ? reasonOf(error) : (stopReason ?? "unknown")).slice(0, 40);
     const { usage, firstTokenMs } = this;
     const ending = error ? { error: outcome } : { stopReason: outcome };
     context.logger.info(

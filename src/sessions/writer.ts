@@ -1,6 +1,6 @@
 import { GATEWAY } from "../../client/methods.ts";
-import { type Outcome, type RpcError, toRpcError } from "../rpc/errors.ts";
-import { fieldsOf, type Params } from "../rpc/message.ts";
+import { type Outcome, type RpcError, reasonOf, toRpcError } from "../rpc/errors.ts";
+import type { Params } from "../rpc/message.ts";
 import { Deferred } from "../rpc/waiting.ts";
 import { afterInput } from "../store/after-input.ts";
 import type { Batch, LogTable, TurnRow } from "../store/log.ts";
@@ -66,7 +66,7 @@ export class LogWriter {
   endTurn(row: TurnRow, outcome: Outcome, about: Params = {}): void {
     const notice = { sessionId: this.record.id, turn: row.turn, at: Date.now(), ...about, ...outcome };
     this.add(noticeEntry(GATEWAY.turnEnded, notice));
-    const wasCutShort = fieldsOf(outcome.error?.data).code === "turn_interrupted";
+    const wasCutShort = outcome.error && reasonOf(outcome.error) === "turn_interrupted";
     this.markTurn({ ...row, lastSeq: this.lastSeq }, wasCutShort ? "interrupted" : "idle");
   }
 

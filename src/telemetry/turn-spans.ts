@@ -14,7 +14,7 @@ import { W3CTraceContextPropagator } from "@opentelemetry/core";
 import type { Usage } from "../../client/usage.ts";
 import { FORMATS } from "../egress/model-formats.ts";
 import type { ModelCallReport } from "../egress/model-proxy.ts";
-import type { Outcome } from "../rpc/errors.ts";
+import { type Outcome, reasonOf } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import { currentValue } from "../sessions/settings.ts";
 import type { TurnTrace } from "../sessions/tracer.ts";
@@ -116,7 +116,7 @@ export class TurnSpans implements TurnTrace {
     for (const { span } of this.tools.values()) endOnce(span);
     this.tools.clear();
     const stopReason = identifier(fieldsOf(result).stopReason) ?? "unknown";
-    if (error) markFailed(this.span, fieldsOf(error.data).code ?? "agent_error");
+    if (error) markFailed(this.span, reasonOf(error));
     else this.span.setAttribute("gen_ai.response.finish_reasons", [stopReason]);
     this.span.setAttributes(usageAttributes(usage)).end();
   }

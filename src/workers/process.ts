@@ -1,8 +1,9 @@
 import { Server } from "node:net";
 import { finished } from "node:stream/promises";
+import { MAX_MESSAGE_BYTES } from "../../client/wire.ts";
 import type { Launch } from "../launch/launcher.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { costOf, MAX_MESSAGE_BYTES, tooLarge } from "../rpc/limits.ts";
+import { costOf, tooLarge } from "../rpc/limits.ts";
 import { LineSplitter, lineOf } from "../rpc/lines.ts";
 import { endsWithin, ignore } from "../rpc/waiting.ts";
 import { type Child, helper } from "../spawner/helper.ts";

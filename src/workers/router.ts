@@ -1,3 +1,4 @@
+import { needsSession } from "../../client/methods.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import { type Glimpse, glimpse, hasLongId, sizeOf, tooComplex, tooLarge } from "../rpc/limits.ts";
 import { isMessage, type Message, type Params, parseOrSkip, type RequestId } from "../rpc/message.ts";
@@ -153,9 +154,7 @@ export class Router {
       throw new Refusal("session_not_found", "No open session has this id.");
     }
     // The policy judges these by their session, so leaving that out must not be a way round it.
-    if (/^(fs|terminal|session|_gateway)\//.test(method)) {
-      throw new Refusal("invalid_params", `${method} needs a sessionId.`);
-    }
+    if (needsSession(method)) throw new Refusal("invalid_params", `${method} needs a sessionId.`);
     const requester = this.requesters.get(params.requestId);
     if (requester)
       return requester.client.request(method, { ...params, requestId: requester.id }, incoming.signal);
