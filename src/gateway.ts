@@ -19,6 +19,8 @@ import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
 import { interrupted } from "./sessions/refusals.ts";
 import { Sessions } from "./sessions/sessions.ts";
+import { startReaper } from "./spawner/reaper.ts";
+import { killOrphans } from "./spawner/terminate.ts";
 import type { Database } from "./store/database.ts";
 import { SqliteDatabase } from "./store/sqlite.ts";
 import { type Store, storeOn } from "./store/store.ts";
@@ -33,9 +35,7 @@ import { Shares } from "./users/shares.ts";
 import { type User, userRemoved } from "./users/user.ts";
 import { Users } from "./users/users.ts";
 import { Pools } from "./workers/pools.ts";
-import { startReaper } from "./workers/reaper.ts";
 import { shownTo, statusOf } from "./workers/status.ts";
-import { killOrphans } from "./workers/terminate.ts";
 
 const AUDIT_PRUNE_INTERVAL = 60_000;
 const FIXED_AT_START = ["host", "port", "dataDir", "database", "nodeUrl"] as const;

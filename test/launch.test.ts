@@ -4,7 +4,7 @@ import { execa } from "execa";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { configFrom } from "../src/config/load.ts";
 import { hasOperatorCredentials, secretsOf } from "../src/launch/environment.ts";
-import { treeMemory } from "../src/launch/memory.ts";
+import { treeMemory } from "../src/spawner/memory.ts";
 import { folderWith } from "./support/folder.ts";
 import { gatewayEnv, hostWith } from "./support/host.ts";
 import { describeUnderEachSandbox } from "./support/sandboxes.ts";

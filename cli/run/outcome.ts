@@ -8,7 +8,7 @@ const VERIFY_LINES = 10;
 
 /** Who, how the turn ended, its time and its cost. */
 export function headingOf({ agent, stopReason, durationMs, error, usage }: RunResult): string {
-  return `${agent}: ${error?.code ?? stopReason} in ${seconds(durationMs)}${usage ? `, ${costOf(usage)}` : ""}`;
+  return `${agent}: ${error?.code ?? stopReason} in ${seconds(durationMs)}${usage ? `, ${describeCost(usage)}` : ""}`;
 }
 
 /** What came of a turn, besides what the agent said. */
@@ -23,7 +23,7 @@ export function outcomeLines({ verify, changes, rejected }: RunResult): string[]
   return lines;
 }
 
-function costOf({ usd, unpricedRequests, inputTokens, outputTokens }: Usage): string {
+function describeCost({ usd, unpricedRequests, inputTokens, outputTokens }: Usage): string {
   if (usd === null) return `${(inputTokens + outputTokens).toLocaleString("en-US")} tokens`;
   return `${unpricedRequests ? "over " : ""}${dollars(usd)}`;
 }

@@ -6,9 +6,9 @@ import type { Listener } from "../egress/listener.ts";
 import type { Launch } from "../launch/launcher.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import { logIfFault } from "../rpc/errors.ts";
+import { MARKER_VARIABLE, newMarker } from "../spawner/descendants.ts";
+import { killMarked } from "../spawner/terminate.ts";
 import type { User } from "../users/user.ts";
-import { MARKER_VARIABLE, newMarker } from "../workers/descendants.ts";
-import { killMarked } from "../workers/terminate.ts";
 import { inTurn, type Job, runProgram, TimedOut } from "./programs.ts";
 import type { WorkTree } from "./work-tree.ts";
 

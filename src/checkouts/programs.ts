@@ -2,10 +2,10 @@ import type { SendHandle } from "node:child_process";
 import { clip } from "../audit.ts";
 import { messageOf, Refusal, RpcError } from "../rpc/errors.ts";
 import { Deadline, onAbort, unlessAborted } from "../rpc/waiting.ts";
+import { MARKER_VARIABLE, newMarker } from "../spawner/descendants.ts";
 import { type Finished, finish, type Plumbing } from "../spawner/finish.ts";
 import { helper } from "../spawner/helper.ts";
 import type { Program } from "../spawner/messages.ts";
-import { MARKER_VARIABLE, newMarker } from "../workers/descendants.ts";
 import type { CheckoutContext } from "./context.ts";
 
 const LINES_IN_AN_ERROR = 6;

@@ -23,7 +23,7 @@ const LAST_ANSWERS_GRACE = 5000;
 /** `expired`: its token has run out, so it may only finish what it has started. */
 type ConnectionState = "new" | "initialized" | "expired" | "closed";
 
-export interface Identity {
+export interface ClientIdentity {
   user: User;
   /** The agent for sessions that name none. */
   agent?: string;
@@ -48,7 +48,7 @@ export class Connection implements Client {
   readonly attachments = new Map<string, Attachment>();
   /** Prompts that have not yet become turns. A cancel waits for them. */
   readonly admissions = new Set<Promise<unknown>>();
-  private identity: Identity & { initializeParams: Params };
+  private identity: ClientIdentity & { initializeParams: Params };
   private current: ConnectionState;
   private readonly peer: Peer;
   private readonly memory: Reservation;
@@ -57,7 +57,7 @@ export class Connection implements Client {
 
   constructor(
     readonly context: ConnectionContext,
-    identity: Identity,
+    identity: ClientIdentity,
     private readonly observer?: ConnectionObserver,
   ) {
     const share = context.shares.of(identity.user.name);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Refusal } from "../rpc/errors.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
-import { Connection, type ConnectionObserver, type Identity } from "./connection.ts";
+import { type ClientIdentity, Connection, type ConnectionObserver } from "./connection.ts";
 import type { ConnectionContext } from "./context.ts";
 
 const MAX_CONNECTIONS_PER_USER = 20_000;
@@ -19,7 +19,7 @@ export class Connections {
     return this.all.size;
   }
 
-  open(identity: Identity, observer?: ConnectionObserver): Connection {
+  open(identity: ClientIdentity, observer?: ConnectionObserver): Connection {
     const count = this.perUser.get(identity.user.name) ?? 0;
     if (this.isStopped) throw shuttingDown();
     if (count >= MAX_CONNECTIONS_PER_USER) {

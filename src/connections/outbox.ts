@@ -3,7 +3,7 @@ import { isRefusal, logIfFault } from "../rpc/errors.ts";
 import { lengthOf } from "../rpc/limits.ts";
 import type { RequestId } from "../rpc/message.ts";
 import { sleep } from "../rpc/waiting.ts";
-import { render, type View } from "../sessions/entries.ts";
+import { type ReaderView, render } from "../sessions/entries.ts";
 import type { LogTable } from "../store/log.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import type { Share } from "../users/shares.ts";
@@ -46,7 +46,7 @@ export interface Note {
 export type Item = Span | Note;
 
 interface OutboxOwner {
-  view(replay: boolean): View;
+  view(replay: boolean): ReaderView;
   /** Gives the item's event id. */
   onSend(item: Item): number;
   /** The client has left more unread than can be held for it, or its sink has failed. */

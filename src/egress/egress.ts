@@ -4,7 +4,7 @@ import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
 import type { HostActor } from "../policy/hosts.ts";
 import type { User } from "../users/user.ts";
-import type { Caller } from "./caller.ts";
+import type { CallingWorker } from "./calling-worker.ts";
 import { ForwardProxy } from "./forward-proxy.ts";
 import type { NetworkContext } from "./host-gate.ts";
 import { Listener } from "./listener.ts";
@@ -22,7 +22,7 @@ export type EgressContext = ModelContext & NetworkContext;
 
 /** Undefined for a worker that has no use for a listener. `isIsolated`: it will have a network namespace. */
 export async function openEgress(
-  caller: Caller,
+  caller: CallingWorker,
   context: EgressContext,
   isIsolated: boolean,
 ): Promise<Egress | undefined> {

@@ -8,7 +8,7 @@ import { Refusal } from "../rpc/errors.ts";
 import { Deadline } from "../rpc/waiting.ts";
 import type { MeteredCall } from "../usage/call.ts";
 import type { Meter } from "../usage/meter.ts";
-import type { Caller } from "./caller.ts";
+import type { CallingWorker } from "./calling-worker.ts";
 import { KEY_HEADERS } from "./listener.ts";
 import { CallRefused, refusalFor, refuse } from "./model-errors.ts";
 import { readModelRequest } from "./model-request.ts";
@@ -54,7 +54,7 @@ export class ModelProxy {
 
   constructor(
     private readonly routes: ModelRoute[],
-    private readonly caller: Caller,
+    private readonly caller: CallingWorker,
     private readonly context: ModelContext,
   ) {}
 

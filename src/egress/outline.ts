@@ -5,7 +5,7 @@ const MAX_FIELDS = 256;
 const MAX_NAME = 1024;
 
 /** Where a field's value is, in bytes. */
-export interface Span {
+export interface ByteRange {
   start: number;
   end: number;
 }
@@ -15,10 +15,10 @@ export interface Span {
  * Undefined if it is no object, or if another parser could find other fields in it: some take the first of two equal
  * names, some ignore case, and some allow comments and single quotes. The names are given in lower case.
  */
-export function outlineOf(body: Buffer): Map<string, Span> | undefined {
+export function outlineOf(body: Buffer): Map<string, ByteRange> | undefined {
   // One character for each byte, which is also far quicker than decoding UTF-8.
   const json = body.toString("latin1");
-  const fields = new Map<string, Span>();
+  const fields = new Map<string, ByteRange>();
   if (/^\s*\{\s*\}\s*$/.test(json)) return fields;
   if (!/^\s*\{/.test(json)) return undefined;
   let depth = 1;

@@ -30,12 +30,12 @@ const SYSTEM_SECRETS = [
   ...["rsa", "ecdsa", "ed25519"].map((kind) => `/etc/ssh/ssh_host_${kind}_key`),
 ];
 
-export type Access = "hide" | "read" | "write";
+export type AreaAccess = "hide" | "read" | "write";
 
 export interface Area {
   path: string;
   isFolder: boolean;
-  access: Access;
+  access: AreaAccess;
 }
 
 /** The file system as one worker sees it. */
@@ -102,7 +102,7 @@ export function trustOf(wishes: Pick<Wishes, "own" | "write">): Trust & { writab
   return { isHonest, isFixed: (place) => isHonest(place) && !inAny(writable, place.path), writable };
 }
 
-export function accessAt(areas: Area[], file: string): Access {
+export function accessAt(areas: Area[], file: string): AreaAccess {
   return areas.findLast((area) => isInside(area.path, file))?.access ?? "hide";
 }
 
@@ -116,6 +116,6 @@ function essential(wanted: Area[]): Area[] {
   return areas;
 }
 
-const area = ({ path, isFolder }: Place, access: Access): Area => ({ path, isFolder, access });
+const area = ({ path, isFolder }: Place, access: AreaAccess): Area => ({ path, isFolder, access });
 const placesOf = (names: string[]) => [...new Set(names)].flatMap((name) => locate(name) ?? []);
 const inAny = (folders: Place[], file: string) => folders.some((folder) => isInside(folder.path, file));

@@ -4,7 +4,7 @@ import { fieldsOf, type Params } from "../rpc/message.ts";
 
 export type Decision = "allow" | "deny" | "cancelled";
 
-export interface Answer {
+export interface OptionChoice {
   decision: Decision;
   /** Absent if no option was chosen. */
   lasts?: "once" | "always";
@@ -44,7 +44,7 @@ export function isChoice(options: Params[]): boolean {
 }
 
 /** Anything but a cancel or an offered option counts as a rejection. */
-export function readAnswer(response: unknown, options: Params[]): Answer {
+export function readAnswer(response: unknown, options: Params[]): OptionChoice {
   const { outcome, optionId } = fieldsOf<RequestPermissionOutcome>(fieldsOf(response).outcome);
   if (outcome === "cancelled") return { decision: "cancelled" };
   const chosen = outcome === "selected" ? options.find((option) => option.optionId === optionId) : undefined;

@@ -7,7 +7,7 @@ import { Refusal } from "../rpc/errors.ts";
 import type { PathMatcher } from "./globs.ts";
 import { sensitiveMatcher, settingsMatcher } from "./sensitive.ts";
 
-export type Access = "read" | "write";
+export type FileAccess = "read" | "write";
 
 const MAX_PATHS = 1000;
 
@@ -34,7 +34,7 @@ export class PathChecker {
     this.#isSettings = settingsMatcher(config.policy);
   }
 
-  check(place: { workspace: string; cwd: string }, named: string, access: Access): CheckedPath {
+  check(place: { workspace: string; cwd: string }, named: string, access: FileAccess): CheckedPath {
     // Some agents expand a tilde themselves.
     if (named === "~" || named.startsWith("~/")) return { fault: "outside the workspace" };
     const absolute = path.isAbsolute(named) ? named : `${place.cwd}/${named}`;

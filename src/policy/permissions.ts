@@ -5,9 +5,9 @@ import { fieldsOf, itemsOf, type Params, textOf } from "../rpc/message.ts";
 import { clientCall } from "./client-calls.ts";
 import { alwaysScope, Grants } from "./grants.ts";
 import {
-  type Answer,
   GATEWAY_OPTIONS,
   isChoice,
+  type OptionChoice,
   offeredOptions,
   readAnswer,
   responseFor,
@@ -30,7 +30,7 @@ export interface GateClient {
 }
 
 type Request = Params & { toolCall: Params; options: Params[] };
-type Outcome = Answer & { by: string; verdict: Verdict };
+type Outcome = OptionChoice & { by: string; verdict: Verdict };
 
 const MAX_AUDITED_PATHS = 20;
 

@@ -5,7 +5,7 @@ import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf, itemsOf, type Params } from "../rpc/message.ts";
 import { type HostAnswer, HostQuestions, recallHost } from "./host-questions.ts";
 import { maySetMode, withoutRefusedModes } from "./modes.ts";
-import { type Access, areTooMany, pathDenied } from "./paths.ts";
+import { areTooMany, type FileAccess, pathDenied } from "./paths.ts";
 import { type GateClient, TurnPermissions } from "./permissions.ts";
 import { blockedCommand, linkedPaths } from "./prompts.ts";
 import type { SessionScope } from "./session-scope.ts";
@@ -33,7 +33,7 @@ export class SessionGate {
   }
 
   /** Gives the file that a user's own read or write would open, or throws. */
-  resolveFile(named: string, access: Access): string {
+  resolveFile(named: string, access: FileAccess): string {
     const { actor, policy } = this.scope;
     const checked = policy.paths.check(actor, `./${named}`, access);
     if (!checked.fault) return checked.files[0];

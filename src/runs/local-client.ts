@@ -19,7 +19,7 @@ import { errorOf } from "./results.ts";
 export type NotificationHandler = (method: string, params: Params) => Promise<void> | undefined;
 
 /** What a new session is of, and where it works. */
-export interface Place {
+export interface NewSessionOptions {
   agent?: string;
   cwd?: string;
   repository?: string;
@@ -60,7 +60,7 @@ export class LocalClient implements Sink, Disposable {
     this.peer.notify(method, params);
   }
 
-  newSession({ agent, cwd = "/", ...checkout }: Place, signal?: AbortSignal): Promise<Params> {
+  newSession({ agent, cwd = "/", ...checkout }: NewSessionOptions, signal?: AbortSignal): Promise<Params> {
     const params = { cwd, mcpServers: [], _meta: { [AGENT_META]: { agent } } };
     return this.call(ACP.newSession, withCheckout(params, checkout), signal);
   }

@@ -5,13 +5,13 @@ import { REFUSED } from "../../client/wire.ts";
 import { RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
 import { Deadline } from "../rpc/waiting.ts";
-import type { LocalClient, Place } from "./local-client.ts";
+import type { LocalClient, NewSessionOptions } from "./local-client.ts";
 import { blankResult, errorOf } from "./results.ts";
 
 const MAX_TEXT_LENGTH = 2 ** 22;
 const MAX_REJECTIONS = 100;
 
-export interface Task extends Place {
+export interface Task extends NewSessionOptions {
   prompt: string | Params[];
   /** With none, the turn gets a new session. */
   sessionId?: string;

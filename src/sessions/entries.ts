@@ -14,7 +14,7 @@ import { mayNeedCapability, notificationFor } from "./capabilities.ts";
  */
 
 /** How one reader sees the log. */
-export interface View {
+export interface ReaderView {
   /** The reader asked for the gateway's additions. */
   extended: boolean;
   /** A connection whose own prompts are not sent back to it. */
@@ -58,7 +58,7 @@ export function hiddenIf(hidden: boolean, entry: string): string {
 export function render(
   entry: string,
   seq: number,
-  { extended, author, capabilities }: View,
+  { extended, author, capabilities }: ReaderView,
 ): string | undefined {
   const kind = entry[0];
   if (kind === "p") {

@@ -1,5 +1,5 @@
 import { ACP, GATEWAY, STREAMED } from "../../client/methods.ts";
-import type { Connection, ConnectionObserver, Identity } from "../connections/connection.ts";
+import type { ClientIdentity, Connection, ConnectionObserver } from "../connections/connection.ts";
 import type { ConnectionContext } from "../connections/context.ts";
 import type { Item, Sink } from "../connections/outbox.ts";
 import { type Refusal, toRpcError } from "../rpc/errors.ts";
@@ -16,7 +16,7 @@ const CATCHING_UP = new Set<string>([ACP.loadSession, ACP.resumeSession]);
 const FIRST_STREAM_GRACE = 100;
 const RECONNECT_GRACE = 1000;
 
-export interface StreamOptions extends Identity, RecorderOptions {
+export interface StreamOptions extends ClientIdentity, RecorderOptions {
   name: string;
   sent: ReplaySnapshot;
   taken?: ConnectionRecord["taken"];

@@ -19,7 +19,7 @@ export interface Access {
 }
 
 /** `forbidden`: the token is good, so another one for the same person would not help. */
-export type Verdict = Access | { type: "invalid" | "forbidden"; reason: string };
+export type TokenVerdict = Access | { type: "invalid" | "forbidden"; reason: string };
 
 const UNKNOWN = invalid("The token is unknown or has expired.");
 
@@ -36,14 +36,14 @@ export class Credentials {
   }
 
   /** Expiry is judged at the time `at`. Rejects when the issuer or the database cannot say. */
-  async check(token: string | undefined, at = Date.now()): Promise<Verdict> {
+  async check(token: string | undefined, at = Date.now()): Promise<TokenVerdict> {
     const user = this.context.users.authenticate(token);
     if (user) return { type: "granted", user, source: "config" };
     if (!token) return invalid("This gateway needs a token.");
     return isStoredToken(token) ? this.checkStored(token, at) : this.checkJwt(token, at);
   }
 
-  private async checkJwt(token: string, at: number): Promise<Verdict> {
+  private async checkJwt(token: string, at: number): Promise<TokenVerdict> {
     const verified = await this.context.users.issuer?.verify(token, at);
     if (!verified) return UNKNOWN;
     const { identity, expiresAt } = verified;
@@ -57,7 +57,7 @@ export class Credentials {
     return { type: "granted", user, source: "issuer", expiresAt, identity };
   }
 
-  private async checkStored(token: string, at: number): Promise<Verdict> {
+  private async checkStored(token: string, at: number): Promise<TokenVerdict> {
     const found = await this.stored.find(token);
     if (!found) return invalid("The token is unknown or has been revoked.");
     if (found.expiresAt <= at)
@@ -80,6 +80,6 @@ export class Credentials {
   }
 }
 
-function invalid(reason: string): Verdict {
+function invalid(reason: string): TokenVerdict {
   return { type: "invalid", reason };
 }

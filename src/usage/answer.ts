@@ -1,14 +1,14 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import { BodyReader } from "./body.ts";
-import { FORMATS, type Format } from "./formats.ts";
+import { type Format, USAGE_FORMATS } from "./formats.ts";
 import { type Counts, loadCatalog, type Measure } from "./prices.ts";
 
 /** The providers' own rule of thumb. */
 const CHARACTERS_PER_TOKEN = 4;
 
 /** Works out what a call used from the provider's answer. */
-export class Answer {
+export class ModelAnswer {
   private readonly body: BodyReader;
   private readonly usage: Params = {};
   private readonly about: Pick<Measure, "model" | "serviceTier"> = {};
@@ -35,7 +35,7 @@ export class Answer {
   }
 
   private read(message: Params): void {
-    this.format ??= FORMATS.find((format) => format.read(message));
+    this.format ??= USAGE_FORMATS.find((format) => format.read(message));
     const reading = this.format?.read(message);
     if (!reading) return;
     const { usage, output, model, serviceTier } = reading;

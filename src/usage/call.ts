@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { UsageRecord } from "../store/usage.ts";
-import { Answer } from "./answer.ts";
+import { ModelAnswer } from "./answer.ts";
 
-type State = { type: "admitted" | "sent" | "refused" | "ended" } | { type: "answering"; answer: Answer };
+type State = { type: "admitted" | "sent" | "refused" | "ended" } | { type: "answering"; answer: ModelAnswer };
 
 /** A model call that the meter has admitted. The proxy shows it the provider's response. */
 export class MeteredCall {
@@ -11,7 +11,7 @@ export class MeteredCall {
   private state: State = { type: "admitted" };
 
   /** `onEnd` gets no answer for a call that the provider refused or failed, which it does not bill. */
-  constructor(private readonly onEnd: (answer?: Answer) => MeteredCall["usage"]) {}
+  constructor(private readonly onEnd: (answer?: ModelAnswer) => MeteredCall["usage"]) {}
 
   /** The whole request has left for the provider. */
   noteSent(): void {
@@ -21,12 +21,12 @@ export class MeteredCall {
   begin(status: number, headers: IncomingHttpHeaders): void {
     if (this.state.type !== "admitted" && this.state.type !== "sent") return;
     const isBilled = status >= 200 && status < 300;
-    this.state = isBilled ? { type: "answering", answer: new Answer(headers) } : { type: "refused" };
+    this.state = isBilled ? { type: "answering", answer: new ModelAnswer(headers) } : { type: "refused" };
   }
 
   /** This side stopped waiting. A provider that has the request bills it, so it counts as an answer that was cut. */
   abandon(): void {
-    if (this.state.type === "sent") this.state = { type: "answering", answer: new Answer({}) };
+    if (this.state.type === "sent") this.state = { type: "answering", answer: new ModelAnswer({}) };
   }
 
   /** A piece of the body, as the provider sent it. */

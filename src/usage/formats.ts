@@ -83,7 +83,7 @@ const openaiChat: Format = {
   },
 };
 
-export const FORMATS = [anthropic, google, openaiResponses, openaiChat];
+export const USAGE_FORMATS = [anthropic, google, openaiResponses, openaiChat];
 
 /** Anthropic bills for summarizing a long conversation, and leaves that out of the totals. */
 function withCompactions(usage: unknown): Params {

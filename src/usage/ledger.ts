@@ -5,7 +5,7 @@ import { singleFlight } from "../rpc/chores.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import { ignore } from "../rpc/waiting.ts";
 import type { Spending, UsageRecord, UsageTable } from "../store/usage.ts";
-import { type Counts, costOf, type Measure } from "./prices.ts";
+import { type Counts, type Measure, priceOf } from "./prices.ts";
 
 /** About 30 MB. Turns end when the database fails, so only an agent at work between turns gets near it. */
 const MAX_UNSTORED = 100_000;
@@ -56,7 +56,7 @@ export class Ledger {
     const { counts: claimed, model: answered, serviceTier, usd } = await measuring;
     const counts = claimed && bounded(claimed);
     const model = modelName(spender.model || answered || spender.agent);
-    const priceAs = (name: string) => counts && costOf(counts, name, this.prices(), serviceTier);
+    const priceAs = (name: string) => counts && priceOf(counts, name, this.prices(), serviceTier);
     // An upstream may serve another model than was asked for, as a deployment or a router does.
     const served = answered && !Object.hasOwn(this.prices(), model) ? await priceAs(answered) : null;
     const tokens = (name: string) => counts?.[name] ?? 0;

@@ -27,7 +27,7 @@ export function loadCatalog() {
 }
 
 /** In dollars, at the operator's price or else the catalog's. Null if there is neither. */
-export async function costOf(
+export async function priceOf(
   counts: Counts,
   model: string,
   prices: Prices,
@@ -53,7 +53,7 @@ export async function costOf(
 
 export async function hasPrice(model: string, prices: Prices): Promise<boolean> {
   if (Object.hasOwn(prices, model)) return true;
-  const isKnown = inCatalog.get(model) ?? (await costOf({ input_tokens: 1 }, model, {})) !== null;
+  const isKnown = inCatalog.get(model) ?? (await priceOf({ input_tokens: 1 }, model, {})) !== null;
   inCatalog.set(model, isKnown);
   return isKnown;
 }

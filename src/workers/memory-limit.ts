@@ -1,6 +1,6 @@
-import { treeMemory } from "../launch/memory.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { pidsMarked } from "./descendants.ts";
+import { pidsMarked } from "../spawner/descendants.ts";
+import { treeMemory } from "../spawner/memory.ts";
 import type { Worker } from "./worker.ts";
 
 /** Stops each worker whose processes together hold more than its agent's `limits.memory`. */

@@ -6,11 +6,11 @@ import { logIfFault } from "../rpc/errors.ts";
 import { costOf, tooLarge } from "../rpc/limits.ts";
 import { LineSplitter, lineOf } from "../rpc/lines.ts";
 import { endsWithin, ignore } from "../rpc/waiting.ts";
+import { MARKER_VARIABLE } from "../spawner/descendants.ts";
 import { type Child, helper } from "../spawner/helper.ts";
 import type { Exit } from "../spawner/messages.ts";
+import { terminate } from "../spawner/terminate.ts";
 import type { Reservation } from "../users/byte-quota.ts";
-import { MARKER_VARIABLE } from "./descendants.ts";
-import { terminate } from "./terminate.ts";
 import type { Worker } from "./worker.ts";
 
 const STDERR_TAIL_LENGTH = 4096;

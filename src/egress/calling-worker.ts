@@ -4,7 +4,7 @@ import type { User } from "../users/user.ts";
 import type { CallingSession } from "./host-gate.ts";
 
 /** The worker that a listener serves. */
-export interface Caller {
+export interface CallingWorker {
   readonly agent: AgentConfig;
   readonly user: User;
   readonly share: Share;

@@ -1,7 +1,7 @@
 import type { Writable } from "node:stream";
 import { endsWithin } from "../rpc/waiting.ts";
-import { signalUntilGone } from "../spawner/signals.ts";
 import { orphans, pidsMarked } from "./descendants.ts";
+import { signalUntilGone } from "./signals.ts";
 
 export const STDIN_GRACE = 1000;
 const SIGTERM_GRACE = 2000;
