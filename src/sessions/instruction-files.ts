@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import path from "node:path";
 import type { AgentConfig } from "../config/agent-schema.ts";
+import { ancestors } from "../launch/locate.ts";
 import type { SessionGate } from "../policy/session-gate.ts";
 import { ignore } from "../rpc/waiting.ts";
 import { openFile } from "./files.ts";
@@ -39,18 +40,15 @@ export async function readInstructionFiles(
 
 /** From the top of its repository. Outside one, only the folder itself. */
 function foldersDownTo(cwd: string): string[] {
-  const folders: string[] = [];
-  for (let folder = cwd; folders.length < MAX_DEPTH; folder = path.dirname(folder)) {
-    folders.unshift(folder);
-    if (existsSync(path.join(folder, ".git"))) return folders;
-  }
-  return [cwd];
+  const folders = [cwd, ...ancestors(cwd)].slice(0, MAX_DEPTH);
+  const top = folders.findIndex((folder) => existsSync(path.join(folder, ".git")));
+  return folders.slice(0, Math.max(top, 0) + 1).reverse();
 }
 
 async function readStart(file: string): Promise<string> {
   await using handle = await openFile(file);
   const { buffer, bytesRead } = await handle.read(Buffer.alloc(MAX_BYTES + 1024), { position: 0 });
-  // Windows PowerShell saves UTF-16. The decoder drops the byte order mark.
-  const decoder = new TextDecoder(buffer[0] === 0xff && buffer[1] === 0xfe ? "utf-16le" : "utf-8");
-  return decoder.decode(buffer.subarray(0, bytesRead)).replaceAll("\r\n", "\n").trim();
+  const { legacyHookDecode } = await import("@exodus/bytes/encoding-lite.js");
+  // As a browser decodes, by the byte order mark: Windows PowerShell saves UTF-16.
+  return legacyHookDecode(buffer.subarray(0, bytesRead), "utf-8").replaceAll("\r\n", "\n").trim();
 }
