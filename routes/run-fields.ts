@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { DAY } from "../client/durations.ts";
 import { changesSchema, checkoutSchema } from "./rest/checkout-schemas.ts";
 import { usageSchema } from "./rest/usage.ts";
 
@@ -23,12 +24,7 @@ export const placeFields = {
 export const taskFields = {
   ...placeFields,
   model: z.string().min(1).optional().describe("The id of one of the agent's models"),
-  timeoutMs: z
-    .int()
-    .min(1)
-    .max(86_400_000)
-    .default(600_000)
-    .describe("The turn is cancelled after this long"),
+  timeoutMs: z.int().min(1).max(DAY).default(600_000).describe("The turn is cancelled after this long"),
 };
 
 export const runResult = z.object({

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { DAY } from "../../client/durations.ts";
 import type { Token } from "../../client/tokens.ts";
 import { duration } from "../../src/config/values.ts";
 import type { Gateway } from "../../src/gateway.ts";
@@ -8,8 +9,6 @@ import { MAX_TOKENS, newToken } from "../../src/tokens/stored-tokens.ts";
 import { Problem } from "../problem.ts";
 import { listedOwner } from "./ownership.ts";
 import { filter, idParams, isoTime, noContent, type TypedApp, unmetered } from "./schemas.ts";
-
-const DAY = 86_400_000;
 
 const token = z.object({
   id: z.string(),

@@ -48,13 +48,15 @@ export class Checkouts {
     const { slowPrograms } = this.context.shares.of(user.name);
     const start = await inTurn(slowPrograms, signal, () => mirror.find(repository, ref, fetching));
     await mkdir(user.workspace, { recursive: true });
-    const place = {
+    const record = {
+      ...start,
       sessionId,
       owner: user.name,
       workspace: await realpath(user.workspace),
       mirror: mirror.name,
+      repository: name,
+      branch: defaultBranch(repository, sessionId),
     };
-    const record = { ...place, ...start, repository: name, branch: defaultBranch(repository, sessionId) };
     await this.make(record, adopt, async (tree) => {
       await cloneInto(tree, repository.url, { signal, onStderr: startStep(onProgress, "clone") });
       if (repository.setup) await this.setUp(tree, repository.setup, opening);

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { DAY } from "../../client/durations.ts";
 import { authSchema } from "./access-schema.ts";
 import { type AgentConfig, agentSchema } from "./agent-schema.ts";
 import { callbacksSchema } from "./callbacks-schema.ts";
@@ -11,7 +12,7 @@ import { count, duration, text } from "./values.ts";
 const period = duration.refine((ms) => ms > 0, "Write a time above zero, such as 30s.");
 
 // Past 2^31 ms, a Node timer fires at once.
-const fitsTimer = [(ms: number) => ms <= 24 * 86_400_000, "Write a time of 24d or less."] as const;
+const fitsTimer = [(ms: number) => ms <= 24 * DAY, "Write a time of 24d or less."] as const;
 const timeout = period.refine(...fitsTimer);
 
 // An agent's name becomes a folder's name and a part of URLs.

@@ -1,6 +1,7 @@
 import { z } from "zod";
+import { DAY, HOUR, MINUTE } from "../../client/durations.ts";
 
-const MILLISECONDS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const MILLISECONDS = { ms: 1, s: 1000, m: MINUTE, h: HOUR, d: DAY };
 const BYTES = { B: 1, KB: 2 ** 10, MB: 2 ** 20, GB: 2 ** 30, TB: 2 ** 40 };
 
 /** A whole number. */

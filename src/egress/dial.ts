@@ -19,12 +19,12 @@ export async function dial(
 ): Promise<Socket> {
   if (addresses.length === 0) throw new Error("its name has no address");
   const lookup: LookupFunction = (_name, _options, answer) => process.nextTick(answer, null, addresses);
-  const attempts = { autoSelectFamily: true, autoSelectFamilyAttemptTimeout: ATTEMPT_TIMEOUT };
   const socket = connect({
     host: "checked",
     port,
     lookup,
-    ...attempts,
+    autoSelectFamily: true,
+    autoSelectFamilyAttemptTimeout: ATTEMPT_TIMEOUT,
     noDelay: true,
     allowHalfOpen: true,
     onread,

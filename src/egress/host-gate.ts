@@ -1,5 +1,6 @@
 import type { LookupAddress } from "node:dns";
 import { LRUCache } from "lru-cache";
+import { MINUTE } from "../../client/durations.ts";
 import { type AuditRecord, auditRecordOf } from "../audit.ts";
 import { formatHost, type Host } from "../config/host.ts";
 import type { Config } from "../config/schema.ts";
@@ -10,7 +11,6 @@ import type { Share } from "../users/shares.ts";
 import { faultOf, isOwnPort, OWN_PORT } from "./addresses.ts";
 import { resolve } from "./resolve.ts";
 
-const MINUTE = 60_000;
 /** Each one is an audit record. */
 const MAX_HOSTS_PER_MINUTE = 256;
 const TOO_MANY_HOSTS = `more than ${MAX_HOSTS_PER_MINUTE} hosts in a minute`;

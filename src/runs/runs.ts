@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { DAY } from "../../client/durations.ts";
 import type { Run } from "../../client/runs.ts";
 import type { ConnectionContext } from "../connections/context.ts";
 import { chore } from "../rpc/chores.ts";
@@ -16,7 +17,7 @@ import { readRun } from "./results.ts";
 
 /** What each agent of a run counts for in its user's share of memory, which bounds the runs that nobody waits for. */
 const TASK_BYTES = 64 * 1024;
-const KEPT_FOR = 7 * 86_400_000;
+const KEPT_FOR = 7 * DAY;
 const MOST_PER_USER = { runs: 10_000, bytes: 256 * 2 ** 20 };
 const PRUNE_INTERVAL = 60_000;
 const POLL_INTERVAL = 250;

@@ -204,9 +204,16 @@ export class Binding implements BoundSession {
       context.gate.checkSetup(user, pool.agent.name, given);
       const profile = profileOf(initializeParams, pool.agent);
       const sharingKey = sharingKeyOf(given);
-      const need = { user, profile, session: this, sharingKey, beside: fork?.source.worker };
+      const need = {
+        user,
+        profile,
+        session: this,
+        sharingKey,
+        beside: fork?.source.worker,
+        signInFor: request,
+      };
       const fileTexts = await this.events.readInstructionFiles(pool.agent);
-      const slot = await pool.acquire({ ...need, signInFor: request }, request.signal);
+      const slot = await pool.acquire(need, request.signal);
       this.state = { type: "opening", slot, replay };
       const { setup, preface } = withHouseRules(given, slot.worker, fileTexts);
       slot.worker.scrubber.learn([secretsIn(secrets.mcpServers ?? []), secrets._meta]);

@@ -169,8 +169,9 @@ export class Turn {
       });
     }
     if (hidden) {
-      const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "" };
-      context.audit(auditRecordOf(record, { ...entry, subject: { hidden, turn: row.turn } }));
+      const subject = { hidden, turn: row.turn };
+      const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "", subject };
+      context.audit(auditRecordOf(record, entry));
     }
     return row;
   }

@@ -1,8 +1,9 @@
+import { DAY } from "../../client/durations.ts";
 import type { Database } from "./database.ts";
 import { matching, raw, type Sql, sql } from "./sql.ts";
 
 /** A token that has just expired is kept, so that the turns that it started can finish. */
-const KEPT_AFTER_EXPIRY = 7 * 86_400_000;
+const KEPT_AFTER_EXPIRY = 7 * DAY;
 
 /** `console`: what a browser gets when it signs in by redirect. */
 export type TokenKind = "personal" | "console";

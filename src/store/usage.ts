@@ -1,8 +1,7 @@
+import { DAY } from "../../client/durations.ts";
 import { addUsage, roundUsd, type Usage } from "../../client/usage.ts";
 import type { Database } from "./database.ts";
 import { matching, raw, sql } from "./sql.ts";
-
-export const DAY = 86_400_000;
 
 /** One model call or, where the gateway does not see the calls, one turn. */
 export interface UsageRecord {

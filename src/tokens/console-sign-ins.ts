@@ -1,3 +1,4 @@
+import { DAY, HOUR } from "../../client/durations.ts";
 import { auditRecordOf, denial } from "../audit.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sleep } from "../rpc/waiting.ts";
@@ -8,8 +9,7 @@ import type { TokenContext } from "./context.ts";
 import { seal, unseal } from "./seal.ts";
 import { MAX_TOKENS, newToken, type StoredTokens } from "./stored-tokens.ts";
 
-const HOUR = 3_600_000;
-const LIFE = 30 * 24 * HOUR;
+const LIFE = 30 * DAY;
 /** With no refresh token, the issuer cannot be asked again. */
 const LIFE_UNRENEWED = 12 * HOUR;
 /** Longer than a renewal's calls to the issuer can take. After it, the node that renews has died. */

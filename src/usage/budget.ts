@@ -1,7 +1,8 @@
+import { DAY } from "../../client/durations.ts";
 import { roundUsd } from "../../client/usage.ts";
 import type { Budget } from "../config/usage-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { DAY, type Spending, startOfDay } from "../store/usage.ts";
+import { type Spending, startOfDay } from "../store/usage.ts";
 
 interface Allowance {
   limit: number;

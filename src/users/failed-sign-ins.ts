@@ -1,6 +1,6 @@
+import { MINUTE } from "../../client/durations.ts";
 import { type AuditRecord, denial } from "../audit.ts";
 
-const MINUTE = 60_000;
 const MAX_ADDRESSES = 1000;
 
 /** Counts per address and minute, so that a caller with no token cannot fill the audit log. */

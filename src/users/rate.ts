@@ -1,8 +1,8 @@
 import { LRUCache } from "lru-cache";
+import { MINUTE } from "../../client/durations.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "./user.ts";
 
-const MINUTE = 60_000;
 const MAX_USERS = 10_000;
 
 /** A token bucket for each user: a minute's requests may come at once, and they refill evenly. */
