@@ -1,16 +1,15 @@
 import { Command } from "commander";
-import type { shownTo } from "../src/workers/status.ts";
+import type { Agent } from "../client/agents.ts";
+import type { Session } from "../client/sessions.ts";
 import { callGateway, urlOption } from "./remote.ts";
 import { oneLine, seconds, tableOf } from "./terminal.ts";
 
 const LATEST_SESSIONS = 20;
 const TITLE_LENGTH = 50;
 
-type Agent = ReturnType<typeof shownTo> & { default: boolean; firstTokenMs: { median: number } | null };
-
 interface Status {
   agents: Agent[];
-  sessions: { id: string; user: string; agent: string; state: string; turns: number; title: string | null }[];
+  sessions: Session[];
 }
 
 export const statusCommand = new Command("status")

@@ -1,7 +1,6 @@
 import { Command } from "commander";
-import { addUsage, type Usage } from "../client/usage.ts";
+import { addUsage, type Balance, type Usage } from "../client/usage.ts";
 import type { Group, UsageRow } from "../src/store/usage.ts";
-import type { Balance } from "../src/usage/budget.ts";
 import { callGateway, urlOption } from "./remote.ts";
 import { dollars, tableOf } from "./terminal.ts";
 
@@ -46,13 +45,7 @@ function describe({ rows, budgets }: Report): string {
 function usageTable(rows: UsageRow[]): string {
   const keys = Object.keys(rows[0] ?? {});
   const groups = keys.slice(0, keys.indexOf("requests")) as Group[];
-  const total = rows.reduce<Usage>(addUsage, {
-    requests: 0,
-    inputTokens: 0,
-    outputTokens: 0,
-    cachedTokens: 0,
-    usd: null,
-  });
+  const total = rows.reduce(addUsage);
   const table = tableOf([
     [...groups.map((group) => group.toUpperCase()), "REQUESTS", "INPUT", "CACHED", "OUTPUT", "COST"],
     ...rows.map((row) => [...groups.map((group) => row[group]), ...figuresOf(row)]),

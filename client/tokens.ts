@@ -9,3 +9,10 @@ export interface Token {
   expiresAt: string;
   lastUsedAt: string | null;
 }
+
+/** Whom a token stands for, as `GET /v2/me` gives it. */
+export interface Me {
+  name: string;
+  admin: boolean;
+  workspace: string;
+}

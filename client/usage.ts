@@ -13,6 +13,21 @@ export interface Usage {
   unpricedRequests?: number;
 }
 
+/** A budget and what is left of it in this period, as `GET /v2/budgets` lists it. */
+export interface Balance {
+  user: string;
+  per: "day" | "week" | "month";
+  resetsAt: string;
+  usd?: Allowance;
+  tokens?: Allowance;
+}
+
+export interface Allowance {
+  limit: number;
+  spent: number;
+  left: number;
+}
+
 export function addUsage(a: Usage | undefined, b: Usage): Usage {
   const unpricedRequests = (a?.unpricedRequests ?? 0) + (b.unpricedRequests ?? 0);
   const costs = [a?.usd, b.usd].filter((usd) => typeof usd === "number");

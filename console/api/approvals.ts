@@ -1,7 +1,8 @@
 import { useQuery } from "@tanstack/react-query";
+import type { AuditRecord } from "../../client/audit.ts";
+import type { Approval } from "../../client/sessions.ts";
 import { POLL_MS, queryClient, refresh } from "./queries.ts";
 import { read } from "./request.ts";
-import type { Approval, AuditRecord } from "./types.ts";
 
 export function useApprovals() {
   return useQuery({

@@ -1,6 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { parsePatch } from "diff";
 import type { Changes } from "../../client/checkouts.ts";
+import type { Listing } from "../../client/sessions.ts";
 import { read, request, sessionPath } from "./request.ts";
 
 /** A push or a large file takes longer than other requests, and the gateway has a limit of its own. */
@@ -11,12 +12,6 @@ const MAX_SHOWN_BYTES = 2 ** 20;
 export interface Repository {
   name: string;
   pushBranches: string[];
-}
-
-export interface Entry {
-  name: string;
-  type: "file" | "folder" | "link";
-  size: number;
 }
 
 /** One turn's changes, or else the whole task's. With a `path`, only that file's. */
@@ -58,7 +53,7 @@ export function requestPatch(id: string, query: Scope): Promise<Response> {
 }
 
 type Found =
-  | { type: "folder"; entries: Entry[]; truncated?: boolean }
+  | ({ type: "folder" } & Listing)
   /** It has no `text` if it is binary, or too large to show. */
   | { type: "file"; text?: string };
 

@@ -1,8 +1,11 @@
 import { keepPreviousData, QueryCache, QueryClient, useInfiniteQuery, useQuery } from "@tanstack/react-query";
+import type { Agent } from "../../client/agents.ts";
+import type { AuditRecord } from "../../client/audit.ts";
 import type { Replay, Turn } from "../../client/index.ts";
+import type { Session } from "../../client/sessions.ts";
+import type { Me } from "../../client/tokens.ts";
 import { turnsOf } from "./recorded.ts";
 import { failedWith, RequestFailed, read, request, sessionPath } from "./request.ts";
-import type { Agent, AuditRecord, Me, Session, TraceLine } from "./types.ts";
 
 export const POLL_MS = 2000;
 /** For routes that count toward `requestsPerMinute`, which an open tab must not use up. */
@@ -94,6 +97,18 @@ export function useSessions(filters: Filters) {
 
 export function useAudit(filters: Filters) {
   return usePages<AuditRecord>("audit", "records", filters);
+}
+
+export interface TraceLine {
+  at: string;
+  direction: "to-agent" | "from-agent";
+  /** Absent if it was too long to keep. */
+  message?: {
+    id?: unknown;
+    method?: string;
+    error?: unknown;
+    params?: { update?: { sessionUpdate?: unknown } };
+  };
 }
 
 export function useTrace(id: string) {

@@ -1,24 +1,10 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
-import type { Usage } from "../../client/usage.ts";
+import type { Balance, Usage } from "../../client/usage.ts";
 import { read } from "./request.ts";
 
 const POLL_MS = 30_000;
 
 export type Group = "user" | "agent" | "model";
-
-export interface Allowance {
-  limit: number;
-  spent: number;
-  left: number;
-}
-
-export interface Budget {
-  user: string;
-  per: string;
-  resetsAt: string;
-  usd?: Allowance;
-  tokens?: Allowance;
-}
 
 /** What one user, agent or model used on one day. */
 export type DailyUsage = Usage & { day: string; name: string };
@@ -44,6 +30,6 @@ export function useSessionUsage(sessionId: string): Usage | undefined {
 }
 
 export function useBudgets() {
-  const queryFn = async () => (await read<{ budgets: Budget[] }>("/v2/budgets")).budgets;
+  const queryFn = async () => (await read<{ budgets: Balance[] }>("/v2/budgets")).budgets;
   return useQuery({ queryKey: ["usage", "budgets"], queryFn, refetchInterval: POLL_MS });
 }

@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { MessageSquare } from "lucide-react";
 import { useEffect, useRef } from "react";
-import type { Session } from "../api/types.ts";
+import type { Session } from "../../client/sessions.ts";
 import type { Undone } from "../checkout/remarks.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";

@@ -1,8 +1,8 @@
 import { Eye } from "lucide-react";
 import { useRef } from "react";
+import type { Session } from "../../client/sessions.ts";
 import { refresh, useHistory } from "../api/queries.ts";
 import { request, sessionPath } from "../api/request.ts";
-import type { Session } from "../api/types.ts";
 import { Notice } from "../parts/notice.tsx";
 import { Scroller } from "./scroller.tsx";
 import { Turns } from "./turns.tsx";

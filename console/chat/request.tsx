@@ -3,10 +3,10 @@ import { useMutation } from "@tanstack/react-query";
 import { Globe, ShieldQuestion } from "lucide-react";
 import { type ReactNode, useEffect, useState } from "react";
 import type { Permission } from "../../client/index.ts";
+import type { Approval } from "../../client/sessions.ts";
 import { refresh } from "../api/queries.ts";
 import { mergeToolCall } from "../api/recorded.ts";
 import { failedWith, request } from "../api/request.ts";
-import type { Approval } from "../api/types.ts";
 import { Data } from "../content/code.tsx";
 import { ToolDetails } from "../content/tool.tsx";
 import { Boundary } from "../parts/boundary.tsx";
@@ -85,7 +85,7 @@ const LOOKS = new Map([
 export function permissionOf({ id, toolCall, options }: Approval): Permission {
   const respond = (optionId?: string) =>
     request(`/v2/approvals/${encodeURIComponent(id)}`, { method: "POST", json: { optionId } });
-  return { id, toolCall: mergeToolCall(toolCall), options, respond };
+  return { id, toolCall: mergeToolCall(toolCall), options: options as PermissionOption[], respond };
 }
 
 function useSteady(place: unknown): boolean {

@@ -1,13 +1,9 @@
 import type { PermissionOption } from "@agentclientprotocol/sdk";
 import { ShieldCheck, ShieldX } from "lucide-react";
+import type { AuditRecord } from "../../client/audit.ts";
 
 /** How a permission request ended, as both a session's log and the audit tell it. */
-export interface Outcome {
-  decision: string;
-  by: string;
-  rule: string;
-  answer?: "once" | "always";
-}
+type Outcome = Pick<AuditRecord, "decision" | "by" | "rule" | "answer">;
 
 const REMEMBERED = "always, in this session";
 

@@ -1,10 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
 import { Download, FileDiff, GitPullRequestArrow, RefreshCw, Undo2 } from "lucide-react";
 import type { Checkout } from "../../client/checkouts.ts";
+import type { Session } from "../../client/sessions.ts";
 import { requestPatch, SLOW_MS, useChanges } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
 import { request, sessionPath } from "../api/request.ts";
-import type { Session } from "../api/types.ts";
 import { Choice } from "../parts/choice.tsx";
 import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";

@@ -1,10 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
 import { Download, File as FileIcon, Upload } from "lucide-react";
 import { Fragment, useRef } from "react";
+import type { Session } from "../../client/sessions.ts";
 import { filePath, SLOW_MS, useFileOrFolder } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
 import { request } from "../api/request.ts";
-import type { Session } from "../api/types.ts";
 import { Code } from "../content/code.tsx";
 import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";
@@ -12,7 +12,7 @@ import { FileInput } from "../parts/file-input.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { sessionLink, useParameters } from "../shell/route.ts";
-import { Listing } from "./listing.tsx";
+import { Entries } from "./entries.tsx";
 
 /** What is in the session's folder, which need not be a checkout. */
 export function Files({ session: { id, checkout }, isOwn }: { session: Session; isOwn: boolean }) {
@@ -88,7 +88,7 @@ export function Files({ session: { id, checkout }, isOwn }: { session: Session; 
           <Code text={found.text} language={path.split(".").at(-1)} />
         ))}
       {found?.type === "folder" && (
-        <Listing
+        <Entries
           key={path}
           {...found}
           linkTo={(name) => linkTo([...names, name])}

@@ -1,9 +1,9 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import type { Checkout } from "../../client/checkouts.ts";
+import type { Session } from "../../client/sessions.ts";
 import { SLOW_MS, useRepositories } from "../api/checkouts.ts";
 import { read, sessionPath } from "../api/request.ts";
-import type { Session } from "../api/types.ts";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { PushedRemark } from "./remarks.tsx";

@@ -1,6 +1,6 @@
 import { Activity } from "lucide-react";
+import type { Agent } from "../../client/agents.ts";
 import { useAgents } from "../api/queries.ts";
-import type { Agent } from "../api/types.ts";
 import { Code } from "../content/code.tsx";
 import { Age } from "../parts/age.tsx";
 import { Badge } from "../parts/badge.tsx";
@@ -79,7 +79,7 @@ function Failure(agent: Agent) {
   const { lastFailure, breaker } = agent;
   const next =
     breaker.state === "open"
-      ? `It has failed repeatedly, so it is not tried for another ${duration(breaker.retryAfterMs ?? 0)}.`
+      ? `It has failed repeatedly, so it is not tried for another ${duration(breaker.retryAfterMs)}.`
       : "The next session tries it again.";
   if (!lastFailure) return <Notice error={breaker.state === "closed" ? undefined : next} />;
   const { at, cause, fix, stderr } = lastFailure;

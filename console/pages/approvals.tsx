@@ -1,9 +1,10 @@
 import type { PermissionOption } from "@agentclientprotocol/sdk";
 import { Inbox } from "lucide-react";
 import { useEffect, useMemo, useRef, useState } from "react";
+import type { Approval } from "../../client/sessions.ts";
+import type { Me } from "../../client/tokens.ts";
 import { useApprovals, useOutcome } from "../api/approvals.ts";
 import { useSession } from "../api/queries.ts";
-import type { Approval, Me } from "../api/types.ts";
 import { permissionOf, RequestCard } from "../chat/request.tsx";
 import { lostAnswer, Verdict } from "../chat/verdict.tsx";
 import { Folder } from "../content/short-path.ts";

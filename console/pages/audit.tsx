@@ -1,6 +1,7 @@
 import { ScrollText } from "lucide-react";
+import type { AuditRecord } from "../../client/audit.ts";
+import type { Me } from "../../client/tokens.ts";
 import { useAudit } from "../api/queries.ts";
-import type { AuditRecord, Me } from "../api/types.ts";
 import { Data } from "../content/code.tsx";
 import { Badge } from "../parts/badge.tsx";
 import { Empty } from "../parts/empty.tsx";

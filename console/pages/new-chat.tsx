@@ -1,7 +1,7 @@
 import { Activity, FolderOpen } from "lucide-react";
 import { type ComponentProps, useState } from "react";
+import type { Me } from "../../client/tokens.ts";
 import { useAgents } from "../api/queries.ts";
-import type { Me } from "../api/types.ts";
 import { Composer } from "../chat/composer.tsx";
 import { contentOf, isBlank } from "../chat/draft.ts";
 import { Opening } from "../chat/opening.tsx";

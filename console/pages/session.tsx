@@ -1,9 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
 import { SearchX, Trash2 } from "lucide-react";
 import { useCallback, useState } from "react";
+import type { Session } from "../../client/sessions.ts";
+import type { Me } from "../../client/tokens.ts";
 import { refresh, useSession } from "../api/queries.ts";
 import { failedWith, request, sessionPath } from "../api/request.ts";
-import type { Me, Session } from "../api/types.ts";
 import { useSessionUsage } from "../api/usage.ts";
 import { Chat } from "../chat/chat.tsx";
 import { Onlooker } from "../chat/onlooker.tsx";

@@ -1,7 +1,8 @@
 import { MessagesSquare } from "lucide-react";
+import type { Session } from "../../client/sessions.ts";
+import type { Me } from "../../client/tokens.ts";
 import { useRepositories } from "../api/checkouts.ts";
 import { useSessions } from "../api/queries.ts";
-import type { Me, Session } from "../api/types.ts";
 import { Age } from "../parts/age.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { FilterBar } from "../parts/filter-bar.tsx";

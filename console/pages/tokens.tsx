@@ -1,8 +1,7 @@
 import { KeyRound } from "lucide-react";
-import type { Token } from "../../client/tokens.ts";
+import type { Me, Token } from "../../client/tokens.ts";
 import { GATEWAY_URL } from "../api/request.ts";
 import { useCreateToken, useRevokeToken, useTokens } from "../api/tokens.ts";
-import type { Me } from "../api/types.ts";
 import { Code } from "../content/code.tsx";
 import { Age } from "../parts/age.tsx";
 import { Empty } from "../parts/empty.tsx";

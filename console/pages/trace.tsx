@@ -1,7 +1,7 @@
 import { Cable, Download, RefreshCw } from "lucide-react";
 import { useState } from "react";
-import { useTrace } from "../api/queries.ts";
-import type { Session, TraceLine } from "../api/types.ts";
+import type { Session } from "../../client/sessions.ts";
+import { type TraceLine, useTrace } from "../api/queries.ts";
 import { Data } from "../content/code.tsx";
 import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";

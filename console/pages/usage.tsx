@@ -1,5 +1,5 @@
 import { ChartColumn } from "lucide-react";
-import type { Me } from "../api/types.ts";
+import type { Me } from "../../client/tokens.ts";
 import { type Group, useDailyUsage } from "../api/usage.ts";
 import { Choice } from "../parts/choice.tsx";
 import { Empty } from "../parts/empty.tsx";

@@ -1,5 +1,5 @@
+import type { Session } from "../../client/sessions.ts";
 import { useApprovals } from "../api/approvals.ts";
-import type { Session } from "../api/types.ts";
 import { Badge } from "./badge.tsx";
 
 /** A turn that waits for a person is not shown as running. */

@@ -1,8 +1,8 @@
 import { Compass, Menu, X } from "lucide-react";
 import { useEffect, useState } from "react";
+import type { Me } from "../../client/tokens.ts";
 import { useApprovals } from "../api/approvals.ts";
 import { useAgents } from "../api/queries.ts";
-import type { Me } from "../api/types.ts";
 import { AgentsPage } from "../pages/agents.tsx";
 import { ApprovalsPage } from "../pages/approvals.tsx";
 import { AuditPage } from "../pages/audit.tsx";

@@ -9,10 +9,10 @@ import {
   ScrollText,
   SquarePen,
 } from "lucide-react";
+import type { Me } from "../../client/tokens.ts";
 import { useSessions } from "../api/queries.ts";
 import { signOut } from "../api/sign-in.ts";
 import { savedToken } from "../api/token.ts";
-import type { Me } from "../api/types.ts";
 import { Age } from "../parts/age.tsx";
 import { IconButton } from "../parts/icon-button.tsx";
 import { SessionState } from "../parts/session-state.tsx";

@@ -1,4 +1,5 @@
-import { type Allowance, useBudgets } from "../api/usage.ts";
+import type { Allowance } from "../../client/usage.ts";
+import { useBudgets } from "../api/usage.ts";
 import { Notice } from "../parts/notice.tsx";
 import { dollars, tokens } from "./amounts.ts";
 
@@ -20,8 +21,8 @@ export function Budgets() {
                 Each {per}. Starts again {times.format(new Date(resetsAt))}
               </small>
             </header>
-            {limits.usd && <Balance {...limits.usd} format={dollars} />}
-            {limits.tokens && <Balance {...limits.tokens} format={tokens} unit=" tokens" />}
+            {limits.usd && <Gauge {...limits.usd} format={dollars} />}
+            {limits.tokens && <Gauge {...limits.tokens} format={tokens} unit=" tokens" />}
           </section>
         ))}
       </div>
@@ -29,13 +30,12 @@ export function Budgets() {
   );
 }
 
-function Balance({
-  limit,
-  spent,
-  left,
-  format,
-  unit = "",
-}: Allowance & { format(value: number): string; unit?: string }) {
+interface GaugeProps extends Allowance {
+  format(value: number): string;
+  unit?: string;
+}
+
+function Gauge({ limit, spent, left, format, unit = "" }: GaugeProps) {
   const tone = left <= 0 ? "bad" : spent >= limit * NEARLY_SPENT ? "warn" : "";
   return (
     <label className="balance">

@@ -1,4 +1,6 @@
 import { z } from "zod";
+import type { Agent } from "../../client/agents.ts";
+import type { Me } from "../../client/tokens.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { Metrics } from "../../src/metrics.ts";
 import { type TypedApp, unmetered } from "./schemas.ts";
@@ -43,7 +45,7 @@ const list = {
 export function agentRoutes(app: TypedApp, gateway: Gateway): void {
   const metrics = new Metrics(gateway);
 
-  app.get("/v2/me", { schema: me, config: unmetered }, async ({ user }) => user);
+  app.get("/v2/me", { schema: me, config: unmetered }, async ({ user }): Promise<Me> => user);
 
   app.get("/v2/agents", { schema: list, config: unmetered }, async ({ user }) => {
     const agents = gateway.agentStatus(user);
@@ -53,7 +55,7 @@ export function agentRoutes(app: TypedApp, gateway: Gateway): void {
         ...status,
         default: status.name === standard,
         firstTokenMs: metrics.firstTokenMs(status.name),
-      })),
+      })) satisfies Agent[],
     };
   });
 

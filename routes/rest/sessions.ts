@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Session } from "../../client/sessions.ts";
 import { infoOf } from "../../src/checkouts/checkout.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
@@ -77,7 +78,7 @@ export function sessionRoutes(app: TypedApp, gateway: Gateway): void {
   });
 }
 
-function shown(summary: SessionSummary): z.input<typeof session> {
+function shown(summary: SessionSummary): Session {
   const { owner, createdAt, updatedAt, checkout, checkoutBytes, ...rest } = summary;
   return {
     ...rest,

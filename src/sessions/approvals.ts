@@ -1,7 +1,8 @@
+import type { Approval as ListedApproval } from "../../client/sessions.ts";
 import { clip } from "../audit.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
-import { fieldsOf, itemsOf, type Params, stringOf } from "../rpc/message.ts";
+import { fieldsOf, itemsOf, stringOf } from "../rpc/message.ts";
 import type { SessionSummary } from "../store/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { OtherNodes } from "./context.ts";
@@ -13,14 +14,8 @@ export const MAX_LISTED_BYTES = 4 * 2 ** 20;
 const MAX_ABRIDGED_OPTIONS = 20;
 
 /** A permission request that waits for a person. */
-export interface Approval {
-  id: string;
-  sessionId: string;
-  user: string;
-  agent: string;
+export interface Approval extends Omit<ListedApproval, "askedAt"> {
   askedAt: number;
-  toolCall: Params;
-  options: Params[];
 }
 
 /** The waiting permission requests of all sessions, for those who are not attached to them. */

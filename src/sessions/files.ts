@@ -3,6 +3,7 @@ import { constants } from "node:fs";
 import { type FileHandle, lstat, mkdir, open, opendir, realpath, rename, rm } from "node:fs/promises";
 import path from "node:path";
 import type { Readable } from "node:stream";
+import type { Listing } from "../../client/sessions.ts";
 import { clip } from "../audit.ts";
 import { pinned } from "../real-path.ts";
 import { logIfFault, Refusal, RpcError } from "../rpc/errors.ts";
@@ -12,11 +13,6 @@ import type { Session } from "./session.ts";
 
 const { O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = constants;
 const MAX_ENTRIES = 5000;
-
-export interface Listing {
-  entries: { name: string; type: "file" | "folder" | "link"; size: number }[];
-  truncated?: boolean;
-}
 
 /** A file's content, or a folder's entries. `named` starts at the session's `cwd`. */
 export async function readPath(session: Session, named: string): Promise<Readable | Listing> {

@@ -1,23 +1,8 @@
 import { DAY } from "../../client/durations.ts";
-import { roundUsd } from "../../client/usage.ts";
+import { type Balance, roundUsd } from "../../client/usage.ts";
 import type { Budget } from "../config/usage-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { type Spending, startOfDay } from "../store/usage.ts";
-
-interface Allowance {
-  limit: number;
-  spent: number;
-  left: number;
-}
-
-/** A budget, and what is left of it in this period. */
-export interface Balance {
-  user: string;
-  per: Budget["per"];
-  resetsAt: string;
-  usd?: Allowance;
-  tokens?: Allowance;
-}
 
 /** The calendar's day, week or month, in UTC. A week starts on Monday. */
 export function periodOf(per: Budget["per"], now: number): { start: number; end: number } {

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import type { Usage } from "../../client/usage.ts";
+import type { Balance, Usage } from "../../client/usage.ts";
 import type { Config } from "../config/schema.ts";
 import type { Budget } from "../config/usage-schema.ts";
 import { isRefusal, logIfFault, toRpcError } from "../rpc/errors.ts";
@@ -7,7 +7,7 @@ import type { Params } from "../rpc/message.ts";
 import { Deferred } from "../rpc/waiting.ts";
 import type { Store } from "../store/store.ts";
 import type { Users } from "../users/users.ts";
-import { type Balance, balanceOf, checkBalance, notPriced, periodOf } from "./budget.ts";
+import { balanceOf, checkBalance, notPriced, periodOf } from "./budget.ts";
 import { MeteredCall } from "./call.ts";
 import { Ledger, modelName } from "./ledger.ts";
 import { hasPrice } from "./prices.ts";

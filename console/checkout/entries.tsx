@@ -1,5 +1,5 @@
 import { Download, File, FileSymlink, Folder, FolderOpen } from "lucide-react";
-import type { Entry } from "../api/checkouts.ts";
+import type { Listing } from "../../client/sessions.ts";
 import { Empty } from "../parts/empty.tsx";
 import { IconButton } from "../parts/icon-button.tsx";
 import { singleClick } from "../parts/single-click.ts";
@@ -9,14 +9,12 @@ const ENTRIES_AT_ONCE = 500;
 const ICONS = { file: File, folder: Folder, link: FileSymlink };
 const UNITS = ["B", "KB", "MB", "GB"];
 
-interface Props {
-  entries: Entry[];
-  truncated?: boolean;
+interface Props extends Listing {
   linkTo(name: string): string;
   onDownload(name: string): void;
 }
 
-export function Listing({ entries, truncated, linkTo, onDownload }: Props) {
+export function Entries({ entries, truncated, linkTo, onDownload }: Props) {
   const foldersFirst = entries.toSorted((a, b) => Number(b.type === "folder") - Number(a.type === "folder"));
   const { shown, more } = useMore(foldersFirst, ENTRIES_AT_ONCE);
   if (entries.length === 0) {

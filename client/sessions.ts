@@ -1,0 +1,34 @@
+import type { Checkout } from "./checkouts.ts";
+import type { Params } from "./wire.ts";
+
+/** A session as `GET /v2/sessions` lists it. Times are ISO dates. */
+export interface Session {
+  id: string;
+  user: string;
+  agent: string;
+  cwd: string;
+  title: string | null;
+  state: "idle" | "running" | "interrupted";
+  turns: number;
+  bytes: number;
+  createdAt: string;
+  updatedAt: string;
+  checkout?: Checkout;
+}
+
+/** A permission request as `GET /v2/approvals` lists it. Its call and options are as the agent sent them. */
+export interface Approval {
+  id: string;
+  sessionId: string;
+  user: string;
+  agent: string;
+  askedAt: string;
+  toolCall: Params;
+  options: Params[];
+}
+
+/** A folder as `GET /v2/sessions/:id/files/*` gives it. */
+export interface Listing {
+  entries: { name: string; type: "file" | "folder" | "link"; size: number }[];
+  truncated?: boolean;
+}
