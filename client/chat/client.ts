@@ -23,8 +23,7 @@ import { Session, shownOf } from "./session.ts";
 import type { ChatSnapshot, ConnectionState, Hidden, Turn } from "./snapshot.ts";
 import type { Socket } from "./socket.ts";
 import { mergeToolCall } from "./tool-call.ts";
-
-const PAGE_TURNS = 20;
+import { PAGE_TURNS } from "./transcript.ts";
 
 /** A chat with one session at a time. It reconnects by itself, and loses and doubles nothing. */
 export class AgentChatClient {

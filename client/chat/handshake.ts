@@ -1,15 +1,14 @@
 import { GatewayError } from "../error.ts";
 import { ACP } from "../methods.ts";
-import { fieldsOf, GATEWAY_META, type Params } from "../wire.ts";
+import { fieldsOf, type Params, withGatewayMeta } from "../wire.ts";
 import type { ChatOptions } from "./options.ts";
 import { ReconnectingSocket } from "./reconnecting-socket.ts";
 import type { Socket } from "./socket.ts";
 
-const INITIALIZE_PARAMS = {
-  protocolVersion: 1,
-  clientCapabilities: {},
-  _meta: { [GATEWAY_META]: { extensions: true } },
-};
+const INITIALIZE_PARAMS = withGatewayMeta(
+  { protocolVersion: 1, clientCapabilities: {} },
+  { extensions: true },
+);
 
 /** The answer to `initialize`, which says what the socket's agent can do and how to sign in to it. */
 export async function handshake(socket: Socket): Promise<Params> {

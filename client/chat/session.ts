@@ -2,7 +2,7 @@ import type { ContentBlock } from "@agentclientprotocol/sdk";
 import type { Checkout, CheckoutProgress } from "../checkouts.ts";
 import { GatewayError, hasCode } from "../error.ts";
 import { ACP, GATEWAY } from "../methods.ts";
-import { fieldsOf, GATEWAY_META, gatewayMetaOf, type Params, textOf, withCheckout } from "../wire.ts";
+import { fieldsOf, gatewayMetaOf, type Params, textOf, withCheckout, withGatewayMeta } from "../wire.ts";
 import type { LogEvents } from "./events.ts";
 import type { ChatOptions } from "./options.ts";
 import type { Prompt } from "./prompt.ts";
@@ -55,7 +55,7 @@ export class Session {
   /** Catches up with the log, and goes on live. */
   async load(socket: Socket): Promise<void> {
     const from = this.isReplaying && this.seq === 0 ? { turns: this.limit } : { after: this.seq };
-    const params = { sessionId: this.id, cwd: "/", mcpServers: [], _meta: { [GATEWAY_META]: from } };
+    const params = withGatewayMeta({ sessionId: this.id, cwd: "/", mcpServers: [] }, from);
     try {
       await socket.request(ACP.loadSession, params, (answer) => this.describe(fieldsOf(answer)));
     } catch (error) {

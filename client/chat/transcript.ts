@@ -7,6 +7,9 @@ import type { LogEvents } from "./events.ts";
 import type { Replay } from "./options.ts";
 import type { Decision, Hidden, Turn } from "./snapshot.ts";
 
+/** How many turns a page of history has, unless the caller says. */
+export const PAGE_TURNS = 20;
+
 export type Tell = <Name extends keyof LogEvents>(name: Name, event: LogEvents[Name]) => void;
 
 /** Makes turns from a session's log, whether that comes live, in a replay or in a page of history. */
@@ -15,6 +18,14 @@ export class Transcript {
   private shown?: readonly Turn[];
 
   constructor(private readonly tell: Tell = () => {}) {}
+
+  /** A page of history, without what its subagents said. */
+  static of(page: Replay, sessionId: string): Transcript {
+    const transcript = new Transcript();
+    for (const { method, params } of page.turns.flatMap(({ messages }) => messages))
+      if (params.sessionId === sessionId) transcript.apply(method, params);
+    return transcript;
+  }
 
   get turns(): readonly Turn[] {
     this.shown ??= this.drafts.map(({ turn }) => turn).filter(isShown);
@@ -57,10 +68,7 @@ export class Transcript {
     const oldest = this.oldest ?? 0;
     const turns = page.turns.filter(({ turn }) => turn < oldest);
     if (turns.at(-1)?.turn !== oldest - 1) return;
-    const older = new Transcript();
-    for (const { method, params } of turns.flatMap(({ messages }) => messages))
-      if (params.sessionId === sessionId) older.apply(method, params);
-    this.drafts = [...older.drafts, ...this.drafts];
+    this.drafts = [...Transcript.of({ turns }, sessionId).drafts, ...this.drafts];
     this.shown = undefined;
   }
 

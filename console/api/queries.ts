@@ -1,10 +1,10 @@
 import { keepPreviousData, QueryCache, QueryClient, useInfiniteQuery, useQuery } from "@tanstack/react-query";
 import type { Agent } from "../../client/agents.ts";
 import type { AuditRecord } from "../../client/audit.ts";
+import { PAGE_TURNS, Transcript } from "../../client/chat/transcript.ts";
 import type { Replay, Turn } from "../../client/index.ts";
 import type { Session } from "../../client/sessions.ts";
 import type { Me } from "../../client/tokens.ts";
-import { turnsOf } from "./recorded.ts";
 import { failedWith, RequestFailed, read, request, sessionPath } from "./request.ts";
 
 export const POLL_MS = 2000;
@@ -12,7 +12,6 @@ export const POLL_MS = 2000;
 const METERED_POLL_MS = 10_000;
 const SAMPLES_KEPT = 150;
 const PAGE = 50;
-export const PAGE_TURNS = 20;
 
 export const queryClient: QueryClient = new QueryClient({
   // The gateway may be on this machine, where being offline does not matter.
@@ -80,7 +79,7 @@ export function useHistory({ id, state, turns }: Session) {
       const page = await read<Replay>(`${sessionPath(id)}/turns`, {
         query: { limit: PAGE_TURNS, before: pageParam },
       });
-      return { turns: turnsOf(page, id), before: page.before };
+      return { turns: Transcript.of(page, id).turns, before: page.before };
     },
     initialPageParam: 0,
     getNextPageParam: (page) => page.before,

@@ -1,5 +1,6 @@
 import { useMutation } from "@tanstack/react-query";
 import { useEffect, useEffectEvent, useState, useSyncExternalStore } from "react";
+import { PAGE_TURNS } from "../../client/chat/transcript.ts";
 import {
   AgentChatClient,
   AgentChatStore,
@@ -8,7 +9,7 @@ import {
   type Turn,
 } from "../../client/index.ts";
 import { dropApproval } from "../api/approvals.ts";
-import { PAGE_TURNS, refresh } from "../api/queries.ts";
+import { refresh } from "../api/queries.ts";
 import { GATEWAY_URL } from "../api/request.ts";
 import { savedToken } from "../api/token.ts";
 
