@@ -1,11 +1,12 @@
 import { useQuery } from "@tanstack/react-query";
 import { parsePatch } from "diff";
 import type { Changes } from "../../client/checkouts.ts";
+import { MINUTE } from "../../client/durations.ts";
 import type { Listing } from "../../client/sessions.ts";
 import { read, request, sessionPath } from "./request.ts";
 
 /** A push or a large file takes longer than other requests, and the gateway has a limit of its own. */
-export const SLOW_MS = 900_000;
+export const SLOW_MS = 15 * MINUTE;
 /** More than this is offered as a download, and not drawn. */
 const MAX_SHOWN_BYTES = 2 ** 20;
 
@@ -19,7 +20,7 @@ export type Scope = { turn?: number; path?: string };
 
 export function useRepositories(): Repository[] | undefined {
   const queryFn = async () => (await read<{ repositories: Repository[] }>("/v2/repositories")).repositories;
-  return useQuery({ queryKey: ["repositories"], queryFn, staleTime: 60_000 }).data;
+  return useQuery({ queryKey: ["repositories"], queryFn, staleTime: MINUTE }).data;
 }
 
 export function useChanges(id: string, { turn }: Scope) {

@@ -1,10 +1,11 @@
 import type { ContentBlock } from "@agentclientprotocol/sdk";
 import { useQuery } from "@tanstack/react-query";
+import { DAY } from "../../client/durations.ts";
 import type { Run } from "../../client/runs.ts";
 import { read, request } from "./request.ts";
 
 /** The longest that the gateway allows, since a turn may wait for a person. */
-const TIMEOUT_MS = 86_400_000;
+const TIMEOUT_MS = DAY;
 const FIRST_POLL_MS = 400;
 const SLOWEST_POLL_MS = 5000;
 

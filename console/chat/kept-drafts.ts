@@ -1,4 +1,5 @@
 import { clear, delMany, getMany, keys, set } from "idb-keyval";
+import { DAY } from "../../client/durations.ts";
 import type { Attachment } from "./attachment.ts";
 import { BLANK, type Draft, joined } from "./draft.ts";
 
@@ -9,7 +10,7 @@ import { BLANK, type Draft, joined } from "./draft.ts";
 
 const KEY = "acp-gateway.drafts";
 /** A tab that is closed leaves its images behind. */
-const IMAGE_LIFETIME_MS = 86_400_000;
+const IMAGE_LIFETIME_MS = DAY;
 
 export interface Kept {
   draft: Draft;

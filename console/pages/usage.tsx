@@ -1,4 +1,5 @@
 import { ChartColumn } from "lucide-react";
+import { DAY } from "../../client/durations.ts";
 import type { Me } from "../../client/tokens.ts";
 import { type Group, useDailyUsage } from "../api/usage.ts";
 import { Choice } from "../parts/choice.tsx";
@@ -9,7 +10,6 @@ import { useParameters } from "../shell/route.ts";
 import { Budgets } from "../usage/budgets.tsx";
 import { Spend } from "../usage/spend.tsx";
 
-const DAY_MS = 86_400_000;
 const PERIODS = [7, 30, 90];
 const HEADINGS: Record<Group, string> = { user: "User", agent: "Agent", model: "Model" };
 
@@ -19,7 +19,7 @@ export function UsagePage({ me }: { me: Me }) {
   const group = groups.find((name) => name === parameters.by) ?? groups[0];
   const length = PERIODS.find((count) => String(count) === parameters.days) ?? 30;
   const days = Array.from({ length }, (_, index) =>
-    new Date(Date.now() - (length - 1 - index) * DAY_MS).toISOString().slice(0, 10),
+    new Date(Date.now() - (length - 1 - index) * DAY).toISOString().slice(0, 10),
   );
   const { data: rows, error, refetch } = useDailyUsage(group, days[0]);
   return (

@@ -1,10 +1,11 @@
 import { useEffect, useState } from "react";
+import { DAY, HOUR, MINUTE } from "../../client/durations.ts";
 
 const TICK_MS = 30_000;
 const UNITS = [
-  ["day", 86_400_000],
-  ["hour", 3_600_000],
-  ["minute", 60_000],
+  ["day", DAY],
+  ["hour", HOUR],
+  ["minute", MINUTE],
 ] as const;
 const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
 
