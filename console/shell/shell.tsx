@@ -3,20 +3,13 @@ import { useEffect, useState } from "react";
 import type { Me } from "../../client/tokens.ts";
 import { useApprovals } from "../api/approvals.ts";
 import { useAgents } from "../api/queries.ts";
-import { AgentsPage } from "../pages/agents.tsx";
-import { ApprovalsPage } from "../pages/approvals.tsx";
-import { AuditPage } from "../pages/audit.tsx";
-import { ComparePage } from "../pages/compare.tsx";
-import { NewChatPage } from "../pages/new-chat.tsx";
 import { SessionPage } from "../pages/session.tsx";
-import { SessionsPage } from "../pages/sessions.tsx";
-import { TokensPage } from "../pages/tokens.tsx";
-import { UsagePage } from "../pages/usage.tsx";
 import { Boundary } from "../parts/boundary.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { IconButton } from "../parts/icon-button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Brand } from "./brand.tsx";
+import { PAGES } from "./pages.ts";
 import { ReloadNotice } from "./reload-notice.tsx";
 import { subscribe, useRoute } from "./route.ts";
 import { Sidebar } from "./sidebar.tsx";
@@ -29,6 +22,7 @@ export function Shell({ me }: { me: Me }) {
   // Asked on every page, so that the plots have a past when they are opened.
   const { error: outage } = useAgents();
   const [page = "", id, tab] = route.split("/");
+  const Page = PAGES.find((each) => each.route === page)?.Page ?? NoSuchPage;
   const scrolling = useScrollMemory(route);
 
   useEffect(() => subscribe(() => setMenuOpen(false)), []);
@@ -63,40 +57,17 @@ export function Shell({ me }: { me: Me }) {
           key={`${page}/${id}`}
           fallback={<Notice error="This page could not be drawn. Reload to try again." />}
         >
-          {page === "sessions" && id ? (
-            <SessionPage me={me} id={id} tab={tab} />
-          ) : (
-            <Page me={me} page={page} />
-          )}
+          {page === "sessions" && id ? <SessionPage me={me} id={id} tab={tab} /> : <Page me={me} />}
         </Boundary>
       </main>
     </div>
   );
 }
 
-function Page({ me, page }: { me: Me; page: string }) {
-  switch (page) {
-    case "":
-      return <NewChatPage me={me} />;
-    case "sessions":
-      return <SessionsPage me={me} />;
-    case "approvals":
-      return <ApprovalsPage me={me} />;
-    case "compare":
-      return <ComparePage />;
-    case "usage":
-      return <UsagePage me={me} />;
-    case "agents":
-      return <AgentsPage />;
-    case "tokens":
-      return <TokensPage me={me} />;
-    case "audit":
-      return <AuditPage me={me} />;
-    default:
-      return (
-        <Empty icon={Compass} title="There is no such page">
-          <a href="#/">Start a chat</a>, or choose a page from the menu.
-        </Empty>
-      );
-  }
+function NoSuchPage() {
+  return (
+    <Empty icon={Compass} title="There is no such page">
+      <a href="#/">Start a chat</a>, or choose a page from the menu.
+    </Empty>
+  );
 }

@@ -1,14 +1,4 @@
-import {
-  Activity,
-  ChartColumn,
-  Columns2,
-  Inbox,
-  KeyRound,
-  LogOut,
-  MessagesSquare,
-  ScrollText,
-  SquarePen,
-} from "lucide-react";
+import { LogOut } from "lucide-react";
 import type { Me } from "../../client/tokens.ts";
 import { useSessions } from "../api/queries.ts";
 import { signOut } from "../api/sign-in.ts";
@@ -18,21 +8,11 @@ import { IconButton } from "../parts/icon-button.tsx";
 import { SessionState } from "../parts/session-state.tsx";
 import { Title } from "../parts/title.tsx";
 import { Brand } from "./brand.tsx";
+import { PAGES } from "./pages.ts";
 import { sessionLink, useRoute } from "./route.ts";
 import { ThemeButton } from "./theme.tsx";
 
 const RECENT = 15;
-
-const PAGES = [
-  { route: "", name: "New chat", Icon: SquarePen },
-  { route: "sessions", name: "Sessions", Icon: MessagesSquare },
-  { route: "approvals", name: "Approvals", Icon: Inbox },
-  { route: "compare", name: "Compare", Icon: Columns2 },
-  { route: "usage", name: "Usage", Icon: ChartColumn },
-  { route: "agents", name: "Agents", Icon: Activity },
-  { route: "tokens", name: "Tokens", Icon: KeyRound },
-  { route: "audit", name: "Audit log", Icon: ScrollText },
-];
 
 export function Sidebar({ me, waiting, onChoose }: { me: Me; waiting: number; onChoose(): void }) {
   const current = useRoute();
