@@ -58,11 +58,11 @@ type Found =
   /** It has no `text` if it is binary, or too large to show. */
   | { type: "file"; text?: string };
 
-export function useFileOrFolder(id: string, path: string) {
+export function useFileOrFolder(id: string, names: string[]) {
   return useQuery({
-    queryKey: ["files", id, "path", path],
+    queryKey: ["files", id, "path", names],
     queryFn: async (): Promise<Found> => {
-      const response = await request(filePath(id, path));
+      const response = await request(filePath(id, names));
       if (response.headers.get("content-type")?.includes("json"))
         return { type: "folder", ...(await response.json()) };
       const text = await (await smallBody(response))?.text();
@@ -72,8 +72,8 @@ export function useFileOrFolder(id: string, path: string) {
   });
 }
 
-export function filePath(id: string, path: string): string {
-  return `${sessionPath(id)}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
+export function filePath(id: string, names: string[]): string {
+  return `${sessionPath(id)}/files/${names.map(encodeURIComponent).join("/")}`;
 }
 
 /** Stops reading a body that is too large, and gives nothing. */

@@ -1,6 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import type { AgentChatClient, ChatSnapshot } from "../../client/index.ts";
+import { Button } from "../parts/button.tsx";
 import { Fold } from "../parts/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 
@@ -29,16 +30,9 @@ export function AgentSignIn({ client, methods, onDone }: Props) {
       </div>
       <div className="row wrap">
         {methods.map(({ id, name, description }) => (
-          <button
-            key={id}
-            type="button"
-            className="button"
-            title={description ?? undefined}
-            disabled={isPending}
-            onClick={() => mutate(id)}
-          >
+          <Button key={id} title={description ?? undefined} disabled={isPending} onClick={() => mutate(id)}>
             {name}
-          </button>
+          </Button>
         ))}
       </div>
       <Fold className="aside" summary="If the method needs a key">

@@ -3,6 +3,7 @@ import { useRef } from "react";
 import type { Session } from "../../client/sessions.ts";
 import { refresh, useHistory } from "../api/queries.ts";
 import { request, sessionPath } from "../api/request.ts";
+import { Button } from "../parts/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Scroller } from "./scroller.tsx";
 import { Turns } from "./turns.tsx";
@@ -43,9 +44,9 @@ export function Onlooker({ session }: { session: Session }) {
           <Eye className="muted" />
           <span className="grow muted">Only {user} can write in this session.</span>
           {running && (
-            <button type="button" className="button" disabled={isStopping} onClick={stop}>
+            <Button disabled={isStopping} onClick={stop}>
               Stop
-            </button>
+            </Button>
           )}
         </div>
       </div>

@@ -1,6 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { prefetchSession } from "../api/queries.ts";
+import { Button } from "../parts/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { AgentSignIn } from "./agent-sign-in.tsx";
@@ -40,9 +41,7 @@ export function Opening({ options, onOpened, onFailed, onRetry, onCancel }: Prop
         {progress ? `${STEPS[progress.step]} ${progress.repository}` : `Starting ${options.agent}`}…
       </Working>
       <small className="clip path">{progress?.text}</small>
-      <button type="button" className="button" onClick={onCancel}>
-        Cancel
-      </button>
+      <Button onClick={onCancel}>Cancel</Button>
     </div>
   );
 }

@@ -10,6 +10,7 @@ import { failedWith, request } from "../api/request.ts";
 import { Data } from "../content/code.tsx";
 import { ToolDetails } from "../content/tool.tsx";
 import { Boundary } from "../parts/boundary.tsx";
+import { Button } from "../parts/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { HostDetails, hostOf } from "./host-request.tsx";
 
@@ -55,18 +56,17 @@ export function RequestCard({ permission, place, onAnswer, ending, children }: P
       </Boundary>
       <footer className="row wrap">
         {options.map((option, index) => (
-          <button
+          <Button
             key={index}
-            type="button"
             // The agent writes the name, so the look comes from what the option does.
-            className={`button ${LOOKS.get(option.kind) ?? "danger"}`}
+            className={LOOKS.get(option.kind) ?? "danger"}
             title={String(option.kind).replace("_", " ").replace("always", "for the rest of the session")}
             disabled={Boolean(ending)}
             aria-disabled={!isReady}
             onClick={() => isReady && answer.mutate(option)}
           >
             {String(option.name)}
-          </button>
+          </Button>
         ))}
         {ending && <div className="ending">{ending}</div>}
       </footer>

@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { ArrowDown } from "lucide-react";
 import { type ReactNode, type RefObject, useEffect, useRef, useState } from "react";
-import { IconButton } from "../parts/icon-button.tsx";
+import { Button, IconButton } from "../parts/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 
 const NEAR_PIXELS = 300;
@@ -55,9 +55,9 @@ function Older({ load }: { load(): Promise<unknown> }) {
   return (
     <div ref={marker} className="older">
       <Notice error={error} />
-      <button type="button" className="button more" disabled={isPending} onClick={() => mutate()}>
+      <Button className="more" disabled={isPending} onClick={() => mutate()}>
         Show older turns
-      </button>
+      </Button>
     </div>
   );
 }

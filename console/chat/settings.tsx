@@ -1,33 +1,19 @@
 import type { ChatSnapshot, Choices } from "../../client/index.ts";
-
+import { Choice } from "../parts/choice.tsx";
 import { tokens } from "../usage/amounts.ts";
 
-export function Picker({
-  label,
-  choices,
-  onChoose,
-}: {
+interface Props {
   label: string;
   choices?: Choices;
   onChoose(id: string): void;
-}) {
+}
+
+export function Picker({ label, choices, onChoose }: Props) {
   if (!choices?.available.length) return null;
   const { current, available } = choices;
-  return (
-    <select
-      aria-label={label}
-      title={label}
-      value={current}
-      onChange={({ target }) => onChoose(target.value)}
-    >
-      {!available.some(({ id }) => id === current) && <option>{current}</option>}
-      {available.map(({ id, name, description }) => (
-        <option key={id} value={id} title={description}>
-          {name}
-        </option>
-      ))}
-    </select>
-  );
+  const isListed = available.some(({ id }) => id === current);
+  const options = isListed ? available : [{ id: current, name: current }, ...available];
+  return <Choice label={label} value={current} options={options} onChoose={onChoose} />;
 }
 
 export function Usage({ usage }: Pick<ChatSnapshot, "usage">) {

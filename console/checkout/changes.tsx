@@ -5,10 +5,10 @@ import type { Session } from "../../client/sessions.ts";
 import { requestPatch, SLOW_MS, useChanges } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
 import { request, sessionPath } from "../api/request.ts";
+import { Button, IconButton } from "../parts/button.tsx";
 import { Choice } from "../parts/choice.tsx";
 import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";
-import { IconButton } from "../parts/icon-button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { plural } from "../parts/plural.ts";
 import { Working } from "../parts/working.tsx";
@@ -54,8 +54,8 @@ export function Changes({ session, checkout, isOwn, undone, pushing }: Props) {
           label="Changes of"
           value={turn ?? ""}
           options={[
-            ["", "The whole task"],
-            ...numbers.map((number): [number, string] => [number, `Turn ${number}`]),
+            { id: "", name: "The whole task" },
+            ...numbers.map((number) => ({ id: number, name: `Turn ${number}` })),
           ]}
           onChoose={(chosen) => set({ turn: chosen })}
         />
@@ -75,19 +75,14 @@ export function Changes({ session, checkout, isOwn, undone, pushing }: Props) {
         />
         <span className="row actions">
           {isOwn && turns > 0 && (
-            <button
-              type="button"
-              className="button"
-              disabled={isBusy}
-              onClick={() => action.mutate(() => post({ turn: first }))}
-            >
+            <Button disabled={isBusy} onClick={() => action.mutate(() => post({ turn: first }))}>
               <Undo2 /> Undo {first === turns ? `turn ${turns}` : `turns ${first}–${turns}`}
-            </button>
+            </Button>
           )}
           {isOwn && (
-            <button type="button" className="button" aria-expanded={pushing.isOpen} onClick={pushing.toggle}>
+            <Button aria-expanded={pushing.isOpen} onClick={pushing.toggle}>
               <GitPullRequestArrow /> Push…
-            </button>
+            </Button>
           )}
         </span>
       </div>
@@ -99,14 +94,9 @@ export function Changes({ session, checkout, isOwn, undone, pushing }: Props) {
         <div className="row wrap">
           <UndoneRemark {...undone} />
           {undone.redo && <small>If that overwrote edits of yours:</small>}
-          <button
-            type="button"
-            className="button"
-            disabled={isBusy}
-            onClick={() => action.mutate(() => post({ redo: true }))}
-          >
+          <Button disabled={isBusy} onClick={() => action.mutate(() => post({ redo: true }))}>
             {undone.redo ? "Bring them back" : "Redo"}
-          </button>
+          </Button>
         </div>
       )}
       {!changes && !error && <Working>Comparing…</Working>}
@@ -119,8 +109,8 @@ export function Changes({ session, checkout, isOwn, undone, pushing }: Props) {
       {changes?.truncated && (
         <small>More files have changed than can be listed. The patch has them all.</small>
       )}
-      {Boolean(changes?.hidden) && (
-        <small>Left out of the diff and of a push: {plural(changes?.hidden ?? 0, "sensitive file")}.</small>
+      {changes && changes.hidden > 0 && (
+        <small>Left out of the diff and of a push: {plural(changes.hidden, "sensitive file")}.</small>
       )}
     </div>
   );

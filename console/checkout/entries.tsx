@@ -1,7 +1,7 @@
 import { Download, File, FileSymlink, Folder, FolderOpen } from "lucide-react";
 import type { Listing } from "../../client/sessions.ts";
+import { IconButton } from "../parts/button.tsx";
 import { Empty } from "../parts/empty.tsx";
-import { IconButton } from "../parts/icon-button.tsx";
 import { singleClick } from "../parts/single-click.ts";
 import { useMore } from "../parts/use-more.tsx";
 

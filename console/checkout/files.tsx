@@ -6,6 +6,7 @@ import { filePath, SLOW_MS, useFileOrFolder } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
 import { request } from "../api/request.ts";
 import { Code } from "../content/code.tsx";
+import { Button } from "../parts/button.tsx";
 import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";
 import { FileInput } from "../parts/file-input.tsx";
@@ -18,13 +19,13 @@ import { Entries } from "./entries.tsx";
 export function Files({ session: { id, checkout }, isOwn }: { session: Session; isOwn: boolean }) {
   const names = (useParameters()[0].path ?? "").split("/").filter(Boolean);
   const path = names.join("/");
-  const { data: found, error, refetch } = useFileOrFolder(id, path);
+  const { data: found, error, refetch } = useFileOrFolder(id, names);
   const picker = useRef<HTMLInputElement>(null);
   const linkTo = (parts: string[]) => sessionLink(id, "files", { path: parts.join("/") });
 
   const save = useMutation({
     mutationFn: async (parts: string[]) => {
-      const response = await request(filePath(id, parts.join("/")), { timeout: SLOW_MS });
+      const response = await request(filePath(id, parts), { timeout: SLOW_MS });
       download(String(parts.at(-1)), await response.blob());
     },
   });
@@ -33,11 +34,7 @@ export function Files({ session: { id, checkout }, isOwn }: { session: Session; 
       for (const body of files) {
         const exists = found?.type === "folder" && found.entries.some(({ name }) => name === body.name);
         if (exists && !confirm(`Replace ${body.name}?`)) continue;
-        await request(filePath(id, [...names, body.name].join("/")), {
-          method: "PUT",
-          body,
-          timeout: SLOW_MS,
-        });
+        await request(filePath(id, [...names, body.name]), { method: "PUT", body, timeout: SLOW_MS });
       }
     },
     onSettled: () => refresh("files"),
@@ -55,24 +52,14 @@ export function Files({ session: { id, checkout }, isOwn }: { session: Session; 
           ))}
         </nav>
         {found?.type === "file" && (
-          <button
-            type="button"
-            className="button"
-            disabled={save.isPending}
-            onClick={() => save.mutate(names)}
-          >
+          <Button disabled={save.isPending} onClick={() => save.mutate(names)}>
             <Download /> Download
-          </button>
+          </Button>
         )}
         {found?.type === "folder" && isOwn && (
-          <button
-            type="button"
-            className="button"
-            disabled={upload.isPending}
-            onClick={() => picker.current?.click()}
-          >
+          <Button disabled={upload.isPending} onClick={() => picker.current?.click()}>
             <Upload /> Upload
-          </button>
+          </Button>
         )}
         <FileInput ref={picker} onFiles={upload.mutate} />
       </div>

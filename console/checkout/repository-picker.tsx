@@ -21,7 +21,7 @@ export function RepositoryPicker() {
         <Choice
           label="Repository"
           value={repository}
-          options={[["", "No repository"], ...names.map((name): [string, string] => [name, name])]}
+          options={[{ id: "", name: "No repository" }, ...names.map((name) => ({ id: name, name }))]}
           onChoose={(name) => set({ repository: name, ref: "", folder: "" })}
         />
       </span>

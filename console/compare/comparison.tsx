@@ -1,6 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { refresh } from "../api/queries.ts";
 import { cancelRun, useRun } from "../api/runs.ts";
+import { Button } from "../parts/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Column } from "./column.tsx";
 
@@ -16,9 +17,9 @@ export function Comparison({ id, number }: { id: string; number: number }) {
         <h2>Prompt {number}</h2>
         <span className="grow clip muted">{checkout && `${checkout.repository} at ${checkout.ref}`}</span>
         {run?.state === "running" && (
-          <button type="button" className="button" disabled={isStopping} onClick={() => stop.mutate()}>
+          <Button disabled={isStopping} onClick={() => stop.mutate()}>
             {isStopping ? "Stopping…" : "Stop all"}
-          </button>
+          </Button>
         )}
       </header>
       <Notice error={error} retry={refetch} />

@@ -63,7 +63,7 @@ export function NewChatPage({ me }: { me: Me }) {
         <Choice
           label="Agent"
           value={agent}
-          options={agents.map(({ name }) => [name, name])}
+          options={agents.map(({ name }) => ({ id: name, name }))}
           onChoose={(name) => choose({ agent: name })}
         />
         <RepositoryPicker />

@@ -4,6 +4,7 @@ import { GATEWAY_URL } from "../api/request.ts";
 import { useCreateToken, useRevokeToken, useTokens } from "../api/tokens.ts";
 import { Code } from "../content/code.tsx";
 import { Age } from "../parts/age.tsx";
+import { Button } from "../parts/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";
@@ -61,14 +62,9 @@ export function TokensPage({ me }: { me: Me }) {
                 <time dateTime={expiresAt}>{dates.format(new Date(expiresAt))}</time>
               ),
               "": (token) => (
-                <button
-                  type="button"
-                  className="button danger"
-                  aria-label={`Revoke ${token.name}`}
-                  onClick={() => revoke(token)}
-                >
+                <Button className="danger" aria-label={`Revoke ${token.name}`} onClick={() => revoke(token)}>
                   Revoke
-                </button>
+                </Button>
               ),
             }}
           />
@@ -129,9 +125,7 @@ function NewToken({ name, token, onDone }: { name: string; token: string; onDone
         Put it in <code>ACP_GATEWAY_TOKEN</code>, and give your editor this agent:
       </p>
       <Code text={`acp-gateway connect --url ${GATEWAY_URL} --cwd /`} />
-      <button type="button" className="button" onClick={onDone}>
-        Done
-      </button>
+      <Button onClick={onDone}>Done</Button>
     </section>
   );
 }

@@ -28,21 +28,21 @@ export function UsagePage({ me }: { me: Me }) {
         <Choice
           label="Period"
           value={length}
-          options={PERIODS.map((count) => [count, `Last ${count} days`])}
+          options={PERIODS.map((count) => ({ id: count, name: `Last ${count} days` }))}
           onChoose={(count) => set({ days: count })}
         />
         <Choice
           label="Group"
           value={group}
-          options={groups.map((name) => [name, `By ${name}`])}
+          options={groups.map((name) => ({ id: name, name: `By ${name}` }))}
           onChoose={(by) => set({ by })}
         />
         <Choice
           label="Measure"
           value={parameters.in ?? ""}
           options={[
-            ["", "In dollars"],
-            ["tokens", "In tokens"],
+            { id: "", name: "In dollars" },
+            { id: "tokens", name: "In tokens" },
           ]}
           onChoose={(unit) => set({ in: unit })}
         />

@@ -1,15 +1,15 @@
 interface Props {
   label: string;
   value: string | number;
-  options: [value: string | number, name: string][];
+  options: readonly { id: string | number; name: string; description?: string }[];
   onChoose(value: string): void;
 }
 
 export function Choice({ label, value, options, onChoose }: Props) {
   return (
     <select aria-label={label} title={label} value={value} onChange={({ target }) => onChoose(target.value)}>
-      {options.map(([option, name]) => (
-        <option key={option} value={option}>
+      {options.map(({ id, name, description }) => (
+        <option key={id} value={id} title={description}>
           {name}
         </option>
       ))}

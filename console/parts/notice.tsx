@@ -1,4 +1,5 @@
 import { CircleAlert } from "lucide-react";
+import { Button } from "./button.tsx";
 
 /** Nothing, unless there is an error. */
 export function Notice({
@@ -17,11 +18,7 @@ export function Notice({
       <span className="grow">
         {pieces.map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}
       </span>
-      {retry && (
-        <button type="button" className="button" onClick={() => retry()}>
-          Try again
-        </button>
-      )}
+      {retry && <Button onClick={() => retry()}>Try again</Button>}
     </div>
   );
 }

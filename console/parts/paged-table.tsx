@@ -1,5 +1,6 @@
 import type { UseInfiniteQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { Button } from "./button.tsx";
 import { Notice } from "./notice.tsx";
 import { type Layout, Table } from "./table.tsx";
 
@@ -16,14 +17,9 @@ export function PagedTable<Row>({ query, empty, ...layout }: Props<Row>) {
       {!isFetchNextPageError && <Notice error={error} retry={refetch} />}
       <Table rows={rows} {...layout} />
       {hasNextPage && (
-        <button
-          type="button"
-          className="button more"
-          disabled={isFetchingNextPage}
-          onClick={() => query.fetchNextPage()}
-        >
+        <Button className="more" disabled={isFetchingNextPage} onClick={() => query.fetchNextPage()}>
           Show more
-        </button>
+        </Button>
       )}
       {isFetchNextPageError && <Notice error={error} />}
     </>

@@ -5,8 +5,8 @@ import { useApprovals } from "../api/approvals.ts";
 import { useAgents } from "../api/queries.ts";
 import { SessionPage } from "../pages/session.tsx";
 import { Boundary } from "../parts/boundary.tsx";
+import { Button, IconButton } from "../parts/button.tsx";
 import { Empty } from "../parts/empty.tsx";
-import { IconButton } from "../parts/icon-button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Brand } from "./brand.tsx";
 import { PAGES } from "./pages.ts";
@@ -32,9 +32,9 @@ export function Shell({ me }: { me: Me }) {
 
   return (
     <div className="shell" data-menu={isMenuOpen ? "open" : "closed"}>
-      <button type="button" className="button skip" onClick={() => document.querySelector("main")?.focus()}>
+      <Button className="skip" onClick={() => document.querySelector("main")?.focus()}>
         Skip to the page
-      </button>
+      </Button>
       <header className="topbar">
         <Brand />
         {waiting > 0 && !isMenuOpen && (
