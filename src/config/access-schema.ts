@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { budgetSchema } from "./usage-schema.ts";
-import { count, duration, size, text } from "./values.ts";
+import { count, duration, size, text, textList, trimmed } from "./values.ts";
 
 /** Starts the name of every user who signs in with OIDC, and of no other. */
 export const OIDC_PREFIX = "oidc:";
@@ -9,14 +9,13 @@ const userName = text
   .refine((name) => name !== "", "give the user a name")
   .refine((name) => !name.startsWith(OIDC_PREFIX), `only OIDC users' names start with ${OIDC_PREFIX}`);
 
-const token = text.refine(
-  (value) => /^[ -~]*$/.test(value.trim()),
+// A secret that was kept in a file often ends in a newline, which no header can carry.
+const token = trimmed.refine(
+  (value) => /^[ -~]*$/.test(value),
   "write the token in ASCII, as a header must be",
 );
 
-const credential = text
-  .transform((value) => value.trim())
-  .refine((value) => value !== "", "give this key a value, or remove it");
+const credential = trimmed.refine((value) => value !== "", "give this key a value, or remove it");
 
 const inCommit = text.refine(
   (value) => /^[^<>\p{Cc}]+$/u.test(value) && value.trim() !== "",
@@ -58,11 +57,11 @@ export const authSchema = z.strictObject({
       /** The claim that names the user. */
       userClaim: z.string().default("sub"),
       /** Values of that claim. */
-      admins: z.array(text).default([]),
+      admins: textList,
       groupsClaim: z.string().min(1).default("groups"),
       /** Who may enter, besides admins. Default: everyone whom the issuer signs in. */
       groups: z.array(text).optional(),
-      adminGroups: z.array(text).default([]),
+      adminGroups: textList,
       /** Personal tokens stop when their owner has not signed in for this long. */
       maxAbsence: duration.prefault("30d"),
       ...allowance,

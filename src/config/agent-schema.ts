@@ -3,10 +3,9 @@ import { hostPattern } from "./host.ts";
 import type { McpServers } from "./mcp-schema.ts";
 import { modelApiSchema, modelKeySchema } from "./model-api-schema.ts";
 import { toolKind } from "./policy-schema.ts";
-import { count, duration, regularExpression, size, text } from "./values.ts";
+import { count, duration, regularExpression, size, text, textList } from "./values.ts";
 import { matchesWildcard } from "./wildcard.ts";
 
-const names = z.array(text).default([]);
 const variables = z.record(z.string(), text).default({});
 
 const homePath = z
@@ -20,13 +19,13 @@ const homePath = z
 export const agentSchema = z.strictObject({
   preset: z.string().optional(),
   command: z.string().min(1),
-  args: names,
+  args: textList,
   cwd: z.string().optional(),
   env: variables,
   /** Variables passed on from the gateway's environment, when they are set there. */
-  inheritEnv: names,
+  inheritEnv: textList,
   /** Variables that sign the agent in. When one reaches it, the operator supplies its credentials. */
-  credentials: names,
+  credentials: textList,
   /** Variables that are set only when the operator supplies credentials. */
   envWithCredentials: variables,
   modelApi: modelApiSchema.optional(),
@@ -39,7 +38,7 @@ export const agentSchema = z.strictObject({
       /** `env` is left out where this file in the home matches, since someone has chosen a way there. */
       unless: z.strictObject({ file: homePath, matches: regularExpression }).optional(),
       /** For an agent that opens a session while signed out: arguments with which its command then fails. */
-      statusArgs: names,
+      statusArgs: textList,
       /** Hosts that need no rule where its key is not proxied: those of its login and its model. */
       hosts: z.array(hostPattern).default([]),
     })
@@ -47,26 +46,26 @@ export const agentSchema = z.strictObject({
   defaultModel: text.optional(),
   defaultMode: text.optional(),
   /** Modes that skip asking, with `*` for any text. They are hidden and refused, except those in `allowModes`. */
-  unsafeModes: names,
-  allowModes: names,
+  unsafeModes: textList,
+  allowModes: textList,
   /** Ids of config options that can skip asking. They are hidden and refused, except those in `allowModes`. */
-  unsafeConfigOptions: names,
+  unsafeConfigOptions: textList,
   /** Ids of options that are taken out of its permission requests. */
-  hiddenOptions: names,
+  hiddenOptions: textList,
   /** For each kind of tool, what the agent does without asking, so that no rule holds. It is told to the operator. */
   unasked: z.partialRecord(toolKind, z.string()).default({}),
   /** Slash commands that are refused in a prompt. */
-  blockedCommands: names,
+  blockedCommands: textList,
   /** Keys of a client's `_meta` that reach the agent on initialize, authenticate and session set-up. */
-  passMeta: names,
+  passMeta: textList,
   /** The `_meta` that the gateway itself gives the agent on session set-up. It wins over a client's. */
   sessionMeta: z.record(z.string(), z.unknown()).default({}),
   /** A repository's instruction files: those that the gateway reads for the agent, and those that it reads itself. */
-  instructionFiles: z.strictObject({ send: names, own: names }).prefault({}),
+  instructionFiles: z.strictObject({ send: textList, own: textList }).prefault({}),
   /** Methods with no session that reach the agent. A final `*` matches any ending. */
-  passMethods: names,
+  passMethods: textList,
   /** Extension methods that act on the whole process, so that naming a session does not let them through. */
-  processMethods: names,
+  processMethods: textList,
   structuredTags: z.enum(["raw", "event", "both"]).default("raw"),
   trace: z.boolean().default(false),
   pool: z
@@ -91,7 +90,7 @@ export const agentSchema = z.strictObject({
       readable: z.array(homePath).default([]),
     })
     .prefault({}),
-  sandbox: z.strictObject({ read: names, write: names }).prefault({}),
+  sandbox: z.strictObject({ read: textList, write: textList }).prefault({}),
   limits: z
     .strictObject({ memory: size.optional(), cpu: duration.optional(), openFiles: count(1).optional() })
     .prefault({}),

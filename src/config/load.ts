@@ -89,6 +89,6 @@ function settingsFrom(
 
 function addLocalUser({ auth }: Settings, token: string | undefined): void {
   // The client commands read the same variable, so a token that the file names keeps the file's rights.
-  if (!token || auth.tokens.some((user) => user.token.trim() === token)) return;
+  if (!token || auth.tokens.some((user) => user.token === token)) return;
   auth.tokens = [...auth.tokens, { name: "local", token, admin: true }];
 }

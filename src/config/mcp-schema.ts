@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { text } from "./values.ts";
+import { httpUrl, text } from "./values.ts";
 
 // Agents make it a part of their tools' names.
 const name = z.string().regex(/^[\w-]{1,40}$/, "Name a server with up to 40 letters, digits, _ and -.");
@@ -17,7 +17,7 @@ const server = z
     type: z
       .enum(["http", "stdio"], "Write http or stdio. The older sse transport is not supported.")
       .optional(),
-    url: z.url({ protocol: /^https?$/ }).optional(),
+    url: httpUrl.optional(),
     headers: z.record(headerName, headerValue).optional(),
     command: z.string().min(1).optional(),
     args: z.array(text).optional(),

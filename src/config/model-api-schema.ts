@@ -1,16 +1,15 @@
 import { z } from "zod";
 import type { AgentConfig } from "./agent-schema.ts";
-import { regularExpression, text } from "./values.ts";
+import { httpUrl, regularExpression, text } from "./values.ts";
 
 const format = z.enum(["anthropic", "gemini", "openai"]);
-const url = z.url({ protocol: /^https?$/ });
 const key = text.pipe(z.string().trim().min(1));
 
 export type ModelFormat = z.output<typeof format>;
 
 /** The API that the gateway calls for an agent, so that the agent never holds the key. */
 export const modelApiSchema = z.union(
-  [z.literal("off"), z.strictObject({ format, url, key })],
+  [z.literal("off"), z.strictObject({ format, url: httpUrl, key })],
   "write off, or a section with format, url and key",
 );
 
@@ -21,7 +20,7 @@ export const modelKeySchema = z.strictObject({
   when: z.string().optional(),
   format,
   /** Where the agent goes when the operator has set no base URL. */
-  url,
+  url: httpUrl,
   /** The variable from which the agent takes its base URL. */
   urlVariable: z.string().optional(),
   /** More variables to set while it calls the gateway. */

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { hostPattern } from "./host.ts";
-import { text } from "./values.ts";
+import { text, textList } from "./values.ts";
 
 export const toolKind = z.enum([
   "read",
@@ -45,7 +45,7 @@ export const policySchema = z.strictObject({
     .array(
       z.strictObject({
         command: z.string(),
-        args: z.array(text).default([]),
+        args: textList,
         env: z.array(z.string()).default([]),
       }),
     )

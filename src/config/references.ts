@@ -31,9 +31,9 @@ function unusableTokens({ auth }: Settings): Problem[] {
   const owners = new Map<string, string>();
   return auth.tokens.flatMap(({ name, token }, index) => {
     const path = ["auth", "tokens", index, "token"];
-    const owner = owners.get(token.trim());
-    owners.set(token.trim(), name);
-    if (token.trim() === "") return [{ path, message: "The token is empty. Give it a long random value." }];
+    const owner = owners.get(token);
+    owners.set(token, name);
+    if (token === "") return [{ path, message: "The token is empty. Give it a long random value." }];
     return owner === undefined
       ? []
       : [{ path, message: `"${owner}" has the same token. Give each its own.` }];

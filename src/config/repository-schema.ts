@@ -1,12 +1,10 @@
 import { z } from "zod";
-import { text } from "./values.ts";
+import { text, trimmed } from "./values.ts";
 
 // A repository's name becomes a folder's name.
 const name = z
   .string()
   .regex(/^[a-z0-9][\w.-]{0,99}$/i, "Name a repository with up to 100 letters, digits and . _ - only.");
-
-const trimmed = text.transform((value) => value.trim());
 
 const repository = z
   .strictObject({

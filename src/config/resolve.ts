@@ -37,8 +37,7 @@ export function resolveConfig(settings: Settings, folder: string): Config {
     ),
     auth: {
       ...auth,
-      // A secret that was kept in a file often ends in a newline, which no header can carry.
-      tokens: auth.tokens.map((user) => withWorkspace({ ...user, token: user.token.trim() })),
+      tokens: auth.tokens.map(withWorkspace),
       oidc: auth.oidc && withWorkspace(auth.oidc),
     },
   };

@@ -7,7 +7,7 @@ import { mcpServersSchema } from "./mcp-schema.ts";
 import { policySchema } from "./policy-schema.ts";
 import { repositoriesSchema } from "./repository-schema.ts";
 import { pricesSchema } from "./usage-schema.ts";
-import { count, duration, text } from "./values.ts";
+import { count, duration, httpUrl, text } from "./values.ts";
 
 const period = duration.refine((ms) => ms > 0, "Write a time above zero, such as 30s.");
 
@@ -29,7 +29,7 @@ export const configSchema = z.strictObject({
   sandbox: z.enum(["auto", "bubblewrap", "landlock", "off"]).default("auto"),
   database: z.string().optional(),
   /** Where clients reach the gateway. Default: as each request says. */
-  publicUrl: z.url({ protocol: /^https?$/ }).optional(),
+  publicUrl: httpUrl.optional(),
   /** Where the other nodes reach this one. Default: the address that reaches the database. */
   nodeUrl: z.url().optional(),
   /** Sessions untouched for this long are deleted. Default: never. */

@@ -10,6 +10,14 @@ export const count = (least: number) => z.number().int().min(least);
 /** Text, also where YAML read it as a number or a boolean. */
 export const text = z.union([z.string(), z.number(), z.boolean()]).transform(String);
 
+/** Text without the white space around it. */
+export const trimmed = text.transform((value) => value.trim());
+
+/** A list of text, which is empty unless it is given. */
+export const textList = z.array(text).default([]);
+
+export const httpUrl = z.url({ protocol: /^https?$/ });
+
 /** The source of a regular expression. */
 export const regularExpression = z
   .string()
