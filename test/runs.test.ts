@@ -1,9 +1,9 @@
-import { writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createParser } from "eventsource-parser";
 import { expect, test } from "vitest";
 import { connect, counted, script } from "./support/client.ts";
-import { scripted, until } from "./support/gateway.ts";
+import { scripted, serve, until } from "./support/gateway.ts";
 import { sharedGateway } from "./support/shared-gateway.ts";
 import { tcpProxy } from "./support/tcp-proxy.ts";
 import { sharedUsers } from "./support/users.ts";
@@ -73,6 +73,18 @@ test("a run that is out of time is cancelled, also while its agent starts", asyn
   });
   const timedOut = { stopReason: "cancelled", error: { code: "timed_out" } };
   expect(results).toMatchObject([timedOut, timedOut]);
+});
+
+test("a run that is out of time, and is then cut short by a shutdown, is reported as interrupted", async () => {
+  const gateway = await serve({ timeouts: { drain: "100ms", cancel: "1m" } });
+  const cancelled = join(gateway.folder, "cancelled");
+  // A first run leaves the agent started, so that the time cannot run out before the prompt is sent.
+  const [{ sessionId }] = await run(gateway, { prompt: "x" });
+  const prompt = script(["waitForCancel"], ["shell", `touch ${cancelled}`, "/"], ["hang"]);
+  const results = run(gateway, { sessionId, prompt, timeoutMs: 2000 });
+  await until(() => expect(existsSync(cancelled)).toBe(true));
+  await gateway.stop();
+  expect(await results).toMatchObject([{ error: { code: "turn_interrupted" } }]);
 });
 
 test("a run is cancelled when its caller leaves, or loses their token", async () => {

@@ -1,10 +1,9 @@
 import type { CheckoutProgress } from "../../client/checkouts.ts";
 import { ACP, GATEWAY } from "../../client/methods.ts";
 import type { Rejection, RunResult } from "../../client/runs.ts";
-import { REFUSED } from "../../client/wire.ts";
 import { RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
-import { Deadline } from "../rpc/waiting.ts";
+import { asDelay, onAbort } from "../rpc/waiting.ts";
 import type { LocalClient, NewSessionOptions } from "./local-client.ts";
 import { blankResult, errorOf } from "./results.ts";
 
@@ -39,7 +38,16 @@ export interface Watcher {
 export async function unattendedTurn(client: LocalClient, task: Task, watcher: Watcher): Promise<RunResult> {
   const start = performance.now();
   const result = blankResult(task.agent ?? "");
-  using stop = new Deadline(task.timeoutMs, () => timedOut(task), watcher.signal);
+  const stop = new AbortController();
+  using _timer = setTimeout(() => {
+    const message = `The turn was cancelled after ${task.timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
+    result.error = { code: "timed_out", message };
+    stop.abort();
+  }, asDelay(task.timeoutMs));
+  using _watch = onAbort(watcher.signal, (reason) => {
+    if (reason instanceof RpcError) result.error = errorOf(reason);
+    stop.abort();
+  });
   client.leavesApprovals = task.approvals === "wait";
   client.onNotification = (method, params) => collect(result, method, params, watcher);
   try {
@@ -55,13 +63,7 @@ export async function unattendedTurn(client: LocalClient, task: Task, watcher: W
     if (stop.signal.aborted) result.stopReason = "cancelled";
     else result.error = errorOf(error);
   }
-  if (stop.signal.reason instanceof RpcError) result.error = errorOf(stop.signal.reason);
   return { ...result, durationMs: Math.round(performance.now() - start) };
-}
-
-function timedOut({ timeoutMs }: Task): RpcError {
-  const message = `The turn was cancelled after ${timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
-  return new RpcError(REFUSED, message, { code: "timed_out" });
 }
 
 async function findSession(
