@@ -17,6 +17,8 @@ export async function readInstructionFiles(
   gate: Pick<SessionGate, "allowedFile">,
 ): Promise<string[]> {
   if (send.length === 0) return [];
+  // It decodes as a browser does, by the byte order mark: Windows PowerShell saves UTF-16.
+  const { legacyHookDecode } = await import("@exodus/bytes/encoding-lite.js");
   const seen = new Set<string>([""]);
   const sections: string[] = [];
   let room = MAX_BYTES;
@@ -25,7 +27,8 @@ export async function readInstructionFiles(
       const file = path.join(folder, name);
       // It may be a link, and lead to a secret or out of the workspace.
       const real = existsSync(file) && gate.allowedFile(file);
-      const text = (real && (await readStart(real).catch(ignore))) || "";
+      const start = real && (await readStart(real).catch(ignore));
+      const text = start ? legacyHookDecode(start, "utf-8").replaceAll("\r\n", "\n").trim() : "";
       if (seen.has(text)) continue;
       seen.add(text);
       if (own.includes(name) || room <= 0) continue;
@@ -45,10 +48,8 @@ function foldersDownTo(cwd: string): string[] {
   return folders.slice(0, Math.max(top, 0) + 1).reverse();
 }
 
-async function readStart(file: string): Promise<string> {
+async function readStart(file: string): Promise<Buffer> {
   await using handle = await openFile(file);
   const { buffer, bytesRead } = await handle.read(Buffer.alloc(MAX_BYTES + 1024), { position: 0 });
-  const { legacyHookDecode } = await import("@exodus/bytes/encoding-lite.js");
-  // As a browser decodes, by the byte order mark: Windows PowerShell saves UTF-16.
-  return legacyHookDecode(buffer.subarray(0, bytesRead), "utf-8").replaceAll("\r\n", "\n").trim();
+  return buffer.subarray(0, bytesRead);
 }
