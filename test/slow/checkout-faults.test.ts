@@ -10,6 +10,7 @@ import {
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Deferred } from "../../client/waiting.ts";
+import { startGateway } from "../../dist/routes/index.js";
 import { checkoutClient, PROJECT, sessionOn, withRepository } from "../support/checkouts.ts";
 import { refusal, script } from "../support/client.ts";
 import { check } from "../support/command.ts";
@@ -186,16 +187,21 @@ test("a shutdown stops a verify that is still running, and tells its client to s
   const pids = join(scratch(), "pids");
   const { gateway, client, open } = await withRepository({
     app: { verify: `echo $$ > ${pids}; exec sleep 100` },
-    sandbox: "off",
     timeouts: { drain: "100ms" },
-    start: serve,
+    // In this process, which lives on: the end of a gateway's own process would stop the verify anyway.
+    start: async (config) => {
+      const own = { port: 0, dataDir: scratch(), workspace: scratch(), sandbox: "off", logLevel: "error" };
+      const embedded = await startGateway({ ...own, agents: { scripted: scripted() }, ...config });
+      onTestFinished(embedded.close);
+      return embedded;
+    },
   });
   const { id: sessionId } = await open();
   const refused = expect(client.call("_gateway/verify", { sessionId })).rejects.toMatchObject(
     refusal("shutting_down"),
   );
   await until(() => expect(pidsIn(pids)).toHaveLength(1));
-  expect(await gateway.stop()).toBe(0);
+  await gateway.close();
   await Promise.all([refused, ...pidsIn(pids).map(exitOf)]);
 });
 
