@@ -4,7 +4,7 @@ import { MAX_MESSAGE_BYTES } from "../client/wire.ts";
 import { costOf } from "../src/rpc/limits.ts";
 import type { Share } from "../src/users/shares.ts";
 
-/** What a request costs besides its body, in the pacer's terms. */
+/** What a request costs besides its body, in the pacer's unit: bytes of JSON. */
 const REQUEST_COST = 8192;
 
 /** Makes each request wait for its user's turn, and count toward their memory until it is answered. */

@@ -1,5 +1,5 @@
 import { messageOf, type Refusal } from "../src/rpc/errors.ts";
-import { glimpse, hasLongId, longId, tooComplex } from "../src/rpc/limits.ts";
+import { hasLongId, longId, scanEnvelope, tooComplex } from "../src/rpc/limits.ts";
 import { isMessage, type Message, type RequestId } from "../src/rpc/message.ts";
 import { Problem } from "./problem.ts";
 
@@ -24,11 +24,11 @@ export class Malformed extends Problem {
   }
 }
 
-/** One JSON-RPC message from a body or a frame. An HTTP error kills the stock client, so it is the last resort. */
+/** One JSON-RPC message from a body or a frame. An HTTP error kills acp-http-client, so it is the last resort. */
 export function readMessage(body: string): Message | Refused {
   const refusal = tooComplex("The client", body);
   if (refusal) {
-    const { id, method } = glimpse(body);
+    const { id, method } = scanEnvelope(body);
     if (id === undefined) throw new Problem(400, refusal.message);
     // A reply that cannot be passed on still ends the request that it answers.
     return method === undefined ? { id, error: refusal.toJSON() } : new Refused(id, refusal);

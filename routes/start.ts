@@ -38,12 +38,12 @@ export async function listen(
   const app = buildApp(gateway, reloads);
   keepWorkersFrom(app.server);
   const boundPort = () => (app.server.address() as AddressInfo).port;
-  const hurry = new Deferred();
+  const skipWait = new Deferred();
   let closing: Promise<void> | undefined;
   const close = () => {
-    if (closing) hurry.resolve();
+    if (closing) skipWait.resolve();
     closing ??= (async () => {
-      await gateway.drain(hurry.promise);
+      await gateway.drain(skipWait.promise);
       await app.close();
       await gateway.store.db.close();
     })();

@@ -13,7 +13,7 @@ import { Gate } from "./policy/gate.ts";
 import { chore } from "./rpc/chores.ts";
 import { isRefusal, logIfFault } from "./rpc/errors.ts";
 import { onFault } from "./rpc/faults.ts";
-import { endsWithin } from "./rpc/waiting.ts";
+import { endsWithin, onAbort } from "./rpc/waiting.ts";
 import { Runs } from "./runs/runs.ts";
 import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
@@ -40,7 +40,7 @@ import { shownTo, statusOf } from "./workers/status.ts";
 const AUDIT_PRUNE_INTERVAL = 60_000;
 const FIXED_AT_START = ["host", "port", "dataDir", "database", "nodeUrl"] as const;
 
-/** The whole gateway, less HTTP. It is the context that each layer declares its part of. */
+/** The whole gateway, less HTTP. Each layer is given this object, typed as only the members that it needs. */
 export class Gateway implements ConnectionContext {
   readonly shares = new Shares();
   readonly events = new EventEmitter<GatewayEvents>().setMaxListeners(0);
@@ -59,6 +59,7 @@ export class Gateway implements ConnectionContext {
   readonly credentials: Credentials = new Credentials(this);
   draining = false;
   private readonly stopping = new AbortController();
+  /** Aborts late in a shutdown, to end the programs that still run, such as a checkout's git. */
   readonly stopped = this.stopping.signal;
   private sweeper?: NodeJS.Timeout;
   private readonly finishDeleting = chore(() => this.store.sessions.finishDeleting());
@@ -67,7 +68,6 @@ export class Gateway implements ConnectionContext {
     () => Math.min(this.config.auditRetention ?? Infinity, AUDIT_PRUNE_INTERVAL),
   );
   private stopReporting?: () => void;
-  private stopReaper?: () => void;
 
   /** `database` stands in for the one that the config names. */
   static async start(config: Config, database?: Database): Promise<Gateway> {
@@ -91,7 +91,7 @@ export class Gateway implements ConnectionContext {
       throw error;
     }
     gateway.stopReporting = onFault((stack) => logger.error({ stack }, "internal fault"));
-    gateway.stopReaper = startReaper(config.dataDir);
+    onAbort(gateway.stopped, startReaper(config.dataDir));
     for (const pool of gateway.pools.all()) pool.keepWarm();
     gateway.checkouts.sweep(Date.now());
     gateway.scheduleSweep();
@@ -154,14 +154,14 @@ export class Gateway implements ConnectionContext {
   }
 
   /** Refuses new turns, gives the running ones `timeouts.drain` to finish, then stops workers and streams. */
-  async drain(hurry: Promise<unknown>): Promise<void> {
+  async drain(skipWait: Promise<unknown>): Promise<void> {
     this.draining = true;
     const turns = [...this.sessions.loaded()].flatMap((session) => session.turn ?? []);
     const fileOperations = [...this.sessions.loaded()].flatMap((session) => session.fileOperation ?? []);
     await this.cluster?.beginDrain();
     const ended = Promise.all(turns.map((turn) => turn.ended));
     await endsWithin(
-      Promise.race([Promise.all([ended, ...fileOperations, this.runs.ended()]), hurry]),
+      Promise.race([Promise.all([ended, ...fileOperations, this.runs.ended()]), skipWait]),
       this.config.timeouts.drain,
     );
     for (const turn of turns) turn.interrupt(interrupted());
@@ -171,7 +171,6 @@ export class Gateway implements ConnectionContext {
     await this.pools.stop(interrupted());
     await this.meter.flush();
     this.stopping.abort();
-    this.stopReaper?.();
     await this.connections.finishSending();
     await this.streams.stop();
     this.connections.closeAll();
@@ -203,7 +202,7 @@ export class Gateway implements ConnectionContext {
     await this.cluster.join();
   }
 
-  /** The one place where time passes: every timeout that is not a single wait is found here. */
+  /** One timer checks every part for timeouts, so that no session or connection needs a timer of its own. */
   private scheduleSweep(): void {
     const { connections, streams, sessions, checkouts, runs, pools, meter } = this;
     clearInterval(this.sweeper);

@@ -21,7 +21,7 @@ function writing() {
   };
   log.writer = new LogWriter({ append }, log.record, {
     committed: (head, entries) => log.heard.push([head, entries]),
-    grewByStep() {},
+    checkStorage() {},
     failed: (error) => log.failures.push(error.reason),
   });
   return log;

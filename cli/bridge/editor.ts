@@ -1,6 +1,6 @@
 import type { Readable } from "node:stream";
 import type { Refusal } from "../../src/rpc/errors.ts";
-import { glimpse, tooComplex, tooLarge } from "../../src/rpc/limits.ts";
+import { scanEnvelope, tooComplex, tooLarge } from "../../src/rpc/limits.ts";
 import { LineSplitter } from "../../src/rpc/lines.ts";
 import { isMessage, parseOrSkip } from "../../src/rpc/message.ts";
 import type { Peer } from "../../src/rpc/peer.ts";
@@ -8,7 +8,7 @@ import type { Peer } from "../../src/rpc/peer.ts";
 /** Gives the editor's lines to the peer, until the editor closes its end. */
 export async function readEditor(input: Readable, peer: Peer): Promise<void> {
   const refuse = (error: Refusal, head: string, tail = head) => {
-    if (!peer.refuseUnread(glimpse(head, tail), error)) console.error(error.message);
+    if (!peer.refuseUnread(scanEnvelope(head, tail), error)) console.error(error.message);
   };
   const lines = new LineSplitter({
     line(text) {

@@ -13,7 +13,7 @@ import { whileTokenHolds } from "../revocation.ts";
 import { agentInQuery } from "../rpc/naming.ts";
 
 const PING_INTERVAL = 15_000;
-/** In the pacer's terms. */
+/** Charged to the user's pacer, as the bytes of JSON that take about as long. */
 const MESSAGE_COST = 1024;
 const CLOSE_CODES = { protocolError: 1002, tooBig: 1009, tryAgainLater: 1013 };
 

@@ -5,7 +5,7 @@ import { periodOf } from "../../src/usage/budget.ts";
 import { listedOwner } from "./ownership.ts";
 import { filter, type TypedApp, time } from "./schemas.ts";
 
-/** What it takes to run a query, and to add up one call, in the pacer's terms. */
+/** What it takes to run a query, and to add up one call, in the pacer's unit: bytes of JSON. */
 const [QUERY_COST, CALL_COST] = [16_384, 256];
 
 export const usageSchema = z.object({

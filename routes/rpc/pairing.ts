@@ -75,7 +75,7 @@ export class Pairing {
     // Its GET may be a moment behind. With no GET at all, it is not this kind of client.
     await sleep(OWN_INITIALIZE_WAIT);
     await this.inProgress;
-    // The stock client does not repeat a GET that was refused, nor say so.
+    // acp-http-client does not repeat a GET that was refused, nor say so.
     if (!this.paired && Date.now() - this.refusedAt < PAIRING_TIMEOUT) throw inUse();
     return this.paired;
   }
@@ -85,7 +85,7 @@ export class Pairing {
     this.candidates = this.candidates.filter((candidate) => candidate.stream !== stream);
   }
 
-  /** The stock client drops its GET as it leaves, which tells the paired client's DELETE from a rival's. */
+  /** acp-http-client drops its GET as it leaves, which tells the paired client's DELETE from a rival's. */
   async leave(): Promise<void> {
     const { paired } = this;
     if (this.hasRival && paired?.isOpen) await sleep(OWN_INITIALIZE_WAIT);

@@ -131,7 +131,8 @@ export class Cluster implements OtherNodes {
     else if (event.type === "cancel" && session?.log.writer) session.cancel({ sessionId: event.sessionId });
     else if (event.type === "release") session?.release();
     else if (event.type === "deleted" && session) sessions.forget(session);
-    else if (event.type === "unattended" && session) this.approvals.mirror(session).catch(logIfFault);
+    else if (event.type === "unattended" && session)
+      this.approvals.relayUnattended(session).catch(logIfFault);
     else if (event.type === "answered")
       session?.questions.answer(event.id, answerChoosing(event.optionId, event.by));
     else if (event.type === "settled") this.approvals.settled(event.id);

@@ -64,6 +64,7 @@ export class Lease {
   async end(): Promise<void> {
     clearInterval(this.timer);
     await this.renewal?.catch(ignore);
+    // Never cleared, so that no later `renew` writes the row again.
     this.renewal = Promise.resolve();
     await this.control.query(sql`delete from nodes where id = ${this.node}`);
   }

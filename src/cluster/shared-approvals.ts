@@ -28,7 +28,7 @@ export class SharedApprovals {
   /** Each request's writes so far, which must reach the table in order. */
   private readonly writes = new Map<string, Promise<unknown>>();
   /** Other nodes' requests that this node is putting to its clients. */
-  private readonly mirrors = new Map<string, AbortController>();
+  private readonly relayed = new Map<string, AbortController>();
 
   constructor(
     private readonly db: Database,
@@ -73,44 +73,44 @@ export class SharedApprovals {
   }
 
   /** Puts a session's unattended requests to this node's clients. */
-  async mirror(session: Session): Promise<void> {
+  async relayUnattended(session: Session): Promise<void> {
     const rows = await this.db.read<Row>(sql`
       ${WAITING} and session_id = ${session.id} and unattended = 1 and node <> ${this.db.node}`);
     // A request must not overtake the updates that came before it.
     if (rows.length > 0) await session.log.refresh();
     for (const { id, params } of rows) {
-      if (!this.mirrors.has(id)) this.relay(session, id, JSON.parse(params)).catch(logIfFault);
+      if (!this.relayed.has(id)) this.relay(session, id, JSON.parse(params)).catch(logIfFault);
     }
   }
 
   settled(id: string): void {
-    this.mirrors.get(id)?.abort();
+    this.relayed.get(id)?.abort();
   }
 
-  /** Drops the rows that dead nodes and failed writes left, and the mirrors of requests that are gone. */
+  /** Drops the rows that dead nodes and failed writes left, and stops relaying requests that are gone. */
   async tidy(): Promise<void> {
     await this.db.write(sql`
       delete from approvals where node not in ${LIVE_NODES} or (node = ${this.db.node}
         and asked_at < ${Date.now() - 1000} and id <> all (string_to_array(${[...this.writes.keys()].join()}, ',')))`);
-    const mirrored = [...this.mirrors.keys()];
-    if (mirrored.length === 0) return;
+    const ids = [...this.relayed.keys()];
+    if (ids.length === 0) return;
     const waiting = new Set(
       (await this.db.read<{ id: string }>(sql`select id from approvals`)).map(({ id }) => id),
     );
-    for (const id of mirrored) if (!waiting.has(id)) this.settled(id);
+    for (const id of ids) if (!waiting.has(id)) this.settled(id);
   }
 
   private async relay(session: Session, id: string, params: Params): Promise<void> {
     const gone = new AbortController();
-    this.mirrors.set(id, gone);
+    this.relayed.set(id, gone);
     try {
-      const asked = session.questions.ask(ACP.requestPermission, params, gone.signal, { isMirror: true });
+      const asked = session.questions.ask(ACP.requestPermission, params, gone.signal, { isRemote: true });
       const { response, isHuman, by } = await asked;
       const { optionId } = fieldsOf(fieldsOf(response).outcome);
       if (isHuman)
         await this.answer(session.id, id, typeof optionId === "string" ? optionId.slice(0, 1024) : null, by);
     } finally {
-      this.mirrors.delete(id);
+      this.relayed.delete(id);
     }
   }
 

@@ -27,7 +27,7 @@ export interface ClientIdentity {
   user: User;
   /** The agent for sessions that name none. */
   agent?: string;
-  /** Given when the client will send no `initialize`, as when the connection goes on from a record. */
+  /** Given when the client will send no `initialize`, as when a stored connection is restored. */
   initializeParams?: Params;
   uid?: string;
 }
@@ -53,6 +53,7 @@ export class Connection implements Client {
   private readonly peer: Peer;
   private readonly memory: Reservation;
   private readonly closing = new Deferred();
+  readonly closed = this.closing.promise;
   private lastUse = Date.now();
 
   constructor(
@@ -117,10 +118,6 @@ export class Connection implements Client {
 
   get awaySince(): number | undefined {
     return this.current === "closed" ? Number.NEGATIVE_INFINITY : this.outbox.awaySince;
-  }
-
-  get closed(): Promise<void> {
-    return this.closing.promise;
   }
 
   get isAnswering(): boolean {

@@ -53,7 +53,8 @@ export async function handleRequest(
     throw new Refusal("invalid_request", `${method} is a request. Give it an id.`);
   const handler = own ?? (params.sessionId == null ? forwardToAgent : forwardToSession);
   const { incoming } = client.context.shares.of(client.user.name);
-  return incoming.during(WAITING_COST + sizeOf([method, params]), () => handler(request, params, method));
+  using _held = incoming.reserve(WAITING_COST + sizeOf([method, params]));
+  return await handler(request, params, method);
 }
 
 /** A notification has no answer, so a refusal can only be logged. */

@@ -66,8 +66,8 @@ export class Outbox {
   private inSink = 0;
   private queue: Item[] = [];
   private queueBytes = 0;
-  /** Each session's last waiting span, while no note stands behind it. */
-  private readonly growing = new Map<number, Span>();
+  /** Each session's last waiting span, which new entries extend until a note is queued after it. */
+  private readonly lastSpans = new Map<number, Span>();
   private readonly unread: Reservation;
   private isPumping = false;
   private isReadFailing = false;
@@ -100,11 +100,11 @@ export class Outbox {
   /** `entries` are the span's own, if they are at hand. */
   addSpan(span: Span, entries?: string[]): void {
     if (span.count <= 0) return;
-    const last = this.growing.get(span.session);
+    const last = this.lastSpans.get(span.session);
     if (entries && this.isEmpty && this.canWrite()) this.send(span, entries);
     else if (last && continues(last, span)) last.count += span.count;
     else {
-      this.growing.set(span.session, span);
+      this.lastSpans.set(span.session, span);
       this.enqueue(span);
     }
   }
@@ -113,14 +113,14 @@ export class Outbox {
     const note: Note = { type: "note", text, answers, id: undefined };
     if (this.isEmpty && this.canWrite()) this.send(note);
     else {
-      this.growing.clear();
+      this.lastSpans.clear();
       this.enqueue(note);
     }
   }
 
   /** Replaces all that waits. For use while there is no stream. */
   requeue(items: Item[]): void {
-    this.growing.clear();
+    this.lastSpans.clear();
     this.queue = items;
     this.queueBytes = items.reduce((sum, item) => sum + bytesOf(item), 0);
   }
@@ -144,7 +144,7 @@ export class Outbox {
     this.sink = undefined;
     this.sinkLeftAt = Date.now();
     this.inSink = 0;
-    this.account();
+    this.reserveMemory();
     return true;
   }
 
@@ -164,14 +164,16 @@ export class Outbox {
   private enqueue(item: Item): void {
     this.queue.push(item);
     this.queueBytes += bytesOf(item);
-    if (this.queue.length > MAX_WAITING_ITEMS || !this.account()) this.owner.onUndeliverable("does not read");
+    if (this.queue.length > MAX_WAITING_ITEMS || !this.reserveMemory())
+      this.owner.onUndeliverable("does not read");
     else void this.pump();
   }
 
   private dequeue(item: Item): void {
     this.queue.shift();
     this.queueBytes -= bytesOf(item);
-    if (item.type === "span" && this.growing.get(item.session) === item) this.growing.delete(item.session);
+    if (item.type === "span" && this.lastSpans.get(item.session) === item)
+      this.lastSpans.delete(item.session);
   }
 
   private async pump(): Promise<void> {
@@ -185,7 +187,7 @@ export class Outbox {
       }
     }
     this.isPumping = false;
-    this.account();
+    this.reserveMemory();
   }
 
   private async sendPage(span: Span): Promise<void> {
@@ -244,13 +246,13 @@ export class Outbox {
 
   private write(messages: string[], ids: number[]): void {
     const length = lengthOf(messages);
-    const hasRoom = length <= SINK_BYTES || this.account(length);
+    const hasRoom = length <= SINK_BYTES || this.reserveMemory(length);
     if (hasRoom && this.sink?.write(messages, ids) === false) this.inSink = SINK_BYTES + length;
-    if (!hasRoom || !this.account()) this.drop("does not read");
+    if (!hasRoom || !this.reserveMemory()) this.drop("does not read");
   }
 
   /** False if the user has no room for what waits here, and `more`. */
-  private account(more = 0): boolean {
+  private reserveMemory(more = 0): boolean {
     return this.unread.resize(this.queueBytes + this.inSink + more);
   }
 

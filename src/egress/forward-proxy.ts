@@ -12,7 +12,7 @@ import { relay, relayOnRead } from "./relay.ts";
 
 const DIAL_TIMEOUT = 30_000;
 const NO_ANSWER = `no answer in ${DIAL_TIMEOUT / 1000} s`;
-/** In the pacer's terms. */
+/** Charged to the user's pacer, as the bytes of JSON that take about as long. */
 const CONNECTION_COST = 32 * 1024;
 const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|trailer|upgrade|expect|host)$/i;
 const MALFORMED = "Send this proxy CONNECT host:port, or a request for a whole http:// URL.";

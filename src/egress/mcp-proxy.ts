@@ -12,7 +12,7 @@ import { relayAnswer, secretsInUrl, sendUpstream } from "./model-upstream.ts";
 const METHODS = ["GET", "POST", "DELETE"];
 /** Those of MCP's Streamable HTTP. Any other could choose what the operator's secret is used for. */
 const PASSED_HEADERS = /^(accept|content-type|last-event-id|mcp-.*)$/;
-/** In the pacer's terms. */
+/** Charged to the user's pacer, as the bytes of JSON that take about as long. */
 const CALL_COST = 16_384;
 
 /** Passes a worker's requests to the operator's MCP servers, whose URLs and headers the worker never sees. */

@@ -16,7 +16,7 @@ import { relayAnswer, secretsInUrl, sendUpstream } from "./model-upstream.ts";
 
 const MAX_CALLS = 64;
 const MAX_SILENCE = 600_000;
-/** In the pacer's terms. */
+/** Charged to the user's pacer, as the bytes of JSON that take about as long. */
 const CALL_COST = 16_384;
 /** An agent that sees its call fail before it has read the cancel reports an error, or calls again. */
 const CANCEL_GRACE = 1000;

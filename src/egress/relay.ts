@@ -2,7 +2,7 @@ import type { OnReadOpts, Socket } from "node:net";
 import type { Readable, Writable } from "node:stream";
 import type { Pacer } from "../users/pacer.ts";
 
-/* In the pacer's terms. Bytes that are only copied cost far less than JSON does. */
+/* Charged to the user's pacer, whose unit is a byte of JSON. Bytes that are only copied cost far less. */
 const CHUNK_COST = 1024;
 const BYTES_PER_UNIT = 16;
 const BUFFER_BYTES = 256 * 1024;

@@ -93,7 +93,7 @@ export function isAuthRequired(error: unknown): error is RpcError {
   return error instanceof RpcError && error.code === AUTH_REQUIRED;
 }
 
-/** For work that nobody waits for. A refusal has been logged or told where it arose. */
+/** The `catch` for work that nobody awaits. It logs bugs only: a refusal is reported where it is thrown. */
 export function logIfFault(error: unknown): undefined {
   if (!(error instanceof RpcError)) reportFault(error);
 }

@@ -11,9 +11,9 @@ export const MAX_KEPT_BYTES = 2 ** 20;
 const BYTES_PER_VALUE = 48;
 
 /** How much of each end of a refused message is looked at, to learn whom to tell. */
-export const GLIMPSE_LENGTH = 4096;
+export const SCANNED_LENGTH = 4096;
 
-export interface Glimpse {
+export interface Envelope {
   id?: RequestId;
   method?: string;
   sessionId?: string;
@@ -71,10 +71,10 @@ export function checkKeptSize(what: string, value: unknown): void {
   throw new Refusal("message_too_large", `The gateway keeps ${what}, which may take up to 1 MB. Send less.`);
 }
 
-/** Reads the envelope of a message that will not be parsed, from the text around its nested part. */
-export function glimpse(start: string, end = start): Glimpse {
-  const head = start.slice(0, GLIMPSE_LENGTH);
-  const tail = end.slice(-GLIMPSE_LENGTH);
+/** Finds the id and method of a message without parsing it, in the text before and after its nested part. */
+export function scanEnvelope(start: string, end = start): Envelope {
+  const head = start.slice(0, SCANNED_LENGTH);
+  const tail = end.slice(-SCANNED_LENGTH);
   const before = /^\s*\{[^{[]*/.exec(head)?.[0] ?? "";
   const body = tail.trimEnd().slice(0, -1);
   const envelope = before + body.slice(Math.max(body.lastIndexOf("}"), body.lastIndexOf("]")) + 1);

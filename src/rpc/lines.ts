@@ -1,5 +1,5 @@
 import { MAX_MESSAGE_BYTES } from "../../client/wire.ts";
-import { GLIMPSE_LENGTH } from "./limits.ts";
+import { SCANNED_LENGTH } from "./limits.ts";
 
 const NEWLINE = 0x0a;
 
@@ -32,7 +32,7 @@ export class LineSplitter {
 
   /** How much of that line is in memory. */
   get held(): number {
-    return this.oversizeHead === undefined ? this.length : 2 * GLIMPSE_LENGTH;
+    return this.oversizeHead === undefined ? this.length : 2 * SCANNED_LENGTH;
   }
 
   push(chunk: Buffer): void {
@@ -66,7 +66,7 @@ export class LineSplitter {
     this.length += part.length;
     if (this.length <= this.limit) return;
     const held = Buffer.concat(this.parts);
-    this.oversizeHead ??= held.toString("utf8", 0, GLIMPSE_LENGTH);
-    this.parts = [held.subarray(-GLIMPSE_LENGTH)];
+    this.oversizeHead ??= held.toString("utf8", 0, SCANNED_LENGTH);
+    this.parts = [held.subarray(-SCANNED_LENGTH)];
   }
 }

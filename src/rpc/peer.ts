@@ -1,7 +1,7 @@
 import { ACP } from "../../client/methods.ts";
 import { PendingRequests } from "../../client/pending-requests.ts";
 import { Refusal, RpcError, toRpcError } from "./errors.ts";
-import { type Glimpse, hasLongId, longId } from "./limits.ts";
+import { type Envelope, hasLongId, longId } from "./limits.ts";
 import {
   errorText,
   fieldsOf,
@@ -105,7 +105,7 @@ export class Peer {
   }
 
   /** Ends the request that a message which cannot be read makes or answers. False if it has no id. */
-  refuseUnread({ id, method }: Glimpse, error: RpcError): boolean {
+  refuseUnread({ id, method }: Envelope, error: RpcError): boolean {
     if (id === undefined) return false;
     if (method === undefined) this.outgoing.reject(id, error);
     else this.send(errorText(id, error));

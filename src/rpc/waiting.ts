@@ -8,14 +8,14 @@ export function onAbort(signal: AbortSignal | undefined, listener: (reason: unkn
   return { [Symbol.dispose]: () => signal?.removeEventListener("abort", call) };
 }
 
-/** Aborts with `late()` when the time is up, or along with `parent`, until it is disposed of. */
+/** Aborts with `timeoutReason()` when the time is up, or along with `parent`, until it is disposed of. */
 export class Deadline extends AbortController implements Disposable {
   readonly timer: NodeJS.Timeout;
   private readonly following: Disposable;
 
-  constructor(milliseconds: number, late: () => unknown, parent?: AbortSignal) {
+  constructor(milliseconds: number, timeoutReason: () => unknown, parent?: AbortSignal) {
     super();
-    this.timer = setTimeout(() => this.abort(late()), asDelay(milliseconds));
+    this.timer = setTimeout(() => this.abort(timeoutReason()), asDelay(milliseconds));
     this.following = onAbort(parent, (reason) => this.abort(reason));
   }
 

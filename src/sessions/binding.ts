@@ -22,7 +22,7 @@ type BindingState =
 
 /** Where what the agent says goes. */
 interface BindingEvents {
-  /** A turn or a question is open. */
+  /** A turn, a question or an operation on its files is under way. */
   isNeeded(): boolean;
   readInstructionFiles(agent: AgentConfig): Promise<string[]>;
   network(): CallingSession;
@@ -36,7 +36,7 @@ interface BindingEvents {
 export class Binding implements BoundSession {
   private state: BindingState = { type: "hibernating" };
   private heldSecrets: Secrets = {};
-  private users = 0;
+  private activeUses = 0;
   private lastUse = Date.now();
   private waking: Promise<unknown> = Promise.resolve();
 
@@ -66,7 +66,7 @@ export class Binding implements BoundSession {
   }
 
   get isBusy(): boolean {
-    return this.users > 0 || this.events.isNeeded();
+    return this.activeUses > 0 || this.events.isNeeded();
   }
 
   get idleSince(): number | undefined {
@@ -86,16 +86,16 @@ export class Binding implements BoundSession {
   /** Runs the work with the session on a worker, restoring it there first if need be. */
   async use<T>(request: ClientRequest, work: (slot: Slot) => Promise<T>, fork?: Fork): Promise<T> {
     const { state } = this;
-    if (this.users === 0 && state.type === "bound" && (state.isOutdated || state.slot.worker.isRetired))
+    if (this.activeUses === 0 && state.type === "bound" && (state.isOutdated || state.slot.worker.isRetired))
       this.hibernate();
-    this.users++;
+    this.activeUses++;
     try {
       return await work(this.state.type === "bound" ? this.state.slot : await this.wake(request, fork));
     } catch (error) {
       if (isAuthRequired(error)) this.slot?.worker.onSignedOut();
       throw error;
     } finally {
-      this.users--;
+      this.activeUses--;
       this.touch();
     }
   }
@@ -231,7 +231,7 @@ export class Binding implements BoundSession {
       // The restore itself may be what kills or hangs the agent, so the next try is a fresh session.
       const restoreFailed = replay.isActive && !isRefusal(error, "turn_interrupted");
       if (restoreFailed) log.saveDetails({ memory: "lost" });
-      // A spare may be older than the user's login.
+      // A worker that started before the user signed in does not know of it, so a new one gets a try.
       const mayWorkNow = refuser
         ? refuser.startedAt < askedAt && !fork
         : restoreFailed && isRefusal(error, "agent_exited");

@@ -59,7 +59,7 @@ export interface OtherNodes {
   readonly approvals: {
     publish(session: SessionRecord, question: Question, isUnattended: boolean): void;
     withdraw(id: string): void;
-    mirror(session: Session): Promise<void>;
+    relayUnattended(session: Session): Promise<void>;
     list(owner: string | null): Promise<Approval[]>;
     answer(sessionId: string, id: string, optionId: string | null, by: string): Promise<boolean>;
   };

@@ -100,7 +100,7 @@ export class SessionLog {
   }
 
   /** Stops an agent that has filled its user's storage, in a turn or between turns. */
-  grewByStep(): void {
+  checkStorage(): void {
     const user = this.context.users.peek(this.record.owner);
     if (user?.maxStorage === undefined) return;
     checkStorageQuota(this.context.store.sessions, user).catch((error: unknown) =>

@@ -34,7 +34,7 @@ interface OpenQuestion extends Question {
   withdrawal: AbortController;
   holders: Set<Reader>;
   /** It is another node's, and is only being put to this node's clients. */
-  isMirror: boolean;
+  isRemote: boolean;
   /** What the other nodes were last told: whether it has no client here. */
   isUnattended?: boolean;
 }
@@ -48,23 +48,14 @@ export class Questions {
   /** Terminal ids mean something only to the client that made them. */
   private terminalClient?: Client["uid"];
 
-  /** The connection that sent the latest prompt. A reference would keep a closed one in memory. */
-  private preferred?: Client["uid"];
+  /** The connection that sent the latest prompt, which is asked first. A reference would keep a closed one in memory. */
+  prompter?: Client["uid"];
 
   constructor(
     private readonly log: Pick<SessionLog, "record" | "readers">,
     private readonly context: SessionContext,
     private readonly onSettled: () => void,
   ) {}
-
-  get prompter(): Client["uid"] | undefined {
-    return this.preferred;
-  }
-
-  /** From now on this client is asked first. */
-  prefer({ uid }: Client): void {
-    this.preferred = uid;
-  }
 
   get size(): number {
     return this.open.size;
@@ -79,7 +70,7 @@ export class Questions {
     return [...this.open.values()].filter(({ method }) => method === ACP.requestPermission);
   }
 
-  async ask(method: string, params: Params, signal: AbortSignal, { isMirror = false } = {}): Promise<Answer> {
+  async ask(method: string, params: Params, signal: AbortSignal, { isRemote = false } = {}): Promise<Answer> {
     if (this.open.size >= MAX_QUESTIONS) {
       throw new Refusal("rate_limited", `${MAX_QUESTIONS} requests already wait for this session's client.`);
     }
@@ -88,7 +79,7 @@ export class Questions {
       method,
       params,
       askedAt: Date.now(),
-      isMirror,
+      isRemote,
       answer: new Deferred(),
       withdrawal: new AbortController(),
       holders: new Set(),
@@ -144,7 +135,7 @@ export class Questions {
 
   private route(question: OpenQuestion): void {
     const reader = this.readerFor(question);
-    this.share(question, !reader || reader.client.awaySince !== undefined);
+    this.publishToCluster(question, !reader || reader.client.awaySince !== undefined);
     if (!reader) {
       if (!isForPerson(question.method)) question.answer.reject(noClient(question));
       return;
@@ -164,13 +155,9 @@ export class Questions {
       );
   }
 
-  private share(question: OpenQuestion, isUnattended: boolean): void {
-    if (
-      question.method !== ACP.requestPermission ||
-      question.isMirror ||
-      question.isUnattended === isUnattended
-    )
-      return;
+  private publishToCluster(question: OpenQuestion, isUnattended: boolean): void {
+    const isOwnApproval = question.method === ACP.requestPermission && !question.isRemote;
+    if (!isOwnApproval || question.isUnattended === isUnattended) return;
     question.isUnattended = isUnattended;
     this.context.cluster?.approvals.publish(this.log.record, question, isUnattended);
   }

@@ -75,7 +75,7 @@ export class Session {
       },
     });
     this.memory = context.shares.of(record.owner).settings.reserve();
-    this.account();
+    this.updateMemoryQuota();
   }
 
   get id(): string {
@@ -108,7 +108,7 @@ export class Session {
     if (this.record.details.promptIds?.includes(gatewayMetaOf(params).promptId)) throw repeatedPrompt();
     this.gate.checkClientMessage(ACP.prompt, params);
     if (questions.prompter !== request.client.uid) binding.hibernateIfToolsDiffer(request.client);
-    questions.prefer(request.client);
+    questions.prompter = request.client.uid;
     this.running = new Turn({ log, binding, questions, updates, checkout, context }, request, params, () =>
       this.onTurnEnd(),
     );
@@ -174,7 +174,7 @@ export class Session {
   changeSetup(secrets: Secrets): void {
     this.binding.changeSetup(secrets);
     this.secretBytes = sizeOf(secrets);
-    this.account();
+    this.updateMemoryQuota();
   }
 
   /** It is being dropped from memory. */
@@ -185,7 +185,7 @@ export class Session {
   }
 
   sweep(now: number): void {
-    this.account();
+    this.updateMemoryQuota();
     this.running?.sweep(now);
     this.questions.sweep(now);
     this.binding.sweep(now);
@@ -271,7 +271,7 @@ export class Session {
   }
 
   /** Counts what it holds toward its owner's share of memory. */
-  private account(): void {
+  private updateMemoryQuota(): void {
     this.memory.set(OWN_BYTES + this.secretBytes + (this.record.details.size ?? 0));
   }
 }

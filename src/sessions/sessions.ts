@@ -17,7 +17,7 @@ import { busy, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { Session } from "./session.ts";
 import { renewedSetup, type SetupParams, splitSetup } from "./setup.ts";
 
-/** A session stays in memory this long after its last use, so that no request outlives its object. */
+/** A session stays in memory this long after its last use, since a request that looked it up may still hold it. */
 const LOOKUP_GRACE = 60_000;
 const EXPIRED_PER_SWEEP = 200;
 const SESSION_ID = /^[0-9a-f-]{36}$/;
@@ -58,7 +58,7 @@ export class Sessions {
       this.forget(session);
       return undefined;
     }
-    if (session.record.state === "running") await cluster.approvals.mirror(session);
+    if (session.record.state === "running") await cluster.approvals.relayUnattended(session);
     return session;
   }
 

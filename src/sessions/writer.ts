@@ -32,7 +32,7 @@ export class LogWriter {
   constructor(
     private readonly table: LogTable,
     private readonly record: SessionRecord,
-    private readonly owner: Pick<SessionLog, "committed" | "grewByStep" | "failed">,
+    private readonly owner: Pick<SessionLog, "committed" | "checkStorage" | "failed">,
   ) {
     this.lastSeq = record.head;
     this.bytesAtLastStep = record.bytes;
@@ -136,7 +136,7 @@ export class LogWriter {
       }
       this.backlog -= backlog;
       this.owner.committed(lastSeq, batch.entries);
-      if (isStep) this.owner.grewByStep();
+      if (isStep) this.owner.checkStorage();
       batch.done?.resolve();
     }
     this.inFlight = undefined;

@@ -16,10 +16,11 @@ const MAX_STORED_TEXT = 4 * 2 ** 20;
 export interface ConnectionRecord {
   uid: string;
   agent?: string;
-  /** The parameters of `initialize`. */
+  /** The parameters of `initialize`. Like the other names here, it is part of the stored format. */
   hello: Params;
   sessions: [id: string, seq: number][];
   pending: Pending[];
+  /** The latest requests that are answered on the stream. A copy of one must not run again. */
   taken: RequestId[];
   outbox?: { sent: ReplaySnapshot; waiting: Item[] };
 }

@@ -81,9 +81,9 @@ export class ReplayBuffer {
   /** Starts afresh after a gap. Gives the requests whose answers fell into it. */
   restart(position: number): RequestId[] {
     const missed = [...this.forgottenAnswers, ...this.held.items].filter((item) => endOf(item) > position);
-    this.held = emptyAfter(
-      Number.isSafeInteger(position * 2) ? Math.max(this.lastId, position) : this.lastId,
-    );
+    // New ids follow the client's, unless that is so large that they would soon lose precision.
+    const canFollow = position < Number.MAX_SAFE_INTEGER / 2;
+    this.held = emptyAfter(canFollow ? Math.max(this.lastId, position) : this.lastId);
     this.forgottenAnswers = [];
     this.keep([]);
     return answersIn(missed);

@@ -184,7 +184,7 @@ export class ResumableStream implements ConnectionObserver {
     const lost = outbox.waiting.filter((item) => inherited?.has(item) ?? true);
     const isCertain =
       !inherited || lost.reduce((sum, item) => sum + countOf(item), 0) > position - buffer.lastId;
-    // An error and a question are still true after a gap. A result would say that all had arrived.
+    // Errors and questions are still sent. A result is not, since it would imply that all its updates had arrived.
     const dropped = new Set(
       lost.filter((item) => item.type === "span" || (item.answers !== undefined && isResult(item.text))),
     );

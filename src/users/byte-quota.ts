@@ -22,12 +22,6 @@ export class ByteQuota {
     return reservation;
   }
 
-  /** Holds the bytes for as long as the work takes. */
-  async during<T>(bytes: number, work: () => Promise<T>): Promise<T> {
-    using _reservation = this.reserve(bytes);
-    return await work();
-  }
-
   hasRoom(more: number, total = more): boolean {
     return more <= 0 || this.used + more <= this.limit * (total <= SMALL ? HEADROOM : 1);
   }

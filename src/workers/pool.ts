@@ -191,14 +191,14 @@ export class Pool {
     const waiter: Waiter = { need, assigned: new Deferred() };
     this.queue.add(need.user.name, waiter);
     this.dispatch();
-    // Those for whom a worker is already stopping are not in anyone's way.
+    // Each worker that is stopping makes room for a waiter, who therefore does not count toward the limit.
     if (this.queue.size - this.stopping() > this.agent.pool.maxQueue) {
       const loser = this.queue.greediest(need.user.name) ?? waiter;
       this.refuse(loser, this.exhausted(loser.need.user, "its queue is full"));
     }
     const { queue: patience } = this.context.config.timeouts;
-    const late = () => this.exhausted(need.user, `none came free within ${patience / 1000} s`);
-    using deadline = new Deadline(patience, late, signal);
+    const timedOut = () => this.exhausted(need.user, `none came free within ${patience / 1000} s`);
+    using deadline = new Deadline(patience, timedOut, signal);
     onAbort(deadline.signal, (reason) => this.refuse(waiter, reason));
     return await waiter.assigned.promise;
   }

@@ -20,7 +20,7 @@ const LAST_WORDS_GRACE = 200;
 const MAX_PAUSED_WAITS = 10;
 /** A line over the limit is skipped to its end, which names its request. One this long has no end. */
 const ENDLESS_LINE = 4 * MAX_MESSAGE_BYTES;
-/** In the pacer's terms. */
+/** Charged to the user's pacer, as the bytes of JSON that take about as long. */
 const LINE_COST = 32;
 const CHUNK_COST = 1024;
 
@@ -133,7 +133,7 @@ export class AgentProcess {
     const status = await this.child.exited;
     const { stdout, stderr } = this.child;
     const drained = Promise.allSettled([stdout, stderr].map((pipe) => finished(pipe, { writable: false })));
-    // Time in which the gateway itself does not read is not the grandchild's.
+    // A grandchild may hold the pipes open, so the wait is short. It is repeated if the gateway had paused reading.
     for (let waits = 0; waits < MAX_PAUSED_WAITS; waits++) {
       if ((await endsWithin(drained, LAST_WORDS_GRACE)) || this.pauses === 0) break;
     }

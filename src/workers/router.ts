@@ -1,6 +1,6 @@
 import { needsSession } from "../../client/methods.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
-import { type Glimpse, glimpse, hasLongId, sizeOf, tooComplex, tooLarge } from "../rpc/limits.ts";
+import { type Envelope, hasLongId, scanEnvelope, sizeOf, tooComplex, tooLarge } from "../rpc/limits.ts";
 import { isMessage, type Message, type Params, parseOrSkip, type RequestId } from "../rpc/message.ts";
 import { type Incoming, Peer } from "../rpc/peer.ts";
 import type { ClientPeer, ClientRequestRef, Slot, SlotRequest } from "./slot.ts";
@@ -35,8 +35,10 @@ export class Router {
   ) {
     this.peer = new Peer({
       send: (text) => this.send(text),
-      request: (method, params, incoming) =>
-        owner.share.incoming.during(sizeOf([method, params]), () => this.onRequest(method, params, incoming)),
+      request: async (method, params, incoming) => {
+        using _held = owner.share.incoming.reserve(sizeOf([method, params]));
+        return await this.onRequest(method, params, incoming);
+      },
       notification: (method, params) => this.onNotification(method, params),
     });
   }
@@ -92,13 +94,13 @@ export class Router {
     const isJson = looksLikeMessage(text);
     const refusal = isJson ? tooComplex(SENDER, text) : undefined;
     const message = isJson && !refusal && text.includes("jsonrpc") ? parseOrSkip(text) : undefined;
-    if (refusal) this.refuse(glimpse(text), refusal);
+    if (refusal) this.refuse(scanEnvelope(text), refusal);
     else if (isMessage(message)) this.receive(message, text);
     else this.skip(text);
   }
 
   oversize(head: string, tail: string): void {
-    if (looksLikeMessage(head)) this.refuse(glimpse(head, tail), tooLarge(SENDER));
+    if (looksLikeMessage(head)) this.refuse(scanEnvelope(head, tail), tooLarge(SENDER));
     else this.skip(head);
   }
 
@@ -128,7 +130,7 @@ export class Router {
     this.owner.write(text);
   }
 
-  private refuse(seen: Glimpse, error: Refusal): void {
+  private refuse(seen: Envelope, error: Refusal): void {
     if (this.peer.refuseUnread(seen, error)) return;
     const session = this.routes.get(seen.sessionId)?.session;
     if (session) session.onLoss(error);

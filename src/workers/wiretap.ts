@@ -1,4 +1,4 @@
-import { glimpse } from "../rpc/limits.ts";
+import { scanEnvelope } from "../rpc/limits.ts";
 import type { Scrubber } from "./scrub.ts";
 import type { Slot } from "./slot.ts";
 
@@ -15,7 +15,7 @@ export class Wiretap {
   constructor(private readonly scrubber: Scrubber) {}
 
   see(direction: Direction, text: string, slotOf: (sessionId: unknown) => Slot | undefined): void {
-    const { id, method, sessionId } = glimpse(text);
+    const { id, method, sessionId } = scanEnvelope(text);
     let slot = slotOf(sessionId);
     if (method === undefined) {
       const request = `${direction === "to-agent" ? "from-agent" : "to-agent"} ${id}`;

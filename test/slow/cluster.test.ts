@@ -9,7 +9,7 @@ const never = () => new Promise(() => {});
 describe.skipIf(!canCluster)("three nodes on PostgreSQL", () => {
   const sharedCluster = shareCluster();
 
-  test("stock clients get whole turns through round-robin", async () => {
+  test("published clients get whole turns through round-robin", async () => {
     const { balancer } = await sharedCluster();
     const run = async () => {
       const client = await connect(balancer, { handlers: { requestPermission: choose("allow_once") } });
