@@ -202,7 +202,7 @@ export class Gateway implements ConnectionContext {
     await this.cluster.join();
   }
 
-  /** One timer checks every part for timeouts, so that no session or connection needs a timer of its own. */
+  /** One timer asks each part to end what has timed out, such as idle workers and abandoned connections. */
   private scheduleSweep(): void {
     const { connections, streams, sessions, checkouts, runs, pools, meter } = this;
     clearInterval(this.sweeper);

@@ -93,7 +93,7 @@ export function isAuthRequired(error: unknown): error is RpcError {
   return error instanceof RpcError && error.code === AUTH_REQUIRED;
 }
 
-/** The `catch` for work that nobody awaits. It logs bugs only: a refusal is reported where it is thrown. */
+/** A `catch` for work whose failure need not stop its caller. It logs a bug, and drops an expected `RpcError`. */
 export function logIfFault(error: unknown): undefined {
   if (!(error instanceof RpcError)) reportFault(error);
 }

@@ -21,7 +21,7 @@ export interface OpenRequest extends Pending {
   wasRetried: boolean;
 }
 
-/** A connection's open and latest requests, so that a retry runs nothing twice. An older prompt is found in the log. */
+/** A connection's open requests and a few that have ended, for a retry to join. An older prompt is found in the log. */
 export class OpenRequests {
   private readonly byId = new Map<RequestId, OpenRequest>();
   private readonly ended = new Set<RequestId>();
