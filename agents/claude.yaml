@@ -40,7 +40,9 @@ sessionMeta:
       settings:
         permissions: { ask: [Read, Bash] }
 home:
-  login: [.claude, .claude.json]
+  login: [.claude]
+  # Confined, it cannot rename a new version into place. It would empty and refill the file while others read it.
+  loginReadOnly: [.claude.json]
   files:
     .claude/settings.json:
       permissions: { defaultMode: default }

@@ -155,6 +155,17 @@ describeUnderEachSandbox((sandbox) => {
     expect(await host.can("write", [`${home}/.gitconfig`])).toEqual([]);
   });
 
+  test("a read-only login is a lone user's to read, and out of a team's sight", async () => {
+    const home = folderWith({ ".agent.json": "theirs" });
+    gatewayEnv({ HOME: home });
+    const files = [`${home}/.agent.json`];
+    const agent = { home: { loginReadOnly: [".agent.json"] } };
+    const lone = await hostWith({ sandbox, auth: {}, agent });
+    expect(await lone.can("read", files)).toEqual(files);
+    expect(await lone.can("write", files)).toEqual([]);
+    expect(await (await hostWith({ sandbox, agent })).can("read", files)).toEqual([]);
+  });
+
   test("an agent that cannot start confined is told the key that mends it", async () => {
     const files = filesNamed(["models/weights"]);
     const script = (host) => host.run(`cat ${host.root}/models/weights`);

@@ -86,6 +86,8 @@ export const agentSchema = z.strictObject({
       remove: z.array(homePath).default([]),
       /** What the agent may write in a lone user's own home. */
       login: z.array(homePath).default([]),
+      /** What it may only read there. */
+      loginReadOnly: z.array(homePath).default([]),
       /** Globs for what the policy lets the agent read in its home, such as long output that it saved there. */
       readable: z.array(homePath).default([]),
     })

@@ -25,6 +25,7 @@ const LISTS_THAT_ADD_UP = [
   "sandbox.write",
   "home.remove",
   "home.login",
+  "home.loginReadOnly",
   "home.readable",
 ];
 

@@ -42,11 +42,12 @@ export async function confine(worker: WorkerPlan, config: Config, sandbox: Sandb
   const confined = sandbox.name !== "off";
   const own = [user.workspace, home, temp];
   const write = [...agent.sandbox.write, ...(user.lone && confined ? await loginOf(agent) : [])];
+  const read = [...agent.sandbox.read, ...(user.lone ? agent.home.loginReadOnly.map(inOwnHome) : [])];
   const repository =
     user.lone && confined && (await linkedRepository(user.workspace, trustOf({ own, write })));
   if (repository) write.push(repository);
 
-  const granted = [...own, ...write, ...agent.sandbox.read];
+  const granted = [...own, ...write, ...read];
   const isGranted = (file: string) => granted.some((folder) => isInside(folder, file));
   const folder = path.join(temp, ".settings");
   const trust = trustOf(confined ? { own, write } : { own: [], write: [] });
@@ -60,7 +61,7 @@ export async function confine(worker: WorkerPlan, config: Config, sandbox: Sandb
   const view = planView({
     own,
     write,
-    read: agent.sandbox.read,
+    read,
     command: { program, cwd, files: namedFiles(worker), searchPath: env.PATH ?? "" },
     tools: tools.read,
     hide: [...gatewayPaths(config), ...workspaces, ...dotenvOf(config, user)],

@@ -10,6 +10,7 @@ import { folderWith } from "../support/folder.ts";
 import { serve, until } from "../support/gateway.ts";
 import { ACCESS_TOKEN, startModel } from "../support/model.ts";
 import { MODEL_KEY, ownSettings, PROGRAMS_PATH, program, realAgents } from "../support/programs.ts";
+import { describeUnderEachSandbox } from "../support/sandboxes.ts";
 
 const TOKEN = "token-of-the-owner";
 const USERS = {
@@ -18,8 +19,8 @@ const USERS = {
 };
 
 /** A gateway that hibernates at once, with nothing but `env` in its environment. */
-async function gatewayFor(users, agents, { env = {}, folder = folderWith() }) {
-  const config = { sandbox: "auto", logLevel: "debug", timeouts: { idle: "500ms" }, agents };
+async function gatewayFor(users, agents, { env = {}, folder = folderWith(), sandbox = "auto" }) {
+  const config = { sandbox, logLevel: "debug", timeouts: { idle: "500ms" }, agents };
   const gateway = await serve(
     { ...config, auth: { tokens: USERS[users] } },
     { folder, env: { PATH: PROGRAMS_PATH, ...env } },
@@ -195,6 +196,17 @@ test.each(Object.keys(LOGINS))("a lone user's own login signs %s in", async (age
   const env = { GOOGLE_GEMINI_BASE_URL: model.url, ANTHROPIC_BASE_URL: model.url };
   await talkAcrossHibernation(await gatewayFor("a lone user", agents, { env, folder }), model);
   expect(model.callers.at(-1).key).toContain(MODEL_KEY);
+});
+
+describeUnderEachSandbox((sandbox) => {
+  test("Claude reads a lone user's .claude.json, and cannot rewrite it in place", async () => {
+    const model = await startModel();
+    const folder = folderWith(LOGINS.claude);
+    const options = { env: { ANTHROPIC_BASE_URL: model.url }, folder, sandbox };
+    await talkAcrossHibernation(await gatewayFor("a lone user", signedOut("claude", model), options), model);
+    expect(model.callers.at(-1).key).toContain(MODEL_KEY);
+    expect(readFileSync(`${folder}/home/.claude.json`, "utf8")).toBe(LOGINS.claude["home/.claude.json"]);
+  });
 });
 
 test("check tells whether Claude is signed in, although it opens a session either way", async () => {
