@@ -17,8 +17,6 @@ export async function readInstructionFiles(
   gate: Pick<SessionGate, "allowedFile">,
 ): Promise<string[]> {
   if (send.length === 0) return [];
-  // It decodes as a browser does, by the byte order mark: Windows PowerShell saves UTF-16.
-  const { legacyHookDecode } = await import("@exodus/bytes/encoding-lite.js");
   const seen = new Set<string>([""]);
   const sections: string[] = [];
   let room = MAX_BYTES;
@@ -28,7 +26,7 @@ export async function readInstructionFiles(
       // It may be a link, and lead to a secret or out of the workspace.
       const real = existsSync(file) && gate.allowedFile(file);
       const start = real && (await readStart(real).catch(ignore));
-      const text = start ? legacyHookDecode(start, "utf-8").replaceAll("\r\n", "\n").trim() : "";
+      const text = start ? await decode(start) : "";
       if (seen.has(text)) continue;
       seen.add(text);
       if (own.includes(name) || room <= 0) continue;
@@ -52,4 +50,10 @@ async function readStart(file: string): Promise<Buffer> {
   await using handle = await openFile(file);
   const { buffer, bytesRead } = await handle.read(Buffer.alloc(MAX_BYTES + 1024), { position: 0 });
   return buffer.subarray(0, bytesRead);
+}
+
+/** As a browser does, by the byte order mark: Windows PowerShell saves UTF-16. */
+async function decode(bytes: Buffer): Promise<string> {
+  const { legacyHookDecode } = await import("@exodus/bytes/encoding-lite.js");
+  return legacyHookDecode(bytes, "utf-8").replaceAll("\r\n", "\n").trim();
 }
