@@ -108,7 +108,7 @@ export class Session {
     if (this.record.details.promptIds?.includes(gatewayMetaOf(params).promptId)) throw repeatedPrompt();
     this.gate.checkClientMessage(ACP.prompt, params);
     if (questions.prompter !== request.client.uid) binding.hibernateIfToolsDiffer(request.client);
-    questions.prompter = request.client.uid;
+    questions.prefer(request.client);
     this.running = new Turn({ log, binding, questions, updates, checkout, context }, request, params, () =>
       this.onTurnEnd(),
     );
