@@ -1,6 +1,7 @@
 import { isIPv4 } from "node:net";
 import cors from "@fastify/cors";
 import type { FastifyInstance, FastifyRequest } from "fastify";
+import { CONNECTION_HEADER } from "../client/wire.ts";
 import type { Config } from "../src/config/schema.ts";
 import type { Gateway } from "../src/gateway.ts";
 import type { Access } from "../src/tokens/credentials.ts";
@@ -38,7 +39,7 @@ export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
     origin: (origin, done) => done(null, origin !== undefined && isListed(gateway.config, origin)),
     methods: ["GET", "POST", "PUT", "DELETE"],
     exposedHeaders: [
-      "x-acp-connection-id",
+      CONNECTION_HEADER,
       "acp-connection-id",
       "mcp-session-id",
       "retry-after",

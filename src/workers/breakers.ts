@@ -1,8 +1,9 @@
+import { HOUR } from "../../client/durations.ts";
 import type { Config } from "../config/schema.ts";
 import { Breaker } from "./breaker.ts";
 
 /** A user's failures are forgotten this long after their circuit would have let a trial through. */
-const MEMORY = 3_600_000;
+const MEMORY = HOUR;
 
 /**
  * One agent's circuits. Each user has their own, since a prompt or a home can be what kills the agent.
