@@ -15,7 +15,7 @@ RUN npm run build && npm prune --omit=dev --ignore-scripts --offline --no-audit
 
 FROM ${BASE}
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git iproute2 tini \
+    && apt-get install --yes --no-install-recommends ca-certificates git git-lfs iproute2 openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && install --directory --owner=node --group=node /data /workspace \
     && mkdir /config && touch /config/gateway.yaml

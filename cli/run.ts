@@ -88,6 +88,8 @@ async function readPrompt(): Promise<string> {
   return prompt;
 }
 
-function succeeded({ stopReason, error, verify, rejected }: RunResult, { failOnRejected }: Flags): boolean {
-  return stopReason === "end_turn" && !error && !verify?.exitCode && !(failOnRejected && rejected.length > 0);
+/** A question changes no file, and is no failure for that. */
+function succeeded({ outcome, verify, rejected }: RunResult, { failOnRejected }: Flags): boolean {
+  const isGood = outcome === "succeeded" || (outcome === "no_changes" && !verify?.exitCode);
+  return isGood && !(failOnRejected && rejected.length > 0);
 }

@@ -1,8 +1,9 @@
 import { Command, Option } from "commander";
-import type { ChangedFile } from "../client/checkouts.ts";
+import { describeClash, type Undone } from "../client/checkouts.ts";
 import { fileLines } from "./checkouts/describe.ts";
 import { turnOption } from "./checkouts/options.ts";
 import { callSession, urlOption } from "./remote.ts";
+import { oneLine } from "./terminal.ts";
 
 export const undoCommand = new Command("undo")
   .description("put the files of a session's checkout back as they were before a turn")
@@ -12,9 +13,11 @@ export const undoCommand = new Command("undo")
   .addOption(urlOption())
   .action(async (id: string, { url, ...json }: { url: string; turn?: number; redo?: boolean }) => {
     const response = await callSession(url, id, "undo", { method: "POST", json });
-    const { turn, files } = (await response.json()) as { turn: number; files: ChangedFile[] };
+    const { turn, files, clashes = [] } = (await response.json()) as Undone;
     const done = json.redo
       ? "The undo is taken back."
-      : `The files are as they were before turn ${turn}. --redo takes this back.`;
-    console.log([...fileLines(files), done].join("\n"));
+      : `The files are as they were before turn ${turn}. Your own changes stay, and --redo takes this back.`;
+    console.log(
+      [...fileLines(files), ...clashes.map((path) => oneLine(describeClash(path))), done].join("\n"),
+    );
   });

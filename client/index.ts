@@ -12,7 +12,7 @@ export type {
   Turn,
 } from "./chat/snapshot.ts";
 export { AgentChatStore } from "./chat/store.ts";
-export type { Checkout, CheckoutProgress, CommandResult } from "./checkouts.ts";
+export type { Checkout, CheckoutProgress, CommandResult, Verified } from "./checkouts.ts";
 export { GatewayError } from "./error.ts";
 export { gatewayFetch } from "./fetch/gateway-fetch.ts";
 export type { Timeouts } from "./waiting.ts";

@@ -82,6 +82,7 @@ export const GATEWAY = {
   structuredEvent: "_gateway/structured_event",
   checkoutProgress: "_gateway/checkout_progress",
   verify: "_gateway/verify",
+  verified: "_gateway/verified",
   undone: "_gateway/undone",
   pushed: "_gateway/pushed",
 } as const;

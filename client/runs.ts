@@ -1,4 +1,4 @@
-import type { Changes, Checkout, CommandResult } from "./checkouts.ts";
+import type { Changes, Checkout, Verified } from "./checkouts.ts";
 import type { Usage } from "./usage.ts";
 
 /* What `/v2/runs` gives. `acp-gateway run --json` prints the same results. */
@@ -12,9 +12,19 @@ export interface Run {
   callback?: "pending" | "delivered" | "failed";
 }
 
-/** One agent's turn. Until that has ended, `stopReason` is null and there is no `error`. */
+export const RUN_OUTCOMES = [
+  "succeeded",
+  "no_changes",
+  "verify_failed",
+  "incomplete",
+  "failed",
+  "cancelled",
+] as const;
+
+/** One agent's turn. Until that has ended, `stopReason` is null and there is no `error` or `outcome`. */
 export interface RunResult {
   agent: string;
+  outcome?: (typeof RUN_OUTCOMES)[number];
   sessionId?: string;
   text: string;
   /** Something is left out, which the session has unless it was deleted. */
@@ -23,13 +33,13 @@ export interface RunResult {
   durationMs: number;
   /** The tool calls that were not allowed. */
   rejected: Rejection[];
-  error?: { code: string; message: string };
+  /** A failed `setup` also gives its `exitCode` and `output`. */
+  error?: { code: string; message: string; exitCode?: number; output?: string };
   /** Absent if no model call was counted. */
   usage?: Usage;
   checkout?: Checkout;
-  /** Since the checkout was made. */
   changes?: Changes;
-  verify?: CommandResult;
+  verify?: Verified;
 }
 
 export interface Rejection {
@@ -37,4 +47,13 @@ export interface Rejection {
   kind?: string;
   by: string;
   rule: string;
+}
+
+/** Sums up a result that is complete. */
+export function outcomeOf({ error, stopReason, changes, verify }: RunResult): RunResult["outcome"] {
+  if (!error && stopReason === "cancelled") return "cancelled";
+  if (error || stopReason !== "end_turn") return "failed";
+  if (changes?.refusal && changes.refusal.code !== "nothing_to_push") return "incomplete";
+  if (changes?.files.length === 0) return "no_changes";
+  return verify?.exitCode ? "verify_failed" : "succeeded";
 }

@@ -25,9 +25,9 @@ export function registerProblems(app: FastifyInstance): void {
     reply.removeHeader("connection");
     if (error instanceof Problem) return send(reply, error.status, error.message);
     if (error instanceof Refusal) {
-      const { retryAfterMs } = error.data as { retryAfterMs?: number };
+      const { retryAfterMs, leftOut } = error.data as { retryAfterMs?: number; leftOut?: unknown };
       if (retryAfterMs !== undefined) reply.header("retry-after", Math.ceil(retryAfterMs / 1000));
-      return send(reply, error.status, error.message, error.reason);
+      return send(reply, error.status, error.message, { code: error.reason, leftOut });
     }
     // What is left of this kind is an agent's own error.
     if (error instanceof RpcError) return send(reply, 502, error.message);
@@ -38,13 +38,13 @@ export function registerProblems(app: FastifyInstance): void {
     if (status === 415) return send(reply, status, "Send the body with Content-Type: application/json.");
     if (status >= 400 && status < 500) return send(reply, status, error.message);
     reportFault(error);
-    send(reply, 500, "The gateway failed. Its log has the cause.", "internal_error");
+    send(reply, 500, "The gateway failed. Its log has the cause.", { code: "internal_error" });
   });
 }
 
-function send(reply: FastifyReply, status: number, detail: string, code?: string): void {
+function send(reply: FastifyReply, status: number, detail: string, more?: object): void {
   if (status === 401 && !reply.hasHeader("www-authenticate")) reply.header("www-authenticate", "Bearer");
   // As text, so that no route's response schema applies to it.
-  const body = JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, detail, code });
+  const body = JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, detail, ...more });
   reply.code(status).type("application/problem+json").send(body);
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { DAY } from "../client/durations.ts";
-import { changesSchema, checkoutSchema } from "./rest/checkout-schemas.ts";
+import { RUN_OUTCOMES } from "../client/runs.ts";
+import { changesSchema, checkoutSchema, verifiedSchema } from "./rest/checkout-schemas.ts";
 import { usageSchema } from "./rest/usage.ts";
 
 /* What a run takes and gives, which is the same over REST and MCP. */
@@ -29,6 +30,7 @@ export const taskFields = {
 
 export const runResult = z.object({
   agent: z.string(),
+  outcome: z.enum(RUN_OUTCOMES).optional().describe("Absent until the result is complete"),
   sessionId: z.string().optional().describe("Absent if no session could be opened"),
   text: z.string().describe("What the agent said, without its thoughts"),
   truncated: z.boolean().optional().describe("The session's history has more text"),
@@ -44,12 +46,16 @@ export const runResult = z.object({
       }),
     )
     .describe('Tool calls that were not allowed. "by" is "unattended" where a person would have been asked'),
-  error: z.object({ code: z.string(), message: z.string() }).optional(),
+  error: z
+    .object({
+      code: z.string(),
+      message: z.string(),
+      exitCode: z.int().optional(),
+      output: z.string().optional(),
+    })
+    .optional(),
   usage: usageSchema.optional(),
   checkout: checkoutSchema.optional(),
-  changes: changesSchema.optional().describe("Since the checkout was made"),
-  verify: z
-    .object({ exitCode: z.int(), output: z.string() })
-    .optional()
-    .describe("How the repository's verify command ended, after the turn"),
+  changes: changesSchema.optional().describe("What a push would publish"),
+  verify: verifiedSchema.optional().describe("How the repository's verify command ended, after the turn"),
 });

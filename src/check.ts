@@ -1,6 +1,6 @@
 import { ACP } from "../client/methods.ts";
 import { AUTH_REQUIRED } from "../client/wire.ts";
-import { defaultBranchOf } from "./checkouts/read-remote.ts";
+import { listRemote } from "./checkouts/remote/read-remote.ts";
 import { OIDC_PREFIX } from "./config/access-schema.ts";
 import type { AgentConfig } from "./config/agent-schema.ts";
 import type { Config } from "./config/schema.ts";
@@ -62,7 +62,7 @@ export function checkAgents(config: Config): Promise<Checkup> {
 
 function checkRepositories(gateway: Gateway): Promise<Checkup["repositories"]> {
   const checks = Object.entries(gateway.config.repositories).map(([name, repository]) =>
-    defaultBranchOf(gateway, { ...repository, name }, { name: "Reading it" }).then(
+    listRemote(gateway, { ...repository, name }, { name: "Reading it" }).then(
       () => ({ name }),
       (error: unknown) => ({ name, fault: messageOf(error) }),
     ),

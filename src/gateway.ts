@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import type { AuditRecord } from "./audit.ts";
 import { Checkouts } from "./checkouts/checkouts.ts";
+import { Mirrors } from "./checkouts/remote/mirror.ts";
 import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
 import { Connections } from "./connections/connections.ts";
@@ -55,6 +56,7 @@ export class Gateway implements ConnectionContext {
   readonly streams: Streams;
   readonly runs: Runs;
   readonly approvals = new Approvals(this);
+  readonly mirrors: Mirrors = new Mirrors(this);
   readonly checkouts = new Checkouts(this);
   readonly credentials: Credentials = new Credentials(this);
   draining = false;
@@ -232,7 +234,7 @@ async function openDatabase({ database, dataDir }: Config): Promise<Database> {
 }
 
 /** What a running worker's sandbox was built from. */
-function confinementOf({ sandbox, workspace, auth, policy }: Config): unknown {
+function confinementOf({ sandbox, workspace, auth, policy, repositories }: Config): unknown {
   // A tunnel that is open is not decided again, so it must end with its worker.
   const hosts = policy.network !== "open" && [
     policy.network,
@@ -241,5 +243,7 @@ function confinementOf({ sandbox, workspace, auth, policy }: Config): unknown {
   ];
   const assigned = auth.tokens.filter((token) => token.workspace);
   const owners = new Map(assigned.map((token) => [token.name, token.workspace]));
-  return [sandbox, workspace, auth.oidc?.workspace, owners, hosts];
+  // A worker's git settings name the hosts of its user's repositories.
+  const origins = Object.values(repositories).map(({ url, users }) => [url, users]);
+  return [sandbox, workspace, auth.oidc?.workspace, owners, hosts, origins];
 }

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { changeCount } from "../cli/checkouts/describe.ts";
 import { Deferred } from "../client/waiting.ts";
+import { SharedWork } from "../src/checkouts/remote/shared-work.ts";
 import { defaultBranch } from "../src/checkouts/repositories.ts";
-import { SharedWork } from "../src/checkouts/shared-work.ts";
 import { loadConfig } from "../src/config/load.ts";
 import { folderWith } from "./support/folder.ts";
 
@@ -42,7 +42,7 @@ test("shared work goes on while one caller stays, and a late caller gets a run o
     runs.push({ signal, done: new Deferred() });
     return runs.at(-1).done.promise;
   };
-  const shared = new SharedWork(0);
+  const shared = new SharedWork();
   const join = (signal = new AbortController().signal) => shared.join(work, signal, () => {});
   const [first, last] = [new AbortController(), new AbortController()];
   const [leaving, staying] = [join(first.signal), join()];

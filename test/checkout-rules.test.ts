@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { checkoutClient, withRepository } from "./support/checkouts.ts";
 import { refusal } from "./support/client.ts";
-import { until } from "./support/gateway.ts";
+import { scratch, until } from "./support/gateway.ts";
 import { postRun } from "./support/runs.ts";
 import { TOKENS } from "./support/users.ts";
 
@@ -51,14 +51,15 @@ test.each(["a client", "a run"])("nothing changes the files while %s verifies th
 });
 
 test("a verify that is asked for again, as after a lost socket, waits for the first to end", async () => {
-  const verify = "echo >> began; until [ -e release ]; do sleep 0.05; done; wc -l < began";
+  const [began, release] = ["began", "release"].map((name) => join(scratch(), name));
+  const verify = `echo >> ${began}; until [ -e ${release} ]; do sleep 0.05; done; wc -l < ${began}`;
   const { client, open } = await withRepository({ app: { verify } });
-  const { id: sessionId, cwd } = await open();
+  const { id: sessionId } = await open();
   const first = client.call("_gateway/verify", { sessionId });
-  await until(() => expect(existsSync(join(cwd, "began"))).toBe(true));
+  await until(() => expect(existsSync(began)).toBe(true));
   const second = client.call("_gateway/verify", { sessionId });
   await expect(client.prompt(sessionId, "x")).rejects.toMatchObject(refusal("session_busy"));
-  writeFileSync(join(cwd, "release"), "");
+  writeFileSync(release, "");
   expect([await first, await second].map(({ verify }) => verify.output.trim())).toEqual(["1", "2"]);
 });
 

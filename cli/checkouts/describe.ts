@@ -1,4 +1,4 @@
-import type { ChangedFile, Changes, CheckoutProgress } from "../../client/checkouts.ts";
+import type { ChangedFile, Changes, CheckoutProgress, Diff } from "../../client/checkouts.ts";
 import { oneLine } from "../terminal.ts";
 
 const STEPS = { fetch: "Fetching", clone: "Cloning", setup: "Setting up" };
@@ -11,9 +11,30 @@ export function fileLines(files: ChangedFile[]): string[] {
   });
 }
 
-export function changeCount({ files, hidden, truncated }: Changes): string {
+export function changeCount({ files, hidden, truncated }: Diff): string {
   const count = `${truncated ? "Over " : ""}${files.length} ${files.length === 1 ? "file" : "files"} changed`;
   return hidden > 0 ? `${count}, and ${hidden} sensitive left out` : count;
+}
+
+/** Why a push would be refused, unless that is plain from an empty diff. */
+export function refusalLines({ refusal }: Partial<Changes>): string[] {
+  return refusal && refusal.code !== "nothing_to_push" ? [oneLine(`✗ ${refusal.message}`)] : [];
+}
+
+/** What a review needs besides the files. One turn's changes have none of it. */
+export function reviewLines({ commits = [], verify, pushed, tree, refusal }: Partial<Changes>): string[] {
+  const age = (of: { tree: string }) => (of.tree === tree ? "" : ", but the files have changed since");
+  return [
+    ...commits.map(({ id, subject, author }) => oneLine(`${id.slice(0, 12)} ${subject} (${author})`)),
+    ...(verify
+      ? [`verify ${verify.exitCode === 0 ? "passed" : `failed with ${verify.exitCode}`}${age(verify)}`]
+      : []),
+    ...(pushed ? [oneLine(`Pushed to ${pushed.branch}${age(pushed)}`)] : []),
+    ...refusalLines({ refusal }),
+    ...(tree && !refusal && pushed?.tree !== tree
+      ? [`To push these files and no others: --tree ${tree}`]
+      : []),
+  ];
 }
 
 export function progressLine({ step, repository, text }: CheckoutProgress): string {

@@ -1,8 +1,8 @@
 import { fetchJson, routeOf } from "../../client/chat/http.ts";
-import type { Changes } from "../../client/checkouts.ts";
+import type { Changes, CommandResult } from "../../client/checkouts.ts";
 import { hasCode } from "../../client/error.ts";
 import { AgentChatClient, type ChatOptions, GatewayError } from "../../client/index.ts";
-import type { RunResult } from "../../client/runs.ts";
+import { outcomeOf, type RunResult } from "../../client/runs.ts";
 import { messageOf } from "../../src/rpc/errors.ts";
 import { ignore } from "../../src/rpc/waiting.ts";
 import { explained } from "../remote.ts";
@@ -47,7 +47,7 @@ export class Conversation {
     const { agent = this.options.agent ?? "", sessionId, checkout } = client.snapshot;
     if (checkout) await this.inspect(String(sessionId)).catch((error: unknown) => this.fail(error));
     client.close();
-    return { ...result, agent, sessionId, checkout };
+    return { ...result, agent, sessionId, checkout, outcome: outcomeOf(result) };
   }
 
   /** Closing the socket is what stops a checkout or a `verify`. A turn would go on. */
@@ -70,18 +70,26 @@ export class Conversation {
     return this.isInTurn && !this.client.snapshot.sending;
   }
 
-  /** The changes come first, since `verify` may write files of its own. */
   private async inspect(sessionId: string): Promise<void> {
     const { result, options } = this;
     const route = routeOf(options.url, `/v2/sessions/${sessionId}/changes`);
-    result.changes = await fetchJson<Changes>(route, { token: options.token });
+    const { verify: _earlier, ...changes } = await fetchJson<Changes>(route, {
+      token: options.token,
+      signal: null,
+    });
+    result.changes = changes;
     if (!this.isCancelled && !result.error && result.stopReason !== "cancelled")
       result.verify = await this.client.verify();
   }
 
   private fail(error: unknown): void {
     const code = error instanceof GatewayError ? error.code : "internal_error";
-    if (hasCode(error, "closed")) this.result.stopReason = "cancelled";
-    else this.result.error ??= { code, message: messageOf(error) };
+    if (hasCode(error, "closed", "request_cancelled")) this.result.stopReason = "cancelled";
+    else {
+      const { exitCode, output }: Partial<CommandResult> = hasCode(error, "setup_failed")
+        ? Object(error.data)
+        : {};
+      this.result.error ??= { code, message: messageOf(error), exitCode, output };
+    }
   }
 }

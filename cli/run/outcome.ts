@@ -1,6 +1,6 @@
 import type { RunResult } from "../../client/runs.ts";
 import type { Usage } from "../../client/usage.ts";
-import { changeCount, fileLines } from "../checkouts/describe.ts";
+import { changeCount, fileLines, refusalLines } from "../checkouts/describe.ts";
 import { dollars, oneLine, seconds } from "../terminal.ts";
 
 const MAX_LISTED = 20;
@@ -16,7 +16,8 @@ export function outcomeLines({ verify, changes, rejected }: RunResult): string[]
   const lines: string[] = [];
   if (verify)
     lines.push(verify.exitCode === 0 ? "✓ verify passed" : `✗ verify failed with ${verify.exitCode}`);
-  if (changes) lines.push(changeCount(changes), ...firstOf(fileLines(changes.files)));
+  if (changes)
+    lines.push(changeCount(changes), ...firstOf(fileLines(changes.files)), ...refusalLines(changes));
   lines.push(...firstOf(rejected.map(({ title, kind }) => oneLine(`Rejected: ${title ?? kind}`))));
   if (verify?.exitCode && verify.output.trim())
     lines.push("verify ended with:", ...verify.output.trimEnd().split("\n").slice(-VERIFY_LINES));

@@ -1,5 +1,5 @@
 import type { AuthMethod, ContentBlock } from "@agentclientprotocol/sdk";
-import type { CheckoutProgress, CommandResult } from "../checkouts.ts";
+import type { CheckoutProgress, Verified } from "../checkouts.ts";
 import { GatewayError, hasCode } from "../error.ts";
 import { ACP, GATEWAY } from "../methods.ts";
 import {
@@ -137,11 +137,11 @@ export class AgentChatClient {
   }
 
   /** Runs the repository's `verify` in the session's checkout. Undefined if it has none. */
-  async verify(): Promise<CommandResult | undefined> {
+  async verify(): Promise<Verified | undefined> {
     const answer = await this.#inSession((socket, sessionId) =>
       socket.request(GATEWAY.verify, { sessionId }),
     );
-    return fieldsOf(answer).verify as CommandResult | undefined;
+    return fieldsOf(answer).verify as Verified | undefined;
   }
 
   setMode(id: string): Promise<void> {

@@ -10,7 +10,7 @@ import type {
   ToolKind,
   UsageUpdate,
 } from "@agentclientprotocol/sdk";
-import type { Checkout, CheckoutProgress } from "../checkouts.ts";
+import type { Checkout, CheckoutProgress, Verified } from "../checkouts.ts";
 import type { GatewayError } from "../error.ts";
 import type { Usage as ModelUsage } from "../usage.ts";
 
@@ -77,7 +77,13 @@ export type Part =
   | { readonly type: "plan"; readonly entries: readonly PlanEntry[] }
   | { readonly type: "event"; readonly tag: string; readonly data: unknown }
   /** A checkout's files were put back as they were before that turn or, with `redo`, before that undo. */
-  | { readonly type: "undone"; readonly turn: number; readonly redo: boolean }
+  | {
+      readonly type: "undone";
+      readonly turn: number;
+      readonly redo: boolean;
+      readonly clashes?: readonly string[];
+    }
+  | ({ readonly type: "verified" } & Readonly<Verified>)
   | { readonly type: "pushed"; readonly branch: string; readonly commit: string }
   | ({ readonly type: "decision" } & Decision);
 

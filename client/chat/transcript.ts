@@ -48,7 +48,19 @@ export class Transcript {
     else if (method === GATEWAY.turnEnded) this.end(params);
     else if (method === GATEWAY.contextRebuilt) this.current.note({ contextRebuilt: true });
     else if (method === GATEWAY.undone)
-      this.current.add({ type: "undone", turn: Number(params.turn), redo: params.redo === true });
+      this.current.add({
+        type: "undone",
+        turn: Number(params.turn),
+        redo: params.redo === true,
+        clashes: params.clashes as string[] | undefined,
+      });
+    else if (method === GATEWAY.verified)
+      this.current.add({
+        type: "verified",
+        exitCode: Number(params.exitCode),
+        output: String(params.output),
+        tree: String(params.tree),
+      });
     else if (method === GATEWAY.pushed)
       this.current.add({ type: "pushed", branch: String(params.branch), commit: String(params.commit) });
     else if (method === GATEWAY.structuredEvent) {

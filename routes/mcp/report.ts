@@ -17,6 +17,7 @@ export function report(result: RunResult): string {
     text,
     ...rejected.map(({ title, kind, by }) => `Rejected (${by}): ${title ?? kind}`),
     changes && changesLine(changes),
+    result.outcome === "incomplete" && `Incomplete: ${changes?.refusal?.message}`,
     verify && verdictOf(verify),
     error?.message,
   ]

@@ -1,7 +1,7 @@
 import type { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import { z } from "zod";
 import { ACP, SETTINGS } from "../../client/methods.ts";
-import { repositoriesOf } from "../../src/checkouts/repositories.ts";
+import { repositoriesOf } from "../../src/config/repository-schema.ts";
 import {
   fieldsOf,
   gatewayMetaOf,

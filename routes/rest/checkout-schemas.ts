@@ -18,8 +18,34 @@ export const changedFiles = z.array(
   }),
 );
 
+export const verifiedSchema = z.object({
+  exitCode: z.int(),
+  output: z.string(),
+  tree: z.string().optional().describe("The files that it judged"),
+});
+
+/** One turn's changes have only the first three fields. */
 export const changesSchema = z.object({
   files: changedFiles,
-  hidden: z.int().describe("How many sensitive files are left out"),
+  hidden: z.int().describe("How many sensitive files have changed too"),
   truncated: z.boolean().optional(),
+  base: z.string().nullable().optional().describe("The commit where the diff starts"),
+  tree: z.string().optional().describe("The id of these files, for a push to name"),
+  commits: z
+    .array(z.object({ id: z.string(), subject: z.string(), author: z.string() }))
+    .optional()
+    .describe("Those that a push would publish, the newest first"),
+  leftOut: z
+    .array(z.object({ path: z.string(), reason: z.string() }))
+    .optional()
+    .describe("Work that a push would lack"),
+  refusal: z
+    .object({ code: z.string(), message: z.string() })
+    .optional()
+    .describe("Why a push would be refused"),
+  verify: verifiedSchema.optional().describe("The latest"),
+  pushed: z
+    .object({ branch: z.string(), commit: z.string(), tree: z.string() })
+    .optional()
+    .describe("The latest"),
 });

@@ -1,10 +1,12 @@
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import { repositoriesOf } from "../../src/checkouts/repositories.ts";
+import { branchNamed } from "../../src/checkouts/repositories.ts";
+import { repositoriesOf } from "../../src/config/repository-schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
-import { checkoutOf, push, undo } from "../../src/sessions/checkout-actions.ts";
+import { logIfFault } from "../../src/rpc/errors.ts";
+import { checkoutOf, push, settle, undo, verify } from "../../src/sessions/checkout-actions.ts";
 import { whileCallerStays } from "../revocation.ts";
-import { changedFiles, changesSchema } from "./checkout-schemas.ts";
+import { changedFiles, changesSchema, verifiedSchema } from "./checkout-schemas.ts";
 import { ownSessionOf, sessionOf } from "./ownership.ts";
 import { idParams, type TypedApp } from "./schemas.ts";
 
@@ -30,7 +32,8 @@ const changes = {
   description: `With Accept: ${PATCH}, a patch that git apply takes.`,
   params: idParams,
   querystring: z.strictObject({
-    turn: z.coerce.number().int().optional().describe("Default: from the start to now"),
+    turn: z.coerce.number().int().optional().describe("Default: the whole task, as a push would publish it"),
+    branch: z.string().optional().describe("Where that push would go. Default: the checkout's branch"),
     path: z.string().optional().describe("Only this file"),
   }),
   response: {
@@ -38,7 +41,7 @@ const changes = {
   },
 };
 const undoing = {
-  summary: "Put a checkout's files back as they were before a turn",
+  summary: "Take back what the turns from this one on did to a checkout",
   params: idParams,
   body: z
     .strictObject({
@@ -47,14 +50,32 @@ const undoing = {
     })
     .refine(({ turn, redo }) => !redo || turn === undefined, "send either turn or redo")
     .nullish(),
-  response: { 200: z.object({ turn: z.int(), files: changedFiles }) },
+  response: {
+    200: z.object({
+      turn: z.int(),
+      files: changedFiles,
+      clashes: z.array(z.string()).optional().describe("What was changed again later, and stays as it is"),
+    }),
+  },
+};
+const verifying = {
+  summary: "Run the repository's verify in a checkout",
+  params: idParams,
+  response: {
+    200: z.object({ verify: verifiedSchema.optional().describe("Absent if the repository has none") }),
+  },
 };
 const pushing = {
   summary: "Commit what is left in a checkout, and push it",
   params: idParams,
   body: z
     .strictObject({
-      branch: z.string().optional().describe("Default: the checkout's own"),
+      branch: z
+        .string()
+        .optional()
+        .describe("Default: the last that was pushed to, or else the checkout's own"),
+      tree: z.string().optional().describe("That of the reviewed changes. No other files are pushed"),
+      leaveOut: z.boolean().optional().describe("Pushes even though some of the work is left out"),
       message: z
         .string()
         .max(65_536)
@@ -78,16 +99,31 @@ export function checkoutRoutes(app: TypedApp, gateway: Gateway): void {
 
   app.get("/v2/sessions/:id/changes", { schema: changes }, async (request, reply) => {
     const signal = whileCallerStays(gateway, request, reply);
-    const checkout = checkoutOf(await sessionOf(gateway, request));
+    const session = await sessionOf(gateway, request);
+    const checkout = checkoutOf(session);
+    const { turn, path } = request.query;
+    const branch = branchNamed(request.query.branch);
+    // Where that fails, the files are shown as they are.
+    await settle(session).catch(logIfFault);
     reply.header("vary", [reply.getHeader("vary") ?? [], "accept"].flat().join(", "));
-    if (!request.headers.accept?.includes(PATCH)) return checkout.changes(request.query, signal);
-    const patch = await checkout.patch(request.query, signal);
-    return (reply as FastifyReply).type(PATCH).send(patch);
+    if (request.headers.accept?.includes(PATCH)) {
+      const patch = await checkout.patch({ turn, path, branch }, signal);
+      return (reply as FastifyReply).type(PATCH).send(patch);
+    }
+    const found = await (turn === undefined
+      ? checkout.changes(branch, signal)
+      : checkout.changesOfTurn(turn, signal));
+    return path === undefined ? found : { ...found, files: found.files.filter((file) => file.path === path) };
   });
 
   app.post("/v2/sessions/:id/undo", { schema: undoing }, async (request) =>
     undo(await ownSessionOf(gateway, request), request.body ?? {}),
   );
+
+  app.post("/v2/sessions/:id/verify", { schema: verifying }, async (request, reply) => {
+    const signal = whileCallerStays(gateway, request, reply);
+    return { verify: await verify(await ownSessionOf(gateway, request), signal) };
+  });
 
   app.post("/v2/sessions/:id/push", { schema: pushing }, async (request) =>
     push(await ownSessionOf(gateway, request), request.body ?? {}),

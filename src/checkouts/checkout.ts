@@ -1,34 +1,41 @@
-import { Readable } from "node:stream";
-import type { Changes, Checkout as CheckoutInfo, CommandResult } from "../../client/checkouts.ts";
-import { logIfFault, messageOf, type Refusal } from "../rpc/errors.ts";
+import type { Readable } from "node:stream";
+import pLimit from "p-limit";
+import type { Changes, Checkout as CheckoutInfo, Diff, Undone, Verified } from "../../client/checkouts.ts";
+import type { Repository } from "../config/repository-schema.ts";
+import { isRefusal, logIfFault, messageOf, type Refusal } from "../rpc/errors.ts";
 import { ignore } from "../rpc/waiting.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
 import { type User, userRemoved } from "../users/user.ts";
-import { type Comparison, compare, listChanges, patchOf } from "./changes.ts";
-import { Checkpoints } from "./checkpoints.ts";
+import type { Candidate } from "./candidate/candidate.ts";
+import type { PushWish } from "./candidate/refusal.ts";
+import { listChanges, patchOf } from "./changes.ts";
 import { runCommand } from "./commands.ts";
-import { commitFor } from "./commit.ts";
 import type { CheckoutContext } from "./context.ts";
 import { sizeOnDisk } from "./folder.ts";
 import { Jobs } from "./jobs.ts";
-import { inTurn } from "./programs.ts";
-import { checkRemote, push, tipOf } from "./push.ts";
-import { type Repository, repositoryFor } from "./repositories.ts";
-import { SharedWork } from "./shared-work.ts";
-import { restore, snapshot } from "./snapshots.ts";
+import { checkoutFolder } from "./places.ts";
+import { catchUp, publish } from "./push.ts";
+import { Records, type UndoResult } from "./records.ts";
+import { Origin } from "./remote/origin.ts";
+import { checkRemote } from "./remote/send.ts";
+import { SharedWork } from "./remote/shared-work.ts";
+import { repositoryFor } from "./repositories.ts";
+import { candidateFor, changesOf, fetchRemote, refusalFor, type SessionFacts, tryFetch } from "./review.ts";
+import { takeCheckpoint } from "./undo/checkpoint.ts";
+import { packCheckpoints } from "./undo/packing.ts";
+import { finishRestoring } from "./undo/restoring.ts";
+import { creditUpload, startOf } from "./undo/turns.ts";
+import { redo, undo } from "./undo/undo.ts";
+import { layOut } from "./verify.ts";
 import { WorkTree } from "./work-tree.ts";
 
 export interface ChangeQuery {
-  /** Default: from the start to now. */
+  /** Default: the whole task, as a push would publish it. */
   turn?: number;
   /** Only this file. */
   path?: string;
-}
-
-/** What a checkout needs to know of its session. */
-interface SessionFacts {
-  readonly agent: string;
-  readonly turns: number;
+  /** Where the push would go. Default: the checkout's `branch`. */
+  branch?: string;
 }
 
 /** What clients are told of a checkout. */
@@ -36,112 +43,171 @@ export function infoOf({ repository, ref, commit, branch }: CheckoutRecord): Che
   return { repository, ref, commit, branch };
 }
 
-/** A session's private clone, while the session is in memory. */
+/** A session's private clone, while the session is in memory. Its caller lets no two changes of the files overlap. */
 export class Checkout {
-  readonly tree: WorkTree;
-  readonly checkpoints: Checkpoints;
-  private readonly measuring = new SharedWork(0);
+  readonly folder: string;
+  readonly origin: Origin;
+  private readonly records: Records;
   private readonly jobs = new Jobs();
+  private readonly upkeep = new SharedWork();
+  /** Keeps a review from reading the files while they are being put back. */
+  private readonly alone = pLimit(1);
+  /** Present while `verify` runs, when the disk also holds what that writes. */
+  private judged?: Candidate;
 
   constructor(
     private readonly context: CheckoutContext,
-    readonly record: CheckoutRecord,
-    private readonly session: SessionFacts,
+    /** Another node may replace its `checkout`, by a push. */
+    private readonly session: SessionFacts & { checkout: CheckoutRecord },
+    /** An undo or a redo has been carried out, perhaps long after it was asked for. */
+    private readonly onUndone: (undone: UndoResult) => void,
   ) {
-    this.tree = new WorkTree(context, record);
-    this.checkpoints = new Checkpoints(context.store.checkouts, record.sessionId);
+    this.folder = checkoutFolder(session.checkout);
+    this.origin = new Origin(context, session.checkout);
+    this.records = new Records(context.store.checkouts, session.id);
   }
 
   get info(): CheckoutInfo {
-    return infoOf(this.record);
+    return infoOf(this.session.checkout);
   }
 
   /** Throws if its user may no longer use the repository. */
   get repository(): Repository {
-    return repositoryFor(this.context.config, this.owner(), this.record.repository);
+    return repositoryFor(this.context.config, this.owner(), this.info.repository);
   }
 
   get isBusy(): boolean {
     return !this.jobs.isEmpty;
   }
 
-  /** Never fails, so that a full disk or an unreadable file cannot keep the user from their agent. */
-  async checkpoint(edge: "before" | "after", turn: number): Promise<void> {
-    try {
-      await this.checkpoints.save(edge, turn, await this.snapshot());
-      if (edge === "after") this.measure().catch(logIfFault);
-    } catch (error) {
-      logIfFault(error);
-      const { owner: user, sessionId: session } = this.record;
-      this.context.logger.warn({ user, session, reason: messageOf(error) }, "no checkpoint was taken");
-    }
-  }
-
-  snapshot(): Promise<string> {
-    return this.jobs.run(undefined, (stop) => snapshot(this.tree, stop));
-  }
-
-  /** Changes the files from the snapshot that has just been taken to another. Gives what changed. */
-  restore(from: string, to: string): Promise<Changes> {
-    return this.jobs.run(undefined, async (stop) => {
-      await restore(this.tree, from, to, stop);
-      this.measure().catch(logIfFault);
-      return listChanges(this.tree, await compare(this.tree, { from, to }, stop), stop);
+  /** Fails only if a full disk keeps an undo half done. Nothing else keeps the user from their agent. */
+  async beforeTurn(turn: number): Promise<void> {
+    await this.finishCutWork().catch(async (error: unknown) => {
+      if (isRefusal(error, "storage_failed")) throw error;
+      this.warn("the files could not all be put back", error);
+      await this.records.save("restoring", null);
     });
+    await this.checkpoint(`before ${turn}`);
   }
 
-  changes({ turn, path }: ChangeQuery = {}, signal?: AbortSignal): Promise<Changes> {
-    return this.jobs.run(signal, async (stop) => {
-      const changes = await listChanges(this.tree, await this.comparison(turn, stop), stop);
-      return path === undefined
-        ? changes
-        : { ...changes, files: changes.files.filter((file) => file.path === path) };
-    });
+  async afterTurn(turn: number): Promise<void> {
+    await this.checkpoint(`after ${turn}`);
+    this.measure().catch(logIfFault);
+  }
+
+  /** Whether a crash has left work for `settle`. */
+  async isUnsettled(): Promise<boolean> {
+    return Boolean(await this.records.get("restoring")) || (await this.lacksLastCheckpoint());
+  }
+
+  /** Finishes what a crash has cut short. Gives the undo or redo that this completed, if any. */
+  async settle(): Promise<UndoResult | undefined> {
+    if (await this.lacksLastCheckpoint()) await this.checkpoint(`after ${this.session.turns}`);
+    return this.finishCutWork();
+  }
+
+  /** A person has written this file while a turn runs. The turn is not to be credited with it. */
+  creditUpload(file: string): Promise<void> {
+    return this.job("The checkpoint", undefined, (tree) =>
+      this.alone(() => creditUpload(tree, this.records, this.session.turns, file)),
+    );
+  }
+
+  /** What a push would publish. */
+  changes(branch = this.info.branch, signal?: AbortSignal): Promise<Changes> {
+    return this.job("The diff", signal, async (tree) =>
+      changesOf(tree, this.records, await this.review(tree, branch), branch),
+    );
+  }
+
+  changesOfTurn(turn: number, signal: AbortSignal): Promise<Diff> {
+    return this.job("The diff", signal, async (tree) =>
+      listChanges(tree, ...(await this.edgesOf(tree, turn))),
+    );
   }
 
   /** The signal must abort when the reader leaves. */
-  async patch({ turn, path }: ChangeQuery, signal: AbortSignal): Promise<Readable> {
-    const comparison = await this.jobs.run(signal, (stop) => this.comparison(turn, stop));
-    if (path === undefined) return patchOf(this.tree, comparison, [], signal);
-    const file = (await listChanges(this.tree, comparison, signal)).files.find((each) => each.path === path);
-    return file ? patchOf(this.tree, comparison, [path, file.oldPath ?? path], signal) : Readable.from([]);
+  async patch(
+    { turn, path, branch = this.info.branch }: ChangeQuery,
+    signal: AbortSignal,
+  ): Promise<Readable> {
+    const [from, to] = await this.job("The diff", signal, async (tree): Promise<[string, string]> => {
+      if (turn !== undefined) return this.edgesOf(tree, turn);
+      const candidate = await this.review(tree, branch);
+      return [candidate.baseTree, candidate.tree];
+    });
+    return patchOf(
+      new WorkTree(this.context, this.session.checkout, { name: "The diff", signal }),
+      from,
+      to,
+      path,
+    );
   }
 
-  /** Undefined if the repository has no `verify`. */
-  async verify(signal?: AbortSignal): Promise<CommandResult | undefined> {
-    const { verify } = this.repository;
-    if (!verify) return undefined;
-    const caller = { user: this.owner(), agent: this.session.agent };
-    const result = await this.jobs.run(signal, (stop) =>
-      runCommand(this.tree, caller, verify, { name: "verify", signal: stop }),
-    );
+  /** With no turn, it takes back the latest undo. */
+  async undo(turn?: number): Promise<Undone> {
+    const { records, session } = this;
+    const result = await this.job("The undo", undefined, async (tree) => {
+      if (tree.mirrors.length === 0) await tryFetch(tree);
+      return this.alone(() =>
+        turn === undefined ? redo(tree, records, session.turns) : undo(tree, records, turn, session.turns),
+      );
+    });
+    if (result.undos) this.onUndone(result);
     this.measure().catch(logIfFault);
     return result;
   }
 
+  async verify(command: string, signal: AbortSignal): Promise<Verified> {
+    const caller = { user: this.owner(), agent: this.session.agent };
+    try {
+      const verified = await this.job("verify", signal, async (tree) => {
+        const candidate = await this.review(tree, this.info.branch);
+        this.judged = candidate;
+        await this.alone(() => layOut(tree, this.records, candidate));
+        return { ...(await runCommand(tree, caller, command, tree.job)), tree: candidate.tree };
+      });
+      await this.records.save("verified", verified);
+      return verified;
+    } finally {
+      // If this fails, whatever comes next tries again, and says why it cannot.
+      await this.finishCutWork().catch(logIfFault);
+      this.judged = undefined;
+      this.measure().catch(logIfFault);
+    }
+  }
+
   /** Gives the commit that the branch is then at. */
-  push(branch: string, message: string): Promise<string> {
-    const { context, record, tree, checkpoints, repository } = this;
-    const user = this.owner();
+  push(wish: PushWish & { message?: string }): Promise<string> {
+    const { context, records, repository, session } = this;
+    const { branch } = wish;
     checkRemote(context.config, repository);
-    return this.jobs.run(undefined, async (signal) => {
-      const { to: files } = await this.comparison(undefined, signal);
-      const parent = (await this.lastPush(branch, signal)) ?? record.commit;
-      const commit = await commitFor(tree, { user, repository, files, parent, message, signal });
-      const { slowPrograms } = context.shares.of(user.name);
-      await checkpoints.save("sent", branch, commit);
-      await inTurn(slowPrograms, signal, () => push(tree, repository, { commit, branch }, signal));
-      await checkpoints.save("pushed", branch, commit);
-      return commit;
+    return this.job("The push", undefined, async (tree) => {
+      await fetchRemote(tree, repository);
+      const candidate = await this.alone(() => candidateFor(tree, records, session, wish));
+      const refusal = await refusalFor(tree, records, candidate, wish);
+      if (refusal) throw refusal;
+      await publish(tree, records, repository, candidate, branch);
+      session.checkout = { ...session.checkout, branch };
+      await context.store.checkouts.update(session.checkout);
+      await this.alone(() => catchUp(tree, records, candidate, branch));
+      return candidate.commit;
     });
   }
 
-  /** Stores its size, which counts toward `maxStorage`. */
+  /** Packs its checkpoints if that is due, and stores its size, which counts toward `maxStorage`. */
   measure(): Promise<void> {
-    const { checkouts } = this.context.store;
-    const work = async (stop: AbortSignal) =>
-      checkouts.setBytes(this.record.sessionId, await sizeOnDisk(this.tree, stop));
-    return this.jobs.run(undefined, (stop) => this.measuring.join(work, stop, ignore));
+    const work = async (signal: AbortSignal) => {
+      const tree = new WorkTree(this.context, this.session.checkout, {
+        name: "Measuring the checkout",
+        signal,
+      });
+      await packCheckpoints(tree).catch(
+        (error: unknown) => signal.aborted || this.warn("checkpoints were not packed", error),
+      );
+      await this.context.store.checkouts.setBytes(this.session.id, await sizeOnDisk(tree));
+    };
+    return this.jobs.run(undefined, (stop) => this.upkeep.join(work, stop, ignore));
   }
 
   /** Ends all that is at work on it, and starts no more. */
@@ -149,29 +215,59 @@ export class Checkout {
     return this.jobs.stop(reason);
   }
 
-  /** A push may have arrived though its answer was lost, and then only the remote knows. */
-  private async lastPush(branch: string, signal: AbortSignal): Promise<string | undefined> {
-    const { context, checkpoints, repository } = this;
-    const [sent, pushed] = [await checkpoints.get("sent", branch), await checkpoints.get("pushed", branch)];
-    if (!sent || sent === pushed || sent !== (await tipOf(context, repository, branch, signal)))
-      return pushed;
-    await checkpoints.save("pushed", branch, sent);
-    return sent;
+  private job<T>(
+    name: string,
+    signal: AbortSignal | undefined,
+    work: (tree: WorkTree) => Promise<T>,
+  ): Promise<T> {
+    return this.jobs.run(signal, (stop) =>
+      work(new WorkTree(this.context, this.session.checkout, { name, signal: stop })),
+    );
   }
 
-  private async comparison(turn: number | undefined, signal: AbortSignal): Promise<Comparison> {
-    const { tree, checkpoints } = this;
-    if (turn === undefined) {
-      const afterSetup = await checkpoints.get("after", "setup");
-      return compare(tree, { from: this.record.tree, to: await snapshot(tree, signal), afterSetup }, signal);
-    }
-    const from = await checkpoints.startOf(turn, this.session.turns);
-    const to = (await checkpoints.endOf(turn)) ?? (await snapshot(tree, signal));
-    return compare(tree, { from, to }, signal);
+  private async review(tree: WorkTree, branch: string): Promise<Candidate> {
+    if (!this.judged) await tryFetch(tree);
+    return this.alone(() => this.judged ?? candidateFor(tree, this.records, this.session, { branch }));
+  }
+
+  private async edgesOf(tree: WorkTree, turn: number): Promise<[from: string, to: string]> {
+    if (tree.mirrors.length === 0) await tryFetch(tree);
+    const start = await startOf(tree, this.records, turn, this.session.turns);
+    const end = (await this.records.endOf(turn)) ?? (await this.alone(() => takeCheckpoint(tree)));
+    return [start.files, end.files];
+  }
+
+  /** Never fails, so that a full disk cannot keep the user from their agent. */
+  private checkpoint(name: `${"before" | "after"} ${number}`): Promise<void> {
+    return this.job("The checkpoint", undefined, async (tree) => {
+      if (tree.mirrors.length === 0) await tryFetch(tree).catch(logIfFault);
+      await this.records.save(name, await takeCheckpoint(tree));
+    }).catch((error: unknown) => this.warn("no checkpoint was taken", error));
+  }
+
+  private async lacksLastCheckpoint(): Promise<boolean> {
+    const { turns } = this.session;
+    return turns > 0 && !(await this.records.get(`after ${turns}`));
+  }
+
+  private async finishCutWork(): Promise<UndoResult | undefined> {
+    const restoring = await this.records.get("restoring");
+    if (!restoring) return undefined;
+    await this.job("Putting the files back", undefined, (tree) =>
+      this.alone(() => finishRestoring(tree, this.records, restoring)),
+    );
+    if (restoring.undo) this.onUndone(restoring.undo);
+    return restoring.undo;
+  }
+
+  private warn(message: string, error: unknown): void {
+    logIfFault(error);
+    const { owner: user, sessionId: session } = this.session.checkout;
+    this.context.logger.warn({ user, session, reason: messageOf(error) }, message);
   }
 
   private owner(): User {
-    const user = this.context.users.find(this.record.owner);
+    const user = this.context.users.find(this.session.checkout.owner);
     if (user) return user;
     throw userRemoved();
   }

@@ -2,20 +2,22 @@ import { existsSync } from "node:fs";
 import { mkdir, readdir, realpath, stat } from "node:fs/promises";
 import path from "node:path";
 import type { CheckoutRequest } from "../../client/checkouts.ts";
+import { HOUR } from "../../client/durations.ts";
 import { removeTree } from "../launch/home.ts";
 import { chore } from "../rpc/chores.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
-import { Checkpoints } from "./checkpoints.ts";
 import { type ActingAs, runCommand } from "./commands.ts";
 import type { CheckoutContext } from "./context.ts";
-import { cloneInto, copyInto, removeFolders } from "./folder.ts";
-import { Mirror } from "./mirror.ts";
-import { draftsFolder, mirrorFolder } from "./places.ts";
-import { inTurn, lastWords } from "./programs.ts";
+import { cloneInto, copyInto, markUnwanted, removeFolders, removeMarker } from "./folder.ts";
+import { ownIgnoreRules } from "./own-settings.ts";
+import { checkoutFolder, draftsFolder, mirrorFolder, unwantedMarker } from "./places.ts";
+import { inTurn, messageIn } from "./programs.ts";
 import { type OnProgress, startStep } from "./progress.ts";
-import { checkRef, defaultBranch, type Repository, repositoryFor } from "./repositories.ts";
-import { snapshot } from "./snapshots.ts";
+import { Records } from "./records.ts";
+import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
+import { takeCheckpoint } from "./undo/checkpoint.ts";
+import { sweepHalfWritten } from "./undo/packing.ts";
 import { WorkTree } from "./work-tree.ts";
 
 /** The session that a checkout is for. */
@@ -30,19 +32,39 @@ type Adopt = (record: CheckoutRecord) => Promise<void>;
 
 /** Makes and removes checkouts. */
 export class Checkouts {
-  private readonly mirrors = new Map<string, Mirror>();
   /** The ids of the sessions whose checkouts this process is making or removing. */
   private readonly inHand = new Set<string>();
   /** Removes what a crash has left behind. */
   readonly sweep = chore((now) => this.removeLeftovers(now));
+  private readonly sweepFiles = chore(
+    (now) => this.removeHalfWritten(now),
+    () => HOUR,
+  );
+  private readonly startedAt = Date.now();
 
   constructor(private readonly context: CheckoutContext) {}
 
-  async create(opening: Opening, { repository: name, ref }: CheckoutRequest, adopt: Adopt): Promise<void> {
+  async create(opening: Opening, request: CheckoutRequest, adopt: Adopt): Promise<void> {
+    await this.clone(opening, request, adopt).catch((error: unknown) => {
+      if (error instanceof Refusal && error.status >= 422) {
+        const fields = { user: opening.user.name, repository: request.repository, code: error.reason };
+        // The setup's output follows the first line. It may hold a secret that the config put in the command.
+        const reason = error.reason === "setup_failed" ? error.message.split("\n")[0] : error.message;
+        this.context.logger.warn({ ...fields, reason }, "a checkout could not be made");
+      }
+      throw error;
+    });
+  }
+
+  private async clone(
+    opening: Opening,
+    { repository: name, ref }: CheckoutRequest,
+    adopt: Adopt,
+  ): Promise<void> {
     const { user, sessionId, signal, onProgress } = opening;
     const repository = repositoryFor(this.context.config, user, name);
     if (ref !== undefined) checkRef("ref", ref);
-    const mirror = this.mirrorOf(repository);
+    const mirror = this.context.mirrors.of(repository);
     const fetching = { signal, onStderr: startStep(onProgress, "fetch") };
     await mirror.update(repository, fetching);
     const { slowPrograms } = this.context.shares.of(user.name);
@@ -57,8 +79,10 @@ export class Checkouts {
       repository: name,
       branch: defaultBranch(repository, sessionId),
     };
-    await this.make(record, adopt, async (tree) => {
-      await cloneInto(tree, repository.url, { signal, onStderr: startStep(onProgress, "clone") });
+    const tree = new WorkTree(this.context, record, { name: "The clone", signal });
+    await this.make(record, adopt, async () => {
+      const ignored = await ownIgnoreRules(this.context, user);
+      await cloneInto(tree, { url: repository.url, ignored }, startStep(onProgress, "clone"));
       if (repository.setup) await this.setUp(tree, repository.setup, opening);
     });
   }
@@ -71,21 +95,34 @@ export class Checkouts {
   ): Promise<void> {
     const { context } = this;
     const branch = defaultBranch(repositoryFor(context.config, user, source.repository), sessionId);
-    await this.make({ ...source, sessionId, branch }, adopt, async (tree) => {
-      await copyInto(tree, new WorkTree(context, source), {
-        signal,
-        onStderr: startStep(onProgress, "clone"),
-      });
+    const record = { ...source, sessionId, branch };
+    const job = { name: "The copy of the checkout", signal };
+    await this.make(record, adopt, async () => {
+      const [from, to] = [new WorkTree(context, source, job), new WorkTree(context, record, job)];
+      await copyInto(to, from, startStep(onProgress, "clone"));
       await context.store.checkouts.copyCheckpoints(source.sessionId, sessionId);
     });
   }
 
+  /** Removes a checkout along with its session, in an order that a crash at any point leaves whole or to the sweep. */
+  async removeWith(record: CheckoutRecord, deleteSession: () => Promise<void>): Promise<void> {
+    this.inHand.add(record.sessionId);
+    try {
+      await markUnwanted(record);
+      await deleteSession();
+    } catch (error) {
+      this.inHand.delete(record.sessionId);
+      throw error;
+    }
+    await this.remove(record);
+  }
+
   /** Never fails: its row stays until its files are gone, so the sweep tries again. */
-  async remove(record: CheckoutRecord): Promise<void> {
+  private async remove(record: CheckoutRecord): Promise<void> {
     const { owner: user, sessionId: session } = record;
     this.inHand.add(session);
     try {
-      await removeFolders(new WorkTree(this.context, record));
+      await removeFolders(new WorkTree(this.context, record, { name: "Removing the checkout" }));
       await this.context.store.checkouts.delete(session);
     } catch (error) {
       logIfFault(error);
@@ -95,16 +132,13 @@ export class Checkouts {
     }
   }
 
-  private async make(
-    record: CheckoutRecord,
-    adopt: Adopt,
-    fill: (tree: WorkTree) => Promise<void>,
-  ): Promise<void> {
+  private async make(record: CheckoutRecord, adopt: Adopt, fill: () => Promise<void>): Promise<void> {
     this.inHand.add(record.sessionId);
     try {
       await this.context.store.checkouts.add(record);
-      await fill(new WorkTree(this.context, record));
+      await fill();
       await adopt(record);
+      await removeMarker(record).catch(logIfFault);
     } catch (error) {
       await this.remove(record);
       throw error;
@@ -120,18 +154,32 @@ export class Checkouts {
     if (exitCode !== 0) {
       const message =
         `The setup of "${tree.record.repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
-        `operator mend repositories.${tree.record.repository}.setup.\n${lastWords(output)}`;
+        `operator mend repositories.${tree.record.repository}.setup.\n${messageIn(output)}`;
       throw new Refusal("setup_failed", message.trim(), { exitCode, output });
     }
-    const checkpoints = new Checkpoints(this.context.store.checkouts, sessionId);
-    await checkpoints.save("after", "setup", await snapshot(tree, signal));
+    await new Records(this.context.store.checkouts, sessionId).save(
+      "after setup",
+      await takeCheckpoint(tree),
+    );
   }
 
-  private mirrorOf(repository: Repository): Mirror {
-    const name = Mirror.nameFor(repository);
-    const mirror = this.mirrors.get(name) ?? new Mirror(this.context, name);
-    this.mirrors.set(name, mirror);
-    return mirror;
+  private async removeIfUnwanted(record: CheckoutRecord): Promise<void> {
+    const folder = checkoutFolder(record);
+    if (existsSync(unwantedMarker(record)) || !existsSync(folder)) return this.remove(record);
+    const message = "a checkout is newer than the database, and has no session. Take its work, and delete it";
+    this.context.logger.warn({ user: record.owner, folder }, message);
+    await this.context.store.checkouts.delete(record.sessionId);
+  }
+
+  /** A lone gateway knows that what is older than itself has no writer. Another node's may be at work for a while. */
+  private async removeHalfWritten(now: number): Promise<void> {
+    const { config, store, logger } = this.context;
+    const before = Math.max(now - 2 * config.timeouts.checkout, store.db.node === null ? this.startedAt : 0);
+    const folders = ["checkpoints", "mirrors"].map((name) => path.join(config.dataDir, name));
+    // As when a checkout is deleted meanwhile. The next sweep goes on.
+    await sweepHalfWritten(folders, before).catch((error: unknown) =>
+      logger.debug({ reason: messageOf(error) }, "half-written checkpoints were not all removed"),
+    );
   }
 
   private async removeLeftovers(now: number): Promise<void> {
@@ -141,8 +189,9 @@ export class Checkouts {
     for (const record of await store.checkouts.withoutSession()) {
       // Its session may have been stored since the list was read.
       if (!this.inHand.has(record.sessionId) && !(await store.sessions.get(record.sessionId)))
-        await this.remove(record);
+        await this.removeIfUnwanted(record);
     }
+    this.sweepFiles(now);
     const drafts = draftsFolder(config);
     for (const name of await readdir(drafts).catch(() => [])) {
       const stats = await stat(path.join(drafts, name)).catch(() => undefined);

@@ -5,6 +5,7 @@ import type { Launcher } from "../launch/launcher.ts";
 import type { Store } from "../store/store.ts";
 import type { Shares } from "../users/shares.ts";
 import type { Users } from "../users/users.ts";
+import type { Mirrors } from "./remote/mirror.ts";
 
 /** What checkouts need of the gateway. */
 export interface CheckoutContext extends NetworkContext {
@@ -12,6 +13,7 @@ export interface CheckoutContext extends NetworkContext {
   readonly users: Users;
   readonly shares: Shares;
   readonly launcher: Launcher;
+  readonly mirrors: Mirrors;
   readonly store: Store;
   readonly logger: Logger;
   /** Aborts at the end of a shutdown. */

@@ -1,74 +1,100 @@
-import { mkdir } from "node:fs/promises";
+import { mkdir, rm, writeFile } from "node:fs/promises";
 import { removeTree } from "../launch/home.ts";
 import { messageOf } from "../rpc/errors.ts";
-import { failure, type Job } from "./programs.ts";
-import type { ScriptJob, WorkTree } from "./work-tree.ts";
+import { ignore } from "../rpc/waiting.ts";
+import type { CheckoutRecord } from "../store/checkouts.ts";
+import { unwantedMarker } from "./places.ts";
+import { failure } from "./programs.ts";
+import type { Script, WorkTree } from "./work-tree.ts";
 
 /* A checkout's folder, from its clone to its removal. */
-
-type Step = Pick<Job, "signal" | "onStderr">;
 
 /** Makes the folder that holds a workspace's checkouts. It ignores itself, since a workspace may be a repository. */
 const MAKE_PARENT = `
   parent=\${GIT_WORK_TREE%/*}
-  [ ! -L "$parent" ] || { echo "$parent is a link. Remove it." >&2; exit 1; }
+  [ ! -L "$parent" ] || fail "$parent is a link. Remove it."
   mkdir -p "$parent"
-  [ -e "$parent/.gitignore" ] || echo '*' > "$parent/.gitignore"`;
+  [ -e "$parent/.gitignore" ] || echo '*' > "$parent/.gitignore"
+  : > "$UNWANTED"`;
 
-// The second try is for a file of the mirror that a fetch has renamed meanwhile.
 const CLONE = `${MAKE_PARENT}
-  mirror=$1 url=$2 ref=$3 commit=$4 folder=$GIT_WORK_TREE own=$GIT_DIR
-  unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_ALTERNATE_OBJECT_DIRECTORIES
+  mirror=$1 url=$2 ref=$3 commit=$4 folder=$GIT_WORK_TREE
+  unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_ALLOW_PROTOCOL GIT_LITERAL_PATHSPECS
+  # A volume's files may have another owner.
+  printf '[safe]\\ndirectory = *\\n' > "$HOME/.gitconfig"
   clone() { git clone --quiet --no-hardlinks --no-checkout -- "$mirror" "$folder"; }
+  # The second try is for a file of the mirror that a fetch has renamed meanwhile.
   clone || clone
   cd "$folder"
   git config remote.origin.url "$url"
+  [ -z "$IGNORED" ] || { mkdir -p .git/info; echo "$IGNORED" >> .git/info/exclude; }
   if [ -z "$commit" ]; then git symbolic-ref HEAD "refs/heads/$ref"; git read-tree --empty
   elif git show-ref --quiet --verify "refs/remotes/origin/$ref"; then git checkout --progress -B "$ref" "$commit"
   else git checkout --progress --detach "$commit"
   fi
-  git init --quiet --bare --template= --object-format="$(git rev-parse --show-object-format)" "$own"
-  cp -p .git/index "$own/index"
-  [ ! -e .git/shallow ] || cp .git/shallow "$own"`;
+  # This index spares the first checkpoint from reading every file, if it names their exact bytes and no submodule.
+  [ -e .gitmodules ] || git grep --cached -q -E 'crlf|ident|encoding' -- .gitattributes '*/.gitattributes' ||
+    cp -p .git/index "$CHECKPOINTS/files.index"`;
 
+// The second try is for objects that have been packed meanwhile.
 const COPY = `${MAKE_PARENT}
   cp -RPp "$1/." "$GIT_WORK_TREE"
-  cp -RPp "$2/HEAD" "$2/config" "$2/index" "$2/refs" "$2/objects" "$GIT_DIR"
-  [ ! -e "$2/shallow" ] || cp "$2/shallow" "$GIT_DIR"`;
+  [ ! -e "$2/files.index" ] || cp -p "$2/files.index" "$CHECKPOINTS"
+  [ ! -e "$2/objects" ] || cp -RPp "$2/objects" "$CHECKPOINTS" || cp -RPpf "$2/objects" "$CHECKPOINTS"`;
 
 // Some tools, such as Go, leave folders that cannot be written.
-const REMOVE = `rm -rf -- "$GIT_WORK_TREE" || { chmod -R u+rwx -- "$GIT_WORK_TREE"; rm -rf -- "$GIT_WORK_TREE"; }`;
+const REMOVE = `
+  set -- "$GIT_WORK_TREE" "$GIT_WORK_TREE.restoring"
+  rm -rf -- "$@" || { chmod -R u+rwx -- "$1"; rm -rf -- "$@"; }`;
 
 // A file that goes while du(1) counts makes it fail, though it prints its total.
-const MEASURE = `du -skc "$GIT_WORK_TREE" "$GIT_DIR" | tail -n 1`;
+const MEASURE = `du -skc "$GIT_WORK_TREE" "$CHECKPOINTS" | tail -n 1`;
 
-export async function cloneInto(tree: WorkTree, url: string, step: Step): Promise<void> {
+type OnStderr = Script["onStderr"];
+
+/** `ignored` has more patterns for the checkout's `.git/info/exclude`. */
+export async function cloneInto(
+  tree: WorkTree,
+  { url, ignored }: { url: string; ignored: string },
+  onStderr: OnStderr,
+) {
   const { ref, commit } = tree.record;
-  const args = [tree.mirror, url, ref.replace(/^refs\/heads\//, ""), commit ?? ""];
-  await fill(tree, CLONE, { ...step, name: "The clone", args });
+  const args = [tree.mirrors[0] ?? "", url, ref.replace(/^refs\/heads\//, ""), commit ?? ""];
+  await fill(tree, CLONE, { args, env: { IGNORED: ignored }, onStderr });
 }
 
 /** With the ignored files, the agent's `.git` and the checkpoints. */
-export async function copyInto(tree: WorkTree, source: WorkTree, step: Step): Promise<void> {
-  const args = [source.folder, source.gitFolder];
-  await fill(tree, COPY, { ...step, name: "The copy of the checkout", args, read: [source.gitFolder] });
+export async function copyInto(tree: WorkTree, source: WorkTree, onStderr: OnStderr): Promise<void> {
+  await fill(tree, COPY, { args: [source.folder, source.checkpoints], read: [source.checkpoints], onStderr });
+}
+
+/** Never fails: on a full disk, a checkout can still be removed with no marker. */
+export function markUnwanted(record: CheckoutRecord): Promise<void> {
+  return writeFile(unwantedMarker(record), "", { flag: "wx" }).catch(ignore);
+}
+
+export function removeMarker(record: CheckoutRecord): Promise<void> {
+  return rm(unwantedMarker(record), { force: true });
 }
 
 export async function removeFolders(tree: WorkTree): Promise<void> {
-  await tree.run(REMOVE, { name: "Removing the checkout" });
-  await removeTree(tree.gitFolder);
+  await tree.run(REMOVE);
+  await removeTree(tree.checkpoints);
+  await removeMarker(tree.record);
 }
 
 /** The bytes that it takes on the disk, checkpoints included. */
-export async function sizeOnDisk(tree: WorkTree, signal: AbortSignal): Promise<number> {
-  return (
-    1024 * (Number.parseInt(await tree.line(MEASURE, { name: "Measuring the checkout", signal }), 10) || 0)
-  );
+export async function sizeOnDisk(tree: WorkTree): Promise<number> {
+  return 1024 * (Number.parseInt(await tree.line(MEASURE), 10) || 0);
 }
 
-async function fill(tree: WorkTree, script: string, job: ScriptJob): Promise<void> {
-  await mkdir(tree.gitFolder, { recursive: true }).catch((error: unknown) => {
-    throw failure(job.name, messageOf(error));
+async function fill(tree: WorkTree, script: string, options: Script): Promise<void> {
+  await mkdir(tree.checkpoints, { recursive: true }).catch((error: unknown) => {
+    throw failure(tree.job.name, messageOf(error));
   });
-  await tree.run(script, { ...job, isSlow: true });
+  await tree.run(script, {
+    ...options,
+    env: { ...options.env, UNWANTED: unwantedMarker(tree.record) },
+    isSlow: true,
+  });
 }

@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
@@ -10,9 +11,22 @@ export function checkoutFolder({ workspace, sessionId }: CheckoutRecord): string
   return path.join(workspace, CHECKOUTS_FOLDER, sessionId);
 }
 
-/** The gateway's own git folder for a checkout. The checkout's `.git` is the agent's to use, spoil or delete. */
+/**
+ * An empty file beside a checkout that no session has: one that is being made or removed. The database cannot say
+ * that, since it may have been restored to a time before the session was stored.
+ */
+export function unwantedMarker(record: CheckoutRecord): string {
+  return `${checkoutFolder(record)}.unwanted`;
+}
+
+/** The gateway's own git objects for a checkout. The checkout's `.git` is the agent's to use, spoil or delete. */
 export function checkpointsFolder({ dataDir }: Data, { sessionId }: CheckoutRecord): string {
   return path.join(dataDir, "checkpoints", sessionId);
+}
+
+/** A repository that is given another URL gets another mirror. */
+export function mirrorName({ name, url }: { name: string; url: string }): string {
+  return `${name}-${hash("sha256", url).slice(0, 12)}.git`;
 }
 
 export function mirrorFolder({ dataDir }: Data, name: string): string {

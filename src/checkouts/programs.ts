@@ -1,5 +1,4 @@
 import type { SendHandle } from "node:child_process";
-import { clip } from "../audit.ts";
 import { messageOf, Refusal, RpcError } from "../rpc/errors.ts";
 import { Deadline, onAbort, unlessAborted } from "../rpc/waiting.ts";
 import { MARKER_VARIABLE, newMarker } from "../spawner/descendants.ts";
@@ -8,7 +7,8 @@ import { helper } from "../spawner/helper.ts";
 import type { Program } from "../spawner/messages.ts";
 import type { CheckoutContext } from "./context.ts";
 
-const LINES_IN_AN_ERROR = 6;
+/** In characters. Some programs give the cause first and then their usage, and others give it last. */
+const IN_AN_ERROR = { start: 3000, end: 5000 };
 const DISK_FULL = /No space left on device|Out of diskspace|Disk quota exceeded/i;
 
 /** One run of a program for a checkout. */
@@ -60,7 +60,7 @@ export async function inTurn<T>(
     : done;
 }
 
-/** For a program that has failed, with the last that it said. */
+/** For a program that has failed, with what it said. */
 export function failure(name: string, stderr: string, fix = ""): Refusal {
   if (DISK_FULL.test(stderr)) {
     const message = `${name} failed, because the disk is full. Delete some sessions or free some room, and try again.`;
@@ -68,14 +68,16 @@ export function failure(name: string, stderr: string, fix = ""): Refusal {
   }
   return new Refusal(
     "checkout_failed",
-    `${name} failed: ${lastWords(stderr) || "it was killed"}\n${fix}`.trim(),
+    `${name} failed: ${messageIn(stderr) || "it was killed"}\n${fix}`.trim(),
   );
 }
 
-/** Without git's progress, which it ends with a carriage return, and its hints, which are for a shell. */
-export function lastWords(stderr: string): string {
+/** A program's output without git's progress, which it ends with a carriage return, and its hints, which are for a shell. */
+export function messageIn(stderr: string): string {
   const lines = stderr.split(/\r?\n/).filter((line) => line.trim() !== "" && !/^hint:|\r/.test(line));
-  return clip(lines.slice(-LINES_IN_AN_ERROR).join("\n"));
+  const text = lines.map((line) => line.trimEnd()).join("\n");
+  const { start, end } = IN_AN_ERROR;
+  return text.length > start + end ? `${text.slice(0, start)}\n…\n${text.slice(-end)}` : text;
 }
 
 function stoppedByShutdown(name: string): Refusal {

@@ -1,21 +1,13 @@
 import picomatch from "picomatch";
 import { clip } from "../audit.ts";
-import type { RepositoryConfig } from "../config/repository-schema.ts";
+import { type Repository, repositoriesOf } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 
-export type Repository = RepositoryConfig & { name: string };
-
 const MAX_REF_LENGTH = 250;
 /** What git-check-ref-format(1) forbids, and what git would read as an option, a force or another revision. */
 const NOT_IN_A_REF = /^[-+/]|^@?$|[\p{Cc}\p{Cs} ~^:?*[\\]|\.\.|@\{|\/\/|(^|\/)\.|\.lock(\/|$)|[/.]$/u;
-
-export function repositoriesOf({ repositories }: Config, user: User): Repository[] {
-  return Object.entries(repositories)
-    .filter(([, { users }]) => users?.includes(user.name) ?? true)
-    .map(([name, repository]) => ({ ...repository, name }));
-}
 
 /** One that the user may not use looks exactly like one that does not exist. */
 export function repositoryFor(config: Config, user: User, name: string): Repository {
@@ -36,6 +28,13 @@ export function checkRef(kind: "ref" | "branch", name: string): void {
     `${JSON.stringify(clip(name))} cannot name a ${kind}. Write up to ${MAX_REF_LENGTH} characters that git ` +
       'allows in a branch\'s name, with no "-" or "+" at the start.',
   );
+}
+
+/** A branch's short name, from what a client has sent. */
+export function branchNamed(name: string | undefined): string | undefined {
+  const branch = name?.replace(/^refs\/heads\//, "");
+  if (branch !== undefined) checkRef("branch", branch);
+  return branch;
 }
 
 export function mayPushTo({ pushBranches }: Repository, branch: string): boolean {

@@ -1,16 +1,53 @@
 import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { withTemp } from "../launch/temp.ts";
+import { messageOf } from "../rpc/errors.ts";
+import type { Plumbing } from "../spawner/finish.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
 import type { CheckoutContext } from "./context.ts";
-import { checkoutFolder, checkpointsFolder, mirrorFolder } from "./places.ts";
+import { checkoutFolder, checkpointsFolder, mirrorFolder, mirrorName } from "./places.ts";
 import { failure, inTurn, type Job, runProgram } from "./programs.ts";
-import { gitProgram } from "./remote-git.ts";
+import { gitProgram } from "./remote/remote-git.ts";
 
-/** Larger files are streamed, and count as binary. */
-const SETTINGS = "'core.bigFileThreshold=32m' 'gc.auto=0'";
+const SETTINGS = [
+  // Larger files are streamed, and count as binary.
+  "core.bigFileThreshold=32m",
+  "gc.auto=0",
+  // These overrule the checkout's own settings and caches, for `git_of`.
+  "core.fsmonitor=false",
+  "core.hooksPath=/dev/null",
+  "core.commitGraph=false",
+  "core.quotePath=true",
+];
 
-export interface ScriptJob extends Job {
+/** The functions that every script may call. */
+const PRELUDE = `
+  fail() { echo "$*" >&2; exit 1; }
+  enter() {
+    [ -d "$GIT_WORK_TREE" ] || fail "The checkout's folder $GIT_WORK_TREE is missing. Restore it, or undo the turn that removed it."
+    cd -P "$GIT_WORK_TREE"
+    [ "$PWD" = "$GIT_WORK_TREE" ] || fail "$GIT_WORK_TREE has been replaced by a link. Remove it."
+  }
+  # From here on, git converts no line ending or encoding.
+  exact_bytes() { echo '* -text -ident -filter -working-tree-encoding' > "$GIT_DIR/info/attributes"; }
+  # Runs git on the agent's repository in the folder $1, under that one's settings. Use it only for commands that
+  # read refs, settings or the index, since others start the filters and hooks that the settings name.
+  git_of() (
+    cd "./$1" && shift && unset GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES &&
+    GIT_DIR=.git GIT_WORK_TREE=. exec git "$@"
+  )
+  # Copies the index in the git folder $1, with its time, by which git tells what may have changed.
+  copy_index() {
+    [ ! -f "$1/index" ] || cp -p "$1/index" "$GIT_INDEX_FILE"
+    for part in "$1"/sharedindex.*; do [ ! -e "$part" ] || cp "$part" "$GIT_DIR"; done
+  }
+  # Passes on the ids of the objects that the given git command lacks.
+  missing_from() { "$@" cat-file --batch-check | sed -n 's/ missing$//p'; }
+  # Ends one list of the output. See listsIn.
+  end_list() { printf '\\0'; }`;
+
+export interface Script extends Plumbing {
   args?: string[];
   env?: Record<string, string>;
   /** It may take long, so it waits for its turn apart from the user's checkpoints. */
@@ -20,68 +57,110 @@ export interface ScriptJob extends Job {
 }
 
 /**
- * One checkout's files, and the only way in which the gateway runs git on them: confined, and with a git
- * folder of its own, so that nothing in the checkout's `.git` applies.
+ * One job on a checkout's files, and the only way in which the gateway runs git on them. Each script is confined, and
+ * gets a new git folder, so that none of the agent's settings applies and no lock outlives a crash. The refs in
+ * that folder are the mirror's, and its objects are the checkpoints' and the mirror's.
  */
 export class WorkTree {
   readonly folder: string;
-  readonly gitFolder: string;
-  readonly mirror: string;
+  readonly checkpoints: string;
 
   constructor(
     readonly context: CheckoutContext,
     readonly record: CheckoutRecord,
+    readonly job: Pick<Job, "name" | "signal">,
   ) {
     this.folder = checkoutFolder(record);
-    this.gitFolder = checkpointsFolder(context.config, record);
-    this.mirror = mirrorFolder(context.config, record.mirror);
+    this.checkpoints = checkpointsFolder(context.config, record);
+  }
+
+  /** That of the repository's present URL, and then the one that the checkout came from, as far as they exist. */
+  get mirrors(): string[] {
+    const { config } = this.context;
+    const { repository: name, mirror } = this.record;
+    const url = config.repositories[name]?.url;
+    const names = new Set([url === undefined ? mirror : mirrorName({ name, url }), mirror]);
+    return [...names].map((each) => mirrorFolder(config, each)).filter(existsSync);
+  }
+
+  get hash(): "sha1" | "sha256" {
+    return this.record.tree.length === 40 ? "sha1" : "sha256";
   }
 
   /** Runs a shell script, which stops at its first error. Gives what it printed. */
-  run(script: string, job: ScriptJob): Promise<Buffer> {
+  run(script: string, options: Script = {}): Promise<Buffer> {
     const { quickPrograms, slowPrograms } = this.context.shares.of(this.record.owner);
-    const queue = job.isSlow ? slowPrograms : quickPrograms;
-    return inTurn(queue, job.signal, () => withTemp((temp) => this.runIn(temp, script, job)));
+    const queue = options.isSlow ? slowPrograms : quickPrograms;
+    return inTurn(queue, this.job.signal, () => withTemp((temp) => this.runIn(temp, script, options)));
   }
 
   /** For a script that prints one line. */
-  async line(script: string, job: ScriptJob): Promise<string> {
-    return String(await this.run(script, job)).trim();
+  async line(script: string, options?: Script): Promise<string> {
+    return String(await this.run(script, options)).trim();
   }
 
-  private async runIn(temp: string, script: string, job: ScriptJob): Promise<Buffer> {
-    const { context, record, gitFolder, mirror } = this;
+  private async runIn(temp: string, script: string, options: Script): Promise<Buffer> {
+    const { context, record, checkpoints, mirrors, job } = this;
+    const gitFolder = path.join(temp, "git");
+    try {
+      mkdirSync(path.join(checkpoints, "objects/pack"), { recursive: true });
+    } catch {
+      // A removal must work on a full disk. Any other script says what it lacks.
+    }
+    try {
+      this.makeGitFolder(gitFolder, mirrors[0]);
+    } catch (error) {
+      throw failure(job.name, messageOf(error));
+    }
     const program = context.launcher.confineScript({
-      script,
-      args: job.args ?? [],
-      env: { ...this.environment(), ...job.env },
+      script: `${PRELUDE}\n${script}`,
+      args: options.args ?? [],
+      env: { ...this.environment(gitFolder, mirrors), ...options.env },
       tool: gitProgram(),
       temp,
       // Not the checkout's own folder, which an agent could swap for a link to anything.
-      write: [record.workspace, gitFolder],
-      read: [mirror, ...(job.read ?? [])],
+      write: [record.workspace, checkpoints],
+      read: [...mirrors, ...(options.read ?? [])],
     });
-    const { exitCode, stdout, stderr } = await runProgram(context, program, job);
+    const { exitCode, stdout, stderr } = await runProgram(context, program, { ...options, ...job });
     if (exitCode !== 0) throw failure(job.name, stderr);
     return stdout;
   }
 
-  private environment(): Record<string, string> {
+  // Synchronous, because each trip through the thread pool takes longer than all of this.
+  private makeGitFolder(folder: string, mirror: string | undefined): void {
+    mkdirSync(path.join(folder, "info"), { recursive: true });
+    writeFileSync(path.join(folder, "HEAD"), "ref: refs/none\n");
+    const format = `[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = ${this.hash}\n`;
+    writeFileSync(path.join(folder, "config"), format);
+    if (mirror === undefined) mkdirSync(path.join(folder, "refs"));
+    else
+      for (const name of ["refs", "packed-refs", "shallow"])
+        symlinkSync(path.join(mirror, name), path.join(folder, name));
+  }
+
+  private environment(gitFolder: string, mirrors: string[]): Record<string, string> {
     return {
-      GIT_DIR: this.gitFolder,
+      GIT_DIR: gitFolder,
       GIT_WORK_TREE: this.folder,
-      // Each script has an index of its own, so none needs a lock: not across nodes, and not after a crash.
-      GIT_INDEX_FILE: path.join(this.gitFolder, `index.${randomUUID()}`),
-      GIT_ALTERNATE_OBJECT_DIRECTORIES: objectsOf(this.mirror),
+      GIT_INDEX_FILE: path.join(gitFolder, "index"),
+      GIT_OBJECT_DIRECTORY: path.join(this.checkpoints, "objects"),
+      GIT_ALTERNATE_OBJECT_DIRECTORIES: objectsOf(mirrors),
       GIT_CONFIG_NOSYSTEM: "1",
-      GIT_CONFIG_PARAMETERS: SETTINGS,
+      GIT_CONFIG_PARAMETERS: SETTINGS.map((setting) => `'${setting}'`).join(" "),
       GIT_LITERAL_PATHSPECS: "1",
-      BASE_TREE: this.record.tree,
+      GIT_NO_REPLACE_OBJECTS: "1",
+      GIT_DEFAULT_REF_FORMAT: "files",
+      // Else a missing object could start a fetch, by a program that the checkout's settings name.
+      GIT_ALLOW_PROTOCOL: "none",
+      CHECKPOINTS: this.checkpoints,
+      // For a file that is renamed into place. What a crash leaves under such a name is swept.
+      DRAFT: path.join(this.checkpoints, `tmp_${randomUUID()}`),
     };
   }
 }
 
-/** A git folder's objects, as an entry of GIT_ALTERNATE_OBJECT_DIRECTORIES. */
-export function objectsOf(gitFolder: string): string {
-  return JSON.stringify(path.join(gitFolder, "objects"));
+/** Git folders' objects, as GIT_ALTERNATE_OBJECT_DIRECTORIES takes them. */
+export function objectsOf(gitFolders: string[]): string {
+  return gitFolders.map((folder) => JSON.stringify(path.join(folder, "objects"))).join(path.delimiter);
 }

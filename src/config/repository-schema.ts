@@ -37,6 +37,17 @@ const repository = z
 export const repositoriesSchema = z.record(name, repository).default({});
 
 export type RepositoryConfig = z.output<typeof repository>;
+export type Repository = RepositoryConfig & { name: string };
+
+/** Those that this user may use. */
+export function repositoriesOf(
+  { repositories }: { repositories: Record<string, RepositoryConfig> },
+  user: { name: string },
+): Repository[] {
+  return Object.entries(repositories)
+    .filter(([, { users }]) => users?.includes(user.name) ?? true)
+    .map(([name, repository]) => ({ ...repository, name }));
+}
 
 /** As git tells a path from `https://host/path` and `host:path`. */
 export function isLocalPath(url: string): boolean {

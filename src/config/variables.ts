@@ -8,6 +8,9 @@ import { readText } from "./source.ts";
 
 // `$${`, a whole reference, or a `${` that starts neither. `${file:-x}` is a variable's fallback.
 const REFERENCE = /\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\}|file:([^{}]+)\})?/g;
+/** The shell's own, or those that each command is given afresh. */
+const OF_THE_SHELL =
+  /^(PWD|OLDPWD|HOME|PATH|TMPDIR|USER|SHELL|SHLVL|IFS|RANDOM|LINENO|SECONDS|PPID|E?UID|PIPESTATUS|BASH\w*)$/;
 const MAX_FILE_BYTES = 2 ** 20;
 
 /** Where a relative `${file:PATH}` starts, and the files that have been read. */
@@ -36,7 +39,11 @@ export function substitute(
     if (reference === "$${") return "${";
     try {
       if (file && files) return fileText(file, files);
-      if (name) return variable(env, name, fallback);
+      if (name && isCommand(path) && (OF_THE_SHELL.test(name) || assigns(value, name)))
+        throw new Error(
+          `The gateway would fill in \${${name}} from its own environment. To leave it to the shell, write $\${${name}} or $${name}.`,
+        );
+      if (name) return variable(env, name, fallback, isCommand(path));
       throw new Error(
         `Write \${NAME}, \${NAME:-fallback} or \${file:PATH}, or $\${ for those two characters themselves.`,
       );
@@ -47,11 +54,27 @@ export function substitute(
   });
 }
 
-function variable(env: NodeJS.ProcessEnv, name: string, fallback?: string): string {
+function isCommand([section, , key]: KeyPath): boolean {
+  return section === "repositories" && (key === "setup" || key === "verify");
+}
+
+/** `NAME=${NAME}` does not count: it hands one of the gateway's variables to the script. */
+function assigns(script: string, name: string): boolean {
+  const assignment = String.raw`(?<![\w-])${name}=(?!["']?\$\{${name}[}:])`;
+  return new RegExp(String.raw`${assignment}|\b(for|read)[ \t][-\w \t]*?(?<![\w-])${name}\b`).test(script);
+}
+
+function variable(
+  env: NodeJS.ProcessEnv,
+  name: string,
+  fallback: string | undefined,
+  inCommand: boolean,
+): string {
   const found = fallback === undefined ? env[name] : env[name] || fallback;
   if (typeof found === "string") return found;
   throw new Error(
     `The variable ${name} is not set. Set it, or write \${${name}:-fallback}. ` +
+      (inCommand ? `If it is the script's own, write $\${${name}}. ` : "") +
       `A gateway that is running sees no new variable, but it does read \${file:PATH}.`,
   );
 }

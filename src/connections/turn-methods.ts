@@ -2,7 +2,7 @@ import { resultOf } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { type Params, withoutGatewayMeta } from "../rpc/message.ts";
 import { unlessAborted } from "../rpc/waiting.ts";
-import { checkoutOf } from "../sessions/checkout-actions.ts";
+import { verify as verifyCheckout } from "../sessions/checkout-actions.ts";
 import { forwardInSession } from "../sessions/forward.ts";
 import { checkPassed } from "../sessions/passed-methods.ts";
 import { checkStorageQuota } from "../sessions/quotas.ts";
@@ -37,10 +37,9 @@ export async function cancel(client: Connection, raw: Params): Promise<void> {
 /** Runs the `verify` of the session's repository, for as long as the client waits. */
 export async function verify(request: ConnectionRequest, raw: Params): Promise<Params> {
   const session = await ownSession(request, raw);
-  const checkout = checkoutOf(session);
   // A client that lost its socket asks again, while its first `verify` is still being stopped.
   while (session.fileOperation) await unlessAborted(session.fileOperation, request.signal);
-  return { verify: await session.betweenTurns(() => checkout.verify(request.signal)) };
+  return { verify: await verifyCheckout(session, request.signal) };
 }
 
 export async function forwardToSession(

@@ -1,4 +1,6 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
+import { repositoriesOf } from "../config/repository-schema.ts";
+import type { Config } from "../config/schema.ts";
 import { type ModelRoute, modelRoutesOf } from "../launch/model-routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
@@ -10,6 +12,7 @@ import type { NetworkContext } from "./host-gate.ts";
 import { Listener } from "./listener.ts";
 import { McpProxy } from "./mcp-proxy.ts";
 import { type ModelContext, ModelProxy } from "./model-proxy.ts";
+import { gitService } from "./origin.ts";
 
 /** A worker's listener, and what the worker must be told to use it. */
 export interface Egress {
@@ -31,15 +34,22 @@ export async function openEgress(
   const model = modelRoutes.length > 0 ? new ModelProxy(modelRoutes, caller, context) : undefined;
   const { mcpServers = {} } = agent;
   const mcp = Object.values(mcpServers).some(({ url }) => url) ? new McpProxy(mcpServers, share) : undefined;
-  if (!model && !mcp && !isIsolated) return undefined;
+  const repositories = repositoryUrlsOf(context.config, user);
+  const git = repositories.length > 0 ? gitService(() => caller.origins) : undefined;
+  if (!model && !mcp && !git && !isIsolated) return undefined;
   const dialer = { ...hostActorOf(agent, user, modelRoutes), share, session: () => caller.callingSession };
   const listener = new Listener(share, {
     model,
     mcp,
+    git,
     forward: isIsolated ? new ForwardProxy(context, dialer) : undefined,
   });
   const port = isIsolated ? PROXY_PORT : await listener.listen();
-  return { listener, model, address: { port, key: listener.key, modelRoutes } };
+  return { listener, model, address: { port, key: listener.key, modelRoutes, repositories } };
+}
+
+export function repositoryUrlsOf(config: Config, user: User): string[] {
+  return repositoriesOf(config, user).map(({ url }) => url);
 }
 
 /** A worker whose model calls are proxied has no need of its provider's hosts, where any key could store files. */

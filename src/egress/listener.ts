@@ -2,6 +2,7 @@ import { randomBytes, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from "node:http";
 import type { AddressInfo, Server, Socket } from "node:net";
+import { GIT_PATH } from "../launch/git/origin.ts";
 import { MCP_PATH } from "../launch/house-rules.ts";
 import { PROXY_URL } from "../launch/network.ts";
 import { logIfFault } from "../rpc/errors.ts";
@@ -26,6 +27,8 @@ export interface Services {
   model?: { request(request: IncomingMessage, response: ServerResponse, key: string): Promise<void> };
   /** The same, for a path under `MCP_PATH`. */
   mcp?: Services["model"];
+  /** The same, for a path under `GIT_PATH`. */
+  git?: Services["model"];
   /** Proxy clients send no key, so give this only to a listener in the worker's own network namespace. */
   forward?: {
     /** A request for an absolute URL. */
@@ -84,10 +87,10 @@ export class Listener {
   }
 
   private async onRequest(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { model, mcp, forward } = this.services;
+    const { model, mcp, git, forward } = this.services;
     // A client that cannot read a port in NO_PROXY sends its model calls as it would send any other.
     if (request.url?.startsWith(`${PROXY_URL}/`)) request.url = request.url.slice(PROXY_URL.length);
-    const keyed = request.url?.startsWith(MCP_PATH) ? mcp : model;
+    const keyed = request.url?.startsWith(MCP_PATH) ? mcp : request.url?.startsWith(GIT_PATH) ? git : model;
     const service = request.url?.startsWith("/") ? this.hasKey(request) && keyed : forward;
     if (!service)
       return refuseRequest(

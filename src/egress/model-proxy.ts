@@ -11,7 +11,7 @@ import type { Meter } from "../usage/meter.ts";
 import type { CallingWorker } from "./calling-worker.ts";
 import { KEY_HEADERS } from "./listener.ts";
 import { CallRefused, refusalFor, refuse } from "./model-errors.ts";
-import { readModelRequest } from "./model-request.ts";
+import { offersTools, readModelRequest } from "./model-request.ts";
 import { relayAnswer, secretsInUrl, sendUpstream } from "./model-upstream.ts";
 
 const MAX_CALLS = 64;
@@ -82,13 +82,20 @@ export class ModelProxy {
     this.calls.add(call);
     using memory = share.incoming.reserve();
     let metered: MeteredCall | undefined;
+    let fault: string | undefined;
     try {
       if (this.calls.size > MAX_CALLS)
         throw new CallRefused(429, `A worker may have ${MAX_CALLS} model calls open. Wait for some to end.`);
       await share.pacer.admit(CALL_COST);
       const { body, generates, model } = await readModelRequest(request, format, memory, share.pacer);
       seen.model = model;
-      if (generates) metered = await meter.admit({ ...who, model, requestBytes: body.length });
+      if (generates)
+        metered = await meter.admit({
+          ...who,
+          model,
+          requestBytes: body.length,
+          offersTools: offersTools(body),
+        });
       const answer = await sendUpstream(request, { base, headers, body, signal, metered });
       seen.firstByteMs = Date.now() - startedAt;
       // An error may quote the URL. An answer may just share its words.
@@ -103,13 +110,16 @@ export class ModelProxy {
       const cause = error instanceof Refusal ? error : (signal.reason ?? error);
       const refusal = request.socket.destroyed ? CANCELLED : refusalFor(cause, base.host);
       seen.outcome = refusal === CANCELLED ? "cancelled" : refusal.status < 500 ? "refused" : "failed";
-      if (seen.outcome === "failed") logger.warn({ ...who, reason: refusal.message }, "a model call failed");
+      if (seen.outcome === "failed") {
+        fault = refusal.message;
+        logger.warn({ ...who, reason: fault }, "a model call failed");
+      }
       if (signal.reason === CANCELLED) setTimeout(refuse, CANCEL_GRACE, response, format, refusal).unref();
       else refuse(response, format, refusal);
     } finally {
       response.off("close", hangUp);
       this.calls.delete(call);
-      metered?.end();
+      metered?.end(fault);
     }
     if (response.headersSent) seen.status = response.statusCode;
     const durationMs = Date.now() - startedAt;

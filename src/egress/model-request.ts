@@ -50,6 +50,14 @@ export async function readModelRequest(
   return { ...countable(body, path), generates: true };
 }
 
+/** All three APIs name the field alike. Within a string, its quotes would be escaped. */
+export function offersTools(body: Buffer): boolean {
+  const field = '"tools":';
+  for (let at = body.lastIndexOf(field); at > 0; at = body.lastIndexOf(field, at - 1))
+    if (/^\s*\[\s*\{/.test(body.toString("latin1", at + field.length, at + 64))) return true;
+  return false;
+}
+
 export async function readBody(request: IncomingMessage, memory: Reservation, pacer: Pacer): Promise<Buffer> {
   const checkSize = (bytes: number) => {
     if (bytes > MAX_BODY_MB * 2 ** 20)

@@ -13,6 +13,7 @@ import { fitMasksToGit } from "./git/masks.ts";
 import { linkedRepository } from "./git/repository.ts";
 import { findProgram } from "./locate.ts";
 import { findMasks } from "./masks.ts";
+import type { ListenerAddress } from "./placeholders.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
 import type { Prefix, Sandbox } from "./sandbox.ts";
 import { toolsFor } from "./tools.ts";
@@ -26,6 +27,7 @@ interface WorkerPlan {
   env: Record<string, string>;
   home: string;
   temp: string;
+  listener?: ListenerAddress;
 }
 
 interface Confinement {
@@ -38,7 +40,7 @@ interface Confinement {
 
 /** Has a worker see only its own files, and what its tools need. */
 export async function confine(worker: WorkerPlan, config: Config, sandbox: Sandbox): Promise<Confinement> {
-  const { agent, user, program, cwd, home, temp } = worker;
+  const { agent, user, program, cwd, home, temp, listener } = worker;
   const confined = sandbox.name !== "off";
   const own = [user.workspace, home, temp];
   const write = [...agent.sandbox.write, ...(user.lone && confined ? await loginOf(agent) : [])];
@@ -51,7 +53,7 @@ export async function confine(worker: WorkerPlan, config: Config, sandbox: Sandb
   const isGranted = (file: string) => granted.some((folder) => isInside(folder, file));
   const folder = path.join(temp, ".settings");
   const trust = trustOf(confined ? { own, write } : { own: [], write: [] });
-  const tools = await toolsFor({ user, env: worker.env, home, folder, confined, trust, isGranted });
+  const tools = await toolsFor({ user, env: worker.env, home, folder, confined, trust, isGranted, listener });
   const env = { ...worker.env, ...tools.env };
   if (sandbox.name === "off") return { prefix: [], env };
 

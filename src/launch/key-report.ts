@@ -9,7 +9,7 @@ import { withStandIns } from "./stand-ins.ts";
 export function describeKeys(agent: AgentConfig, user: User, config: Config, isConfined: boolean): string[] {
   const modelRoutes = modelRoutesOf(agent, user, config);
   const given = { env: environmentOf(agent), files: agent.home.files };
-  const { env, files } = withStandIns(given, { port: 0, key: "", modelRoutes });
+  const { env, files } = withStandIns(given, { port: 0, key: "", modelRoutes, repositories: [] });
   const places = Object.entries({ ...env, args: agent.args, "home.files": files });
 
   const proxied = modelRoutes.map(({ key, url, entry, isUnused }) => {

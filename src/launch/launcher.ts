@@ -89,7 +89,7 @@ export class Launcher {
     const cwd = agent.cwd ?? (await realpath(user.workspace));
     if (!locate(cwd)?.isFolder) throw new Error(`${cwd} is not a folder. Mend agents.${agent.name}.cwd.`);
 
-    const worker = { agent, user, program, cwd, env, home, temp };
+    const worker = { agent, user, program, cwd, env, home, temp, listener };
     const { prefix, ...confined } = await confine(worker, this.config, this.backend);
     const limits = prlimitArgs(agent.limits);
     const limited = limits.length > 0 ? [findSystemProgram("prlimit") ?? "prlimit", ...limits, "--"] : [];

@@ -11,6 +11,8 @@ export interface ListenerAddress {
   port: number;
   key: string;
   modelRoutes: ModelRoute[];
+  /** The URLs of the repositories that it serves to git in a checkout. */
+  repositories: string[];
 }
 
 export const modelUrlOf = ({ port }: ListenerAddress) => `http://127.0.0.1:${port}`;

@@ -4,6 +4,7 @@ import path from "node:path";
 import type { User } from "../users/user.ts";
 import { gitSettings } from "./git/settings.ts";
 import { findProgram } from "./locate.ts";
+import type { ListenerAddress } from "./placeholders.ts";
 import { toolSettings } from "./tool-settings.ts";
 import type { Trust } from "./view.ts";
 
@@ -16,6 +17,7 @@ export interface ToolsPlan {
   folder: string;
   confined: boolean;
   trust: Trust;
+  listener?: ListenerAddress;
   /** Whether the config lets the worker read this path. */
   isGranted(file: string): boolean;
 }

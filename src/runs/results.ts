@@ -1,4 +1,5 @@
-import type { Run, RunResult } from "../../client/runs.ts";
+import type { CommandResult } from "../../client/checkouts.ts";
+import { outcomeOf, type Run, type RunResult } from "../../client/runs.ts";
 import { isAuthRequired, reasonOf, toRpcError } from "../rpc/errors.ts";
 import { stringOf } from "../rpc/message.ts";
 import { interrupted } from "../sessions/refusals.ts";
@@ -12,18 +13,21 @@ export function blankResult(agent: string, sessionId?: string): RunResult {
   return { agent, sessionId, text: "", stopReason: null, durationMs: 0, rejected: [] };
 }
 
-export function errorOf(error: unknown): { code: string; message: string } {
+export function errorOf(error: unknown): NonNullable<RunResult["error"]> {
   const failure = toRpcError(error);
   const code = isAuthRequired(error) ? "auth_required" : stringOf(reasonOf(failure));
-  return { code, message: failure.message };
+  const { exitCode, output } = code === "setup_failed" ? (failure.data as Partial<CommandResult>) : {};
+  return { code, message: failure.message, exitCode, output };
 }
 
 /** How a turn went, without what was said or done in it. This much outlives the session. */
 export function summaryOf(result: RunResult): RunResult {
-  const { agent, sessionId, stopReason, error, verify, truncated, durationMs, usage, checkout } = result;
+  const { agent, outcome, sessionId, stopReason, error, verify, truncated, durationMs, usage, checkout } =
+    result;
   const short = (text: string) => text.slice(0, SUMMARY_TEXT_LENGTH);
   return {
     ...blankResult(short(agent)),
+    outcome,
     sessionId,
     truncated,
     durationMs,
@@ -45,13 +49,15 @@ export async function readRun(
   const resultOf = async (summary: RunResult, position: number): Promise<RunResult> => {
     if (summary.stopReason === null && !summary.error) {
       const durationMs = (endedAt ?? Date.now()) - createdAt;
-      return { ...summary, durationMs, ...(isDone && { error: errorOf(interrupted()) }) };
+      return { ...summary, durationMs, ...(isDone && { error: errorOf(interrupted()), outcome: "failed" }) };
     }
     const whole = await shares.of(owner).pacer.read(
       () => store.runs.result(id, position),
       (text) => text?.length ?? 0,
     );
-    return whole === undefined ? { ...summary, truncated: true } : JSON.parse(whole);
+    const result: RunResult = whole === undefined ? { ...summary, truncated: true } : JSON.parse(whole);
+    // Stored format 2 has no outcome.
+    return { outcome: outcomeOf(result), ...result };
   };
   const results = await Promise.all((JSON.parse(row.summaries) as RunResult[]).map(resultOf));
   return { id, state: isDone ? "done" : "running", results, callback: callbackState ?? undefined };

@@ -1,7 +1,8 @@
-import type { RunResult } from "../../client/runs.ts";
+import { outcomeOf, type RunResult } from "../../client/runs.ts";
 import type { Checkout } from "../checkouts/checkout.ts";
 import type { ConnectionContext } from "../connections/context.ts";
-import { logIfFault, RpcError } from "../rpc/errors.ts";
+import { isRefusal, logIfFault, RpcError } from "../rpc/errors.ts";
+import { verify } from "../sessions/checkout-actions.ts";
 import type { Session } from "../sessions/session.ts";
 import type { User } from "../users/user.ts";
 import { LocalClient } from "./local-client.ts";
@@ -10,6 +11,16 @@ import { type Task, unattendedTurn, type Watcher } from "./unattended-turn.ts";
 
 /** One agent's part of a run: a turn, and then a look at its checkout. It never rejects. */
 export async function runTask(
+  context: ConnectionContext,
+  user: User,
+  task: Task,
+  watcher: Watcher,
+): Promise<RunResult> {
+  const result = await carryOut(context, user, task, watcher);
+  return { ...result, outcome: outcomeOf(result) };
+}
+
+async function carryOut(
   context: ConnectionContext,
   user: User,
   task: Task,
@@ -36,12 +47,13 @@ async function inspect(
 ): Promise<RunResult> {
   const result = { ...ofTurn, checkout: checkout.info };
   try {
-    // The changes come first, since `verify` may write files of its own.
-    result.changes = await checkout.changes();
+    const { verify: _earlier, ...changes } = await checkout.changes();
+    result.changes = changes;
     if (!result.error && result.stopReason !== "cancelled")
-      result.verify = await session.betweenTurns(() => checkout.verify(signal), { endsRun: true });
+      result.verify = await verify(session, signal, { endsRun: true });
   } catch (error) {
-    if (!signal.aborted) result.error ??= errorOf(error);
+    if (isRefusal(error, "request_cancelled")) result.stopReason = "cancelled";
+    else if (!signal.aborted) result.error ??= errorOf(error);
     else if (signal.reason instanceof RpcError) result.error ??= errorOf(signal.reason);
     else result.stopReason = "cancelled";
   }

@@ -1,5 +1,6 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
+import type { GitOrigin } from "../egress/origin.ts";
 import { isAuthRequired, isRefusal, logIfFault, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params } from "../rpc/message.ts";
 import type { Incoming } from "../rpc/peer.ts";
@@ -44,6 +45,7 @@ export class Binding implements BoundSession {
     private readonly log: SessionLog,
     private readonly context: SessionContext,
     private readonly events: BindingEvents,
+    readonly origin?: GitOrigin,
   ) {}
 
   get id(): string {

@@ -8,7 +8,9 @@ import { clip } from "../audit.ts";
 import { pinned } from "../real-path.ts";
 import { logIfFault, Refusal, RpcError } from "../rpc/errors.ts";
 import { userRemoved } from "../users/user.ts";
+import { settle } from "./checkout-actions.ts";
 import { checkStorageQuota } from "./quotas.ts";
+import { filesBusy } from "./refusals.ts";
 import type { Session } from "./session.ts";
 
 const { O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = constants;
@@ -38,6 +40,27 @@ export async function writePath(session: Session, named: string, content: Buffer
   const file = session.gate.resolveFile(named, "write");
   const user = context.users.peek(record.owner);
   if (user) await checkStorageQuota(context.store.sessions, user, content.length);
+  if (!checkout) return replaceFile(file, named, content);
+  await settle(session);
+  // An undo or the end of a `verify` would take the file away again. On another node, only the state tells of one.
+  if ((await isVerifying(session)) || session.fileOperation) throw filesBusy();
+  const upload = replaceFile(file, named, content).then(async () => {
+    if (record.state === "running")
+      await checkout.creditUpload(path.relative(checkout.folder, file)).catch(logIfFault);
+  });
+  session.uploads.add(upload);
+  await upload.finally(() => session.uploads.delete(upload));
+  const measured = checkout.measure().catch(logIfFault);
+  if (user?.maxStorage !== undefined) await measured;
+}
+
+async function isVerifying({ context, record, turn }: Session): Promise<boolean> {
+  if (turn || record.state !== "running") return false;
+  const [last] = await context.store.log.turns(record.key, record.turns);
+  return last?.lastSeq !== null;
+}
+
+async function replaceFile(file: string, named: string, content: Buffer): Promise<void> {
   await inParent(file, true, async (inside) => {
     const old = await lstat(inside).catch(() => undefined);
     if (old?.isDirectory() || named.endsWith("/"))
@@ -52,8 +75,6 @@ export async function writePath(session: Session, named: string, content: Buffer
       await rm(draft, { force: true });
     }
   }).catch(explain(named, "written"));
-  const measured = checkout?.measure().catch(logIfFault);
-  if (user?.maxStorage !== undefined) await measured;
 }
 
 /** Leaves out what the policy would not let be read. */

@@ -123,13 +123,14 @@ export class SessionLog {
     if (!stored && cluster && ifRunning === null) throw busy();
     if (!stored && ifRunning) stored = await cluster?.take(this.record.id, ifRunning);
     if (!stored) throw sessionNotFound();
-    const [open] = stored.state === "running" ? await store.log.turns(stored.key, stored.turns) : [];
+    const [last] = stored.state === "running" ? await store.log.turns(stored.key, stored.turns) : [];
     this.follow(stored);
     const writer = new LogWriter(store.log, this.record, this);
     this.claimed = writer;
     this.hasFailed = false;
     endRunningChildren(this);
-    if (open) writer.endTurn(open, { error: interrupted().toJSON() });
+    if (last?.lastSeq === null) writer.endTurn(last, { error: interrupted().toJSON() });
+    else if (stored.state === "running") writer.setState("idle");
     await writer.flushed();
     return writer;
   }

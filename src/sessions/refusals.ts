@@ -40,3 +40,10 @@ export function streamGap(): Refusal {
     "Some updates did not reach this connection. Send session/load to catch up.",
   );
 }
+
+export function filesBusy(): Refusal {
+  return new Refusal(
+    "session_busy",
+    "This session's files are being put back, pushed, copied or verified. Try again when that is over.",
+  );
+}

@@ -8,17 +8,19 @@ import { logIfFault, Refusal, type RpcError } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { fieldsOf, gatewayMetaOf, itemsOf, type Params } from "../rpc/message.ts";
 import { ignore } from "../rpc/waiting.ts";
+import type { CheckoutRecord } from "../store/checkouts.ts";
 import type { SessionRecord } from "../store/sessions.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import { type User, userRemoved } from "../users/user.ts";
 import { Binding } from "./binding.ts";
+import { announceUndo } from "./checkout-actions.ts";
 import type { ClientRequest } from "./client.ts";
 import type { SessionContext } from "./context.ts";
 import { noticeEntry } from "./entries.ts";
 import { readInstructionFiles } from "./instruction-files.ts";
 import { SessionLog } from "./log.ts";
 import { type Answer, isForPerson, Questions } from "./questions.ts";
-import { busy, claimLost, repeatedPrompt, sessionNotFound, shuttingDown } from "./refusals.ts";
+import { busy, claimLost, filesBusy, repeatedPrompt, sessionNotFound, shuttingDown } from "./refusals.ts";
 import type { Secrets } from "./setup.ts";
 import { endRunningChildren } from "./subagents.ts";
 import { type Prompt, Turn } from "./turn.ts";
@@ -36,6 +38,9 @@ export class Session {
   readonly checkout?: Checkout;
   /** Present while an undo, a push, a fork or a `verify` is at work on its files. It never rejects. */
   fileOperation?: Promise<void>;
+  /** The files that are being uploaded. Work on the checkout waits for them. */
+  readonly uploads = new Set<Promise<unknown>>();
+  private cancelFileOperation?: AbortController;
   private readonly updates: Updates;
   private readonly memory: Reservation;
   private secretBytes = 0;
@@ -47,7 +52,9 @@ export class Session {
     readonly context: SessionContext,
   ) {
     this.log = new SessionLog(record, context, (error) => this.abort(error));
-    this.checkout = record.checkout && new Checkout(context, record.checkout, record);
+    this.checkout = hasCheckout(record)
+      ? new Checkout(context, record, (undone) => announceUndo(this.log, undone))
+      : undefined;
     this.updates = new Updates(this.log, (update) => {
       if (update.sessionUpdate === "subagent_update") this.endApprovalsIfIdle();
       return this.gate.observe(update);
@@ -56,24 +63,29 @@ export class Session {
       this.running?.noteActivity(false);
       this.binding.touch();
     });
-    this.binding = new Binding(this.log, context, {
-      isNeeded: () =>
-        this.running !== undefined || this.questions.size > 0 || this.fileOperation !== undefined,
-      network: () => this.network(),
-      readInstructionFiles: (agent) => readInstructionFiles(agent.instructionFiles, record.cwd, this.gate),
-      onNotification: (slot, method, params) => this.updates.relay(slot, method, params, this.running),
-      onRequest: (slot, method, params, signal) =>
-        this.agentRequest(method, this.updates.withOurIds(slot, params), signal),
-      onLoss: (error) => {
-        this.log.warn("an update from the agent was dropped", { code: error.reason });
-        this.running?.cancel(error);
+    this.binding = new Binding(
+      this.log,
+      context,
+      {
+        isNeeded: () =>
+          this.running !== undefined || this.questions.size > 0 || this.fileOperation !== undefined,
+        network: () => this.network(),
+        readInstructionFiles: (agent) => readInstructionFiles(agent.instructionFiles, record.cwd, this.gate),
+        onNotification: (slot, method, params) => this.updates.relay(slot, method, params, this.running),
+        onRequest: (slot, method, params, signal) =>
+          this.agentRequest(method, this.updates.withOurIds(slot, params), signal),
+        onLoss: (error) => {
+          this.log.warn("an update from the agent was dropped", { code: error.reason });
+          this.running?.cancel(error);
+        },
+        onUnbound: () => {
+          this.questions.withdrawAll();
+          endRunningChildren(this.log);
+          this.madeGate?.endTurn();
+        },
       },
-      onUnbound: () => {
-        this.questions.withdrawAll();
-        endRunningChildren(this.log);
-        this.madeGate?.endTurn();
-      },
-    });
+      this.checkout?.origin,
+    );
     this.memory = context.shares.of(record.owner).settings.reserve();
     this.updateMemoryQuota();
   }
@@ -89,7 +101,7 @@ export class Session {
   get gate(): SessionGate {
     this.madeGate ??= this.context.gate.forSession({
       record: this.record,
-      checkout: this.checkout?.tree.folder,
+      checkout: this.checkout?.folder,
       user: () => this.owner(),
       saveRemembered: (remembered) => this.log.saveDetails({ remembered }),
     });
@@ -116,25 +128,30 @@ export class Session {
   }
 
   /** Runs work that no turn may overlap, on any node. In a shutdown, only a run's last step (`endsRun`) is let in. */
-  async betweenTurns<T>(work: (writer: LogWriter) => Promise<T>, { endsRun = false } = {}): Promise<T> {
+  async betweenTurns<T>(
+    work: (writer: LogWriter, cancel: AbortController) => Promise<T>,
+    { endsRun = false } = {},
+  ): Promise<T> {
     if (this.context.draining && !endsRun) throw shuttingDown();
     this.checkIdle();
-    const done = this.log
-      .claim()
-      .then(work)
+    const cancel = new AbortController();
+    this.cancelFileOperation = cancel;
+    const done = Promise.all([this.log.claim(), Promise.allSettled(this.uploads)])
+      .then(([writer]) => work(writer, cancel))
       .finally(() => {
-        this.fileOperation = undefined;
+        this.fileOperation = this.cancelFileOperation = undefined;
         this.binding.touch();
       });
     this.fileOperation = done.then(ignore, ignore);
     return done;
   }
 
-  /** Cancels the turn, on whichever node it runs. `params` may name a child of this session. */
+  /** Cancels the turn or `verify`, on whichever node it runs. `params` may name a child of this session. */
   cancel(params: Params = { sessionId: this.id }): void {
     if (!this.log.writer)
       this.context.cluster?.announce({ type: "cancel", sessionId: String(params.sessionId) });
     const isOwn = params.sessionId === this.id;
+    if (isOwn) this.cancelFileOperation?.abort(new Refusal("request_cancelled", "verify was cancelled."));
     if (isOwn && this.running) this.running.cancel(undefined, params);
     else {
       // A child, or work that goes on between turns.
@@ -243,11 +260,7 @@ export class Session {
 
   private checkIdle(): void {
     if (this.running) throw busy();
-    if (this.fileOperation)
-      throw new Refusal(
-        "session_busy",
-        "This session's files are being put back, pushed, copied or verified. Try again when that is over.",
-      );
+    if (this.fileOperation) throw filesBusy();
   }
 
   private onTurnEnd(): void {
@@ -274,6 +287,10 @@ export class Session {
   private updateMemoryQuota(): void {
     this.memory.set(OWN_BYTES + this.secretBytes + (this.record.details.size ?? 0));
   }
+}
+
+function hasCheckout(record: SessionRecord): record is SessionRecord & { checkout: CheckoutRecord } {
+  return record.checkout !== undefined;
 }
 
 /** A client answers `cancelled` by itself, when a turn is stopped or it has nobody to ask. */

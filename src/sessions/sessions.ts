@@ -7,6 +7,7 @@ import type { SessionDetails, SessionRecord } from "../store/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { Pool } from "../workers/pool.ts";
 import { deleteAgentRecords } from "./agent-records.ts";
+import { settle } from "./checkout-actions.ts";
 import { parentIdOf } from "./child-ids.ts";
 import type { ClientRequest } from "./client.ts";
 import { logFields, type SessionContext } from "./context.ts";
@@ -114,7 +115,11 @@ export class Sessions {
     if (source.turn) throw busy();
     const pool = this.context.pools.get(request.client.user, source.record.agent);
     // An agent forks only within its folder, so in a copy it gets the conversation as a transcript.
-    if (source.checkout) return source.betweenTurns(() => this.create(request, pool, params, source.record));
+    if (source.checkout)
+      return source.betweenTurns(async () => {
+        await source.checkout?.settle();
+        return this.create(request, pool, params, source.record);
+      });
     return source.binding.use(request, (slot) => {
       // One may have started while the source was being restored.
       if (source.turn) throw busy();
@@ -152,12 +157,14 @@ export class Sessions {
     const worker = session.binding.slot?.worker;
     await session.close();
     await store.traces.flushed();
-    await store.sessions.delete(record.key, () => {
-      cluster?.announce({ type: "deleted", sessionId: record.id });
-      this.forget(session);
-    });
-    await session.checkout?.stop(sessionNotFound());
-    if (record.checkout) await this.context.checkouts.remove(record.checkout);
+    const erase = async () => {
+      await store.sessions.delete(record.key, () => {
+        cluster?.announce({ type: "deleted", sessionId: record.id });
+        this.forget(session);
+      });
+      await session.checkout?.stop(sessionNotFound());
+    };
+    await (record.checkout ? this.context.checkouts.removeWith(record.checkout, erase) : erase());
     // A worker that is leaving may write its own record of the session once more.
     const left = worker?.state.type === "stopping" ? worker.stop() : undefined;
     const ready = Promise.all([this.agentDeletes.get(record.owner), left]);
@@ -176,7 +183,10 @@ export class Sessions {
   /** Closes the turns that a gateway left open when it died. */
   async recover(): Promise<void> {
     const abandoned = await this.context.store.sessions.abandoned();
-    await Promise.all(abandoned.map((record) => this.hold(record).log.recover()));
+    const sessions = abandoned.map((record) => this.hold(record));
+    await Promise.all(sessions.map(({ log }) => log.recover()));
+    // At once, so that what a person changes from now on is not taken for a turn's or a verify's doing.
+    for (const session of sessions) settle(session).catch(logIfFault);
   }
 
   sweep(now: number): void {

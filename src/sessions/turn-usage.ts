@@ -1,5 +1,6 @@
 import type { Usage } from "../../client/usage.ts";
-import type { RpcError } from "../rpc/errors.ts";
+import { clip } from "../audit.ts";
+import { type Outcome, Refusal, type RpcError } from "../rpc/errors.ts";
 import { type Params, textOf } from "../rpc/message.ts";
 import type { SessionRecord } from "../store/sessions.ts";
 import type { Meter } from "../usage/meter.ts";
@@ -33,6 +34,14 @@ export class TurnUsage {
 
   end(): Promise<Usage | undefined> {
     return this.meter.endTurn(this.tally, this.answer, this.takeCost());
+  }
+
+  /** Some agents end a turn as usual when their model has refused it. Ask after `end`. */
+  checked(outcome: Outcome): Outcome {
+    const { failure } = this.tally;
+    if (failure === undefined || outcome.result?.stopReason !== "end_turn") return outcome;
+    const message = `The agent ended its turn with no answer from its model (${clip(failure)}). Mend that, and send the prompt again.`;
+    return { error: new Refusal("model_failed", message).toJSON() };
   }
 
   /** An agent gives the cost of the whole session. A new process of it may start again from zero. */

@@ -46,7 +46,7 @@ interface SessionParts {
   binding: Pick<Binding, "use" | "preface">;
   questions: Pick<Questions, "cancelForPeople" | "awaitsPerson">;
   updates: Pick<Updates, "flushTags">;
-  checkout?: Pick<Checkout, "checkpoint">;
+  checkout?: Pick<Checkout, "beforeTurn" | "afterTurn">;
   context: SessionContext;
 }
 
@@ -142,9 +142,9 @@ export class Turn {
     this.usage = await this.metering.end();
     if (this.session.checkout) {
       this.state = { type: "saving" };
-      await Promise.race([this.session.checkout.checkpoint("after", row.turn), this.interruption.promise]);
+      await Promise.race([this.session.checkout.afterTurn(row.turn), this.interruption.promise]);
     }
-    const outcome = withUsage(ending, this.usage);
+    const outcome = withUsage(this.metering.checked(ending), this.usage);
     this.session.updates.flushTags();
     writer.endTurn(row, outcome, { promptId: gatewayMetaOf(this.params).promptId, usage: this.usage });
     await writer.flushed();
@@ -178,9 +178,9 @@ export class Turn {
 
   private async converse(writer: LogWriter, row: TurnRow): Promise<Outcome> {
     let outcome: Outcome;
-    // The user may have changed files since the last turn.
-    if (this.session.checkout) await this.session.checkout.checkpoint("before", row.turn);
     try {
+      // The user may have changed files since the last turn.
+      if (this.session.checkout) await this.session.checkout.beforeTurn(row.turn);
       const request = { ...this.request, signal: this.stop.signal };
       outcome = { result: await this.session.binding.use(request, (slot) => this.prompt(slot, writer, row)) };
     } catch (error) {

@@ -70,6 +70,12 @@ export class LogWriter {
     this.markTurn({ ...row, lastSeq: this.lastSeq }, wasCutShort ? "interrupted" : "idle");
   }
 
+  /** A session is `running` during a turn, and during a `verify`. */
+  setState(state: SessionState): void {
+    this.batch().changed ??= "summary";
+    this.record.state = state;
+  }
+
   /** Saves the session's record with the next batch. */
   saveRecord(): void {
     this.batch().changed = "details";
@@ -93,10 +99,8 @@ export class LogWriter {
   }
 
   private markTurn(turn: TurnRow, state: SessionState): void {
-    const batch = this.batch();
-    batch.turns.push(turn);
-    batch.changed ??= "summary";
-    this.record.state = state;
+    this.batch().turns.push(turn);
+    this.setState(state);
     this.record.updatedAt = Date.now();
   }
 

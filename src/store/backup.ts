@@ -1,6 +1,7 @@
 import { chmodSync, existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import Sqlite from "libsql";
+import type { CheckoutRecord } from "./checkouts.ts";
 import { DATABASE_FILE } from "./sqlite.ts";
 
 /** Writes the database as it stands at one moment. A gateway may be serving from it meanwhile. */
@@ -10,12 +11,7 @@ export function backUp(dataDir: string, file: string): void {
     throw new Error(
       `There is no ${DATABASE_FILE} in ${dataDir}. Give the config that the gateway runs with.`,
     );
-  if (existsSync(file)) throw new Error(`${file} exists. Name a file that does not.`);
-  // A copy that breaks off must not look like a backup.
-  const partial = `${file}.partial`;
-  mkdirSync(dirname(file), { recursive: true });
-  writeFileSync(partial, "");
-  chmodSync(partial, 0o600);
+  const partial = startBackup(file);
   const db = new Sqlite(source);
   try {
     db.exec("pragma busy_timeout = 5000");
@@ -27,5 +23,34 @@ export function backUp(dataDir: string, file: string): void {
   } finally {
     db.close();
     rmSync(partial, { force: true });
+  }
+}
+
+/** Gives an empty, private file to rename once it is whole. A copy that breaks off must not look like a backup. */
+export function startBackup(file: string): string {
+  if (existsSync(file)) throw new Error(`${file} exists. Name a file that does not.`);
+  const partial = `${file}.partial`;
+  mkdirSync(dirname(file), { recursive: true });
+  writeFileSync(partial, "");
+  chmodSync(partial, 0o600);
+  return partial;
+}
+
+/** The checkouts that a database knows. It only reads, and migrates nothing. */
+export async function checkoutsIn(place: { file: string } | { url: string }): Promise<CheckoutRecord[]> {
+  const query = "select record from checkouts";
+  const rows =
+    "url" in place
+      ? await (await import("./postgres.ts")).readOnce(place.url, query)
+      : readFile(place.file, query);
+  return (rows as { record: string }[]).map(({ record }) => JSON.parse(record));
+}
+
+function readFile(file: string, query: string): unknown[] {
+  const db = new Sqlite(file);
+  try {
+    return db.prepare(query).all();
+  } finally {
+    db.close();
   }
 }

@@ -15,7 +15,7 @@ export interface CheckoutRecord extends Checkout {
   tree: string;
 }
 
-/** Checkouts, and the git objects that each one remembers by name, such as the tree `before 3`. */
+/** Checkouts, and what each one remembers by name as JSON, such as the checkpoint `before 3`. */
 export class CheckoutTable {
   constructor(private readonly db: Database) {}
 
@@ -23,6 +23,12 @@ export class CheckoutTable {
     await this.db.write(sql`
       insert into checkouts (session_id, owner, node, bytes, record)
       values (${record.sessionId}, ${record.owner}, ${this.db.node}, 0, ${JSON.stringify(record)})`);
+  }
+
+  async update(record: CheckoutRecord): Promise<void> {
+    await this.db.write(
+      sql`update checkouts set record = ${JSON.stringify(record)} where session_id = ${record.sessionId}`,
+    );
   }
 
   async setBytes(sessionId: string, bytes: number): Promise<void> {
@@ -43,22 +49,35 @@ export class CheckoutTable {
   }
 
   async checkpoint(sessionId: string, name: string): Promise<string | undefined> {
-    const [row] = await this.db.read<{ object: string }>(
-      sql`select object from checkpoints where session_id = ${sessionId} and name = ${name}`,
+    const [row] = await this.db.read<{ value: string }>(
+      sql`select value from checkpoints where session_id = ${sessionId} and name = ${name}`,
     );
-    return row?.object;
+    return row?.value;
   }
 
-  async saveCheckpoint(sessionId: string, name: string, object: string): Promise<void> {
-    await this.db.write(sql`
-      insert into checkpoints (session_id, name, object)
-      select session_id, ${name}, ${object} from checkouts where session_id = ${sessionId}
-      on conflict (session_id, name) do update set object = excluded.object`);
+  /** The values of those whose names start with this. */
+  async checkpointsNamed(sessionId: string, start: string): Promise<string[]> {
+    const rows = await this.db.read<{ value: string }>(
+      sql`select value from checkpoints where session_id = ${sessionId} and name like ${`${start}%`}`,
+    );
+    return rows.map(({ value }) => value);
+  }
+
+  /** In one transaction. */
+  async saveCheckpoints(sessionId: string, rows: (readonly [name: string, value: string])[]): Promise<void> {
+    await this.db.write(
+      ...rows.map(
+        ([name, value]) => sql`
+          insert into checkpoints (session_id, name, value)
+          select session_id, ${name}, ${value} from checkouts where session_id = ${sessionId}
+          on conflict (session_id, name) do update set value = excluded.value`,
+      ),
+    );
   }
 
   async copyCheckpoints(fromId: string, toId: string): Promise<void> {
     await this.db.write(sql`
-      insert into checkpoints (session_id, name, object)
-      select ${toId}, name, object from checkpoints where session_id = ${fromId}`);
+      insert into checkpoints (session_id, name, value)
+      select ${toId}, name, value from checkpoints where session_id = ${fromId} and name <> 'pushed'`);
   }
 }

@@ -183,7 +183,44 @@ export function migrations(dialect: Dialect): string[] {
        primary key (session_id, name)
      ) ${withoutRowid};
      ${dialect === "sqlite" ? "create table journal (id integer primary key, batches text not null)" : ""}`,
+
+    checkpointsAsJson(dialect),
   ];
+}
+
+/** Format 2 kept one git id in each row of `checkpoints`, and the last undo in its session's details. */
+function checkpointsAsJson(dialect: Dialect): string {
+  const isSqlite = dialect === "sqlite";
+  const quoted = (text: string) => (isSqlite ? `json_quote(${text})` : `to_json(${text})::text`);
+  // PostgreSQL refuses to parse JSON that holds a NUL, as a client's part of the details may.
+  const undone = (field: string) =>
+    isSqlite
+      ? `json_extract(details, '$.undone.${field}')`
+      : `(substring(details from '"undone":([{]"turn":[0-9]+,"turns":[0-9]+,"tree":"[0-9a-f]+"[}])')::json ->> '${field}')`;
+  const converted = (tree: string) => `'{"files":"' || ${tree} || '","isConverted":true}'`;
+  const pushedBranches =
+    "from checkpoints where checkpoints.session_id = checkouts.session_id and name like 'pushed %'";
+  const branch = `(select substr(name, 8) ${pushedBranches})`;
+  return `
+    alter table checkpoints rename column object to value;
+
+    update checkouts set record = ${isSqlite ? `json_set(record, '$.branch', ${branch})` : `jsonb_set(record::jsonb, '{branch}', to_jsonb(${branch}))::text`}
+    where (select count(*) ${pushedBranches}) = 1;
+
+    create table sends as
+      select distinct session_id, value, substr(name, case when name like 'sent %' then 6 else 8 end) as branch
+      from checkpoints where name like 'sent %' or name like 'pushed %';
+    delete from checkpoints where name like 'sent %' or name like 'pushed %';
+    update checkpoints set value = ${converted("value")};
+    insert into checkpoints
+      select session_id, 'sent ' || value || ' ' || branch, '{"commit":"' || value || '","branch":' || ${quoted("branch")} || '}'
+      from sends;
+    drop table sends;
+
+    insert into checkpoints
+      select id, 'undos', '{"steps":[{"turn":' || ${undone("turn")} || ',"turns":' || ${undone("turns")} ||
+        ',"before":' || ${converted(undone("tree"))} || ',"after":' || value || ',"mayBeRedone":true}]}'
+      from sessions join checkpoints on session_id = id and name = 'before ' || ${undone("turn")}`;
 }
 
 export function pendingMigrations(dialect: Dialect, version: number, place: string): string[] {

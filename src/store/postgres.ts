@@ -147,6 +147,19 @@ async function migrate(client: pg.PoolClient): Promise<void> {
   }
 }
 
+/** Runs one query without joining the cluster or migrating its database. */
+export async function readOnce(url: string, query: string): Promise<unknown[]> {
+  let pool: pg.Pool | undefined;
+  try {
+    pool = new pg.Pool({ ...(await workingConfig(url)), Client: PostgresClient });
+    return (await pool.query(query)).rows;
+  } catch (error) {
+    throw unusable(error);
+  } finally {
+    await pool?.end();
+  }
+}
+
 /** The URL is not repeated, since it may hold a password. */
 function unusable(error: unknown): Error {
   return new Error(

@@ -51,8 +51,6 @@ export interface SessionDetails {
   reportedUsd?: number;
   /** What the agent is told with its next prompt, such as that files were put back. */
   notes?: string[];
-  /** The last undo: of which turn, after how many turns, and the tree that it replaced. */
-  undone?: { turn: number; turns: number; tree: string };
   /** How much of the session's `bytes` these details count for. */
   size?: number;
 }

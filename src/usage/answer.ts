@@ -15,6 +15,7 @@ export class ModelAnswer {
   private format?: Format;
   private isFinal = false;
   private written = 0;
+  private complaint?: string;
 
   constructor(headers: IncomingHttpHeaders) {
     this.body = new BodyReader(headers, (message) => this.read(fieldsOf(message)));
@@ -34,7 +35,15 @@ export class ModelAnswer {
     return { ...this.about, counts: { ...counts, input_tokens, output_tokens } };
   }
 
+  /** What the provider says went wrong, if it does. A stream that began well can end so. */
+  async error(): Promise<string | undefined> {
+    await this.body.end();
+    return this.complaint;
+  }
+
   private read(message: Params): void {
+    const error = message.error ?? fieldsOf(message.response).error;
+    if (error) this.complaint = stringOf(fieldsOf(error).message ?? error);
     this.format ??= USAGE_FORMATS.find((format) => format.read(message));
     const reading = this.format?.read(message);
     if (!reading) return;

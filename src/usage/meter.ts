@@ -28,6 +28,8 @@ export interface CallRequest {
   sessionIds: string[];
   model?: string;
   requestBytes: number;
+  /** It carries on the conversation. An agent's other calls, as for a title, may fail and harm nothing. */
+  offersTools?: boolean;
 }
 
 type Choice = Pick<MeteredTurn, "user" | "agent" | "model">;
@@ -49,7 +51,14 @@ export class Meter {
   }
 
   /** Throws if the call may not go to the provider, and then ends the turn that made it. */
-  async admit({ user, agent, sessionIds, model, requestBytes }: CallRequest): Promise<MeteredCall> {
+  async admit({
+    user,
+    agent,
+    sessionIds,
+    model,
+    requestBytes,
+    offersTools,
+  }: CallRequest): Promise<MeteredCall> {
     const startedAt = Date.now();
     const tallies = sessionIds.flatMap((id) => this.tallies.get(id) ?? []);
     await this.check(user, modelName(model || agent)).catch((error: unknown) => {
@@ -61,10 +70,13 @@ export class Meter {
     const spender = { user, agent, sessionId: own?.turn.sessionId ?? onlyOne(sessionIds), model, startedAt };
     const ended = new Deferred();
     for (const tally of tallies) tally.noteCall(ended.promise);
-    return new MeteredCall((answer) => {
+    return new MeteredCall((answer, verdict) => {
       const counting = answer && this.ledger.add(spender, answer.measure(requestBytes));
       if (counting) own?.add(counting);
-      ended.resolve();
+      void verdict.then((failure) => {
+        if (offersTools) for (const tally of tallies) tally.noteVerdict(failure, tally === own);
+        ended.resolve();
+      });
       return counting;
     });
   }

@@ -22,6 +22,9 @@ export class Tally {
   /** Whether the proxy has seen a call that is, or may be, this turn's. */
   isProxied = false;
   usage?: Usage;
+  /** Why the model gave no answer to the conversation, if it gave none in the end. */
+  failure?: string;
+  private wasAnswered = false;
   private readonly open = new Set<Promise<unknown>>();
   private counted?: Promise<unknown>;
 
@@ -31,6 +34,12 @@ export class Tally {
     this.isProxied = true;
     this.open.add(ended);
     void ended.then(() => this.open.delete(ended));
+  }
+
+  /** A failure that may be a neighbour's counts only while no call at all has been answered. */
+  noteVerdict(failure: string | undefined, isOwn: boolean): void {
+    if (failure === undefined || isOwn || !this.wasAnswered) this.failure = failure;
+    this.wasAnswered ||= failure === undefined;
   }
 
   add(counting: Promise<UsageRecord | undefined>): void {

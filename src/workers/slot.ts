@@ -1,5 +1,6 @@
 import { ACP } from "../../client/methods.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
+import type { GitOrigin } from "../egress/origin.ts";
 import type { Refusal } from "../rpc/errors.ts";
 import type { Params, RequestId } from "../rpc/message.ts";
 import type { Incoming, RequestOptions } from "../rpc/peer.ts";
@@ -27,6 +28,8 @@ export interface BoundSession {
   readonly idleSince: number | undefined;
   readonly clients: ClientPeer[];
   readonly network: CallingSession;
+  /** Present if it has a checkout. */
+  readonly origin?: GitOrigin;
   onNotification(method: string, params: Params): void;
   onRequest(method: string, params: Params, incoming: Incoming): Promise<unknown>;
   /** The agent said something that could not be relayed, so the turn is not whole. */

@@ -3,6 +3,7 @@ import { ACP } from "../../client/methods.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { type Egress, openEgress } from "../egress/egress.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
+import type { GitOrigin } from "../egress/origin.ts";
 import { secretsOf } from "../launch/environment.ts";
 import type { Launch } from "../launch/launcher.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
@@ -93,6 +94,10 @@ export class Worker {
 
   get sessionIds(): string[] {
     return this.sessions.map(({ id }) => id);
+  }
+
+  get origins(): GitOrigin[] {
+    return this.sessions.flatMap(({ origin }) => origin ?? []);
   }
 
   get callingSession(): CallingSession | undefined {

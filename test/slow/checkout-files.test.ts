@@ -3,17 +3,10 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFil
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { workspaceOnTheWay } from "../../src/launch/private-paths.ts";
-import { PROJECT, withRepository } from "../support/checkouts.ts";
+import { contentsOf, PROJECT, withRepository } from "../support/checkouts.ts";
 import { scratch } from "../support/gateway.ts";
 import { gitIn, writeFiles } from "../support/git-server.ts";
 import { describeUnderEachSandbox } from "../support/sandboxes.ts";
-
-/** Every name, type, executable bit, link target and checksum in a folder. */
-function contentsOf(cwd) {
-  const find = "find . -path ./.git -prune -o";
-  const command = `${find} -type l -printf '%p -> %l\\n' -o -type f -perm -100 -printf '%p x\\n'; ${find} -type f -exec cksum {} +`;
-  return execFileSync("sh", ["-c", command], { cwd, encoding: "latin1" }).split("\n").sort();
-}
 
 function cloneOf(remote, branch) {
   const folder = scratch();

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { expect } from "vitest";
 import { connect, script } from "./client.ts";
 import { gitServer } from "./git-server.ts";
@@ -56,6 +57,31 @@ export function sessionOn(gateway, client, answer, token = gateway.token) {
         await (await fetch(`/changes${query}`, { headers: { accept: "text/x-diff" } })).arrayBuffer(),
       ),
     undo: (body = {}) => json("/undo", { json: body }),
+    redo: () => json("/undo", { json: { redo: true } }),
     push: (body = {}) => json("/push", { json: body }),
+    verify: async () => (await json("/verify", { method: "POST" })).verify,
+    upload: (name, body) => fetch(`/files/${name}`, { method: "PUT", body }),
   };
+}
+
+/** Every name, type, executable bit, link target and checksum in a folder. */
+export function contentsOf(cwd) {
+  const find = "find . -path ./.git -prune -o";
+  const command = `${find} -type l -printf '%p -> %l\\n' -o -type f -perm -100 -printf '%p x\\n'; ${find} -type f -exec cksum {} +`;
+  return execFileSync("sh", ["-c", command], { cwd, encoding: "latin1" }).split("\n").sort();
+}
+
+/** What a forge shows for a pull request from this branch, in the form of `comparable`. */
+export function forgeDiff({ dir }, branch, base = "main") {
+  return comparable(
+    execFileSync("git", ["diff", "--binary", `${base}...${branch}`], {
+      cwd: dir,
+      env: { PATH: process.env.PATH },
+    }),
+  );
+}
+
+/** A patch as text. Git shortens ids by how many objects a repository has, so they are cut to one length. */
+export function comparable(patch) {
+  return patch.toString("latin1").replace(/^index (\w{7})\w*\.\.(\w{7})\w*/gm, "index $1..$2");
 }

@@ -21,9 +21,14 @@ export async function readEntries(file: string): Promise<Entry[]> {
   const command = [git, "config", "--file", file, "--null", "--list"];
   const stdout = await run(command, { timeout: 10_000 }).catch(() => undefined);
   if (stdout === undefined) return [];
-  const entries = stdout.split("\0").slice(0, -1).map(entryOf);
+  const entries = parseEntries(stdout);
   parsed.set(file, { version, entries });
   return entries;
+}
+
+/** What `git config --null --list` prints. */
+export function parseEntries(listing: string): Entry[] {
+  return listing.split("\0").slice(0, -1).map(entryOf);
 }
 
 function entryOf(record: string): Entry {

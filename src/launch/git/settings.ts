@@ -1,10 +1,13 @@
-import { writeFile } from "node:fs/promises";
+import { realpath, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
 import { absolute } from "../../config/resolve.ts";
+import { CHECKOUTS_FOLDER } from "../../users/folder-name.ts";
+import { modelUrlOf } from "../placeholders.ts";
 import type { Tools, ToolsPlan } from "../tools.ts";
-import { type Entry, formatEntries, lastValue, readEntries } from "./config-file.ts";
+import { type Entry, formatEntries, lastValue, literalPattern, readEntries } from "./config-file.ts";
 import { identityEntries, identityOf } from "./identity.ts";
+import { originEntries } from "./origin.ts";
 import { type OwnSettings, ownGitFolder, readOwnSettings } from "./own-settings.ts";
 
 const NAMES_A_FILE =
@@ -18,6 +21,9 @@ const UNSIGNED = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "pu
 /** A repository's other worktrees are out of sight, and `git gc` would take them for deleted. */
 const KEEP_WORKTREES: Entry = ["gc.worktreepruneexpire", "never"];
 
+/** A volume's files may have another owner, and git would then refuse the workspace. */
+const ANY_OWNER: Entry = ["safe.directory", "*"];
+
 /** Writes a worker's global git config: its user's name, and the settings that it would have unconfined. */
 export async function gitSettings(plan: ToolsPlan): Promise<Tools> {
   const { user, env, folder, confined } = plan;
@@ -25,14 +31,18 @@ export async function gitSettings(plan: ToolsPlan): Promise<Tools> {
   const own = user.lone ? await readOwnSettings(sources, folder, plan.trust) : included(sources);
   const system = user.lone ? await readEntries("/etc/gitconfig") : [];
   const isNamed = [...system, ...own.all].some(([key]) => NAMES_THE_AUTHOR.test(key));
-  if (user.lone && !confined && isNamed && !user.git) return { env: {}, read: [] };
+  const forCheckouts = await checkoutEntries(plan);
+  if (user.lone && !confined && isNamed && !user.git && forCheckouts.length === 0)
+    return { env: {}, read: [] };
 
   const entries = [
+    ...forCheckouts,
     ...(isNamed ? [] : identityEntries(identityOf(user))),
     ...(user.lone ? defaultFiles() : []),
     ...own.entries,
     ...identityEntries(user.git),
     ...(confined ? [KEEP_WORKTREES] : []),
+    ...(confined || forCheckouts.length > 0 ? [ANY_OWNER] : []),
     ...(confined && user.lone && !env.SSH_AUTH_SOCK && !reachesKey(own, plan) ? UNSIGNED : []),
   ];
   const config = path.join(folder, "gitconfig");
@@ -42,6 +52,16 @@ export async function gitSettings(plan: ToolsPlan): Promise<Tools> {
   const named = [...defaultFiles(), ...own.all].filter(([key]) => NAMES_A_FILE.test(key));
   const files = named.flatMap(([, value]) => (/^~?\//.test(value) ? absolute(value, "/") : []));
   return { env: { GIT_CONFIG_GLOBAL: config }, read: user.lone ? [...sources, ...files] : [] };
+}
+
+/** Includes the settings that hold only in a checkout. None for a user who has no repository. */
+async function checkoutEntries({ user, env, folder, listener }: ToolsPlan): Promise<Entry[]> {
+  if (!listener?.repositories.length) return [];
+  const file = path.join(folder, "checkouts");
+  const address = { url: modelUrlOf(listener), key: listener.key };
+  await writeFile(file, formatEntries(originEntries(listener.repositories, address, env.PATH ?? "")));
+  const checkouts = path.join(await realpath(user.workspace), CHECKOUTS_FOLDER);
+  return [[`includeif.gitdir:${literalPattern(checkouts)}/.path`, file]];
 }
 
 function sourcesOf({ user, env }: ToolsPlan): string[] {

@@ -1,11 +1,10 @@
-import { ignore, unlessAborted } from "../rpc/waiting.ts";
+import { ignore, unlessAborted } from "../../rpc/waiting.ts";
 
 type OnOutput = (output: string) => void;
 type Work = (signal: AbortSignal, onOutput: OnOutput) => Promise<void>;
 
 interface Run {
-  /** Undefined while it waits for the run before it. */
-  startedAt?: number;
+  hasStarted?: true;
   stop: AbortController;
   callers: Set<{ onOutput: OnOutput }>;
   done: Promise<void>;
@@ -14,9 +13,6 @@ interface Run {
 /** Work that runs once at a time, for all who ask together. It stops when the last of them has left. */
 export class SharedWork {
   private latest?: Run;
-
-  /** A caller may count on what happened before its call, so it joins only a run younger than this, in ms. */
-  constructor(private readonly joinableFor: number) {}
 
   async join(work: Work, signal: AbortSignal, onOutput: OnOutput): Promise<void> {
     const run = this.joinable() ?? this.queue(work);
@@ -30,15 +26,15 @@ export class SharedWork {
     }
   }
 
+  /** A caller counts on what happened before its call, which a run that has started may have missed. */
   private joinable(): Run | undefined {
     const run = this.latest;
-    const isFresh = run?.startedAt === undefined || performance.now() - run.startedAt < this.joinableFor;
-    return isFresh && !run?.stop.signal.aborted ? run : undefined;
+    return run?.hasStarted || run?.stop.signal.aborted ? undefined : run;
   }
 
   private queue(work: Work): Run {
     const start = () => {
-      run.startedAt = performance.now();
+      run.hasStarted = true;
       return work(run.stop.signal, (output) => {
         for (const caller of run.callers) caller.onOutput(output);
       });

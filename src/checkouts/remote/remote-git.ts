@@ -1,21 +1,23 @@
-import { findSystemProgram } from "../launch/locate.ts";
-import { Refusal } from "../rpc/errors.ts";
-import type { Finished } from "../spawner/finish.ts";
-import { Scrubber } from "../workers/scrub.ts";
-import type { CheckoutContext } from "./context.ts";
-import { type Job, runProgram } from "./programs.ts";
-import type { Repository } from "./repositories.ts";
+import type { Repository } from "../../config/repository-schema.ts";
+import { findSystemProgram } from "../../launch/locate.ts";
+import { Refusal } from "../../rpc/errors.ts";
+import type { Finished } from "../../spawner/finish.ts";
+import { Scrubber } from "../../workers/scrub.ts";
+import type { CheckoutContext } from "../context.ts";
+import { type Job, runProgram } from "../programs.ts";
 
-/** How the operator's own git reaches a remote: its settings, SSH keys, certificates and proxies. */
-const INHERITED =
-  /^(PATH|HOME|TMPDIR|XDG_CONFIG_HOME|SSH_AUTH_SOCK|GIT_(SSH|SSL_|CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)).*|SSL_CERT_.*|(HTTPS?|ALL|NO)_PROXY)$/i;
+/**
+ * The rest of the gateway's environment is passed on, since a credential helper may read any variable. These would
+ * choose another repository or index, or print the token.
+ */
+const WITHHELD = /^GIT_(?!SSH|SSL_|CONFIG_|ASKPASS$|PROXY_|HTTP_|EXEC_PATH$)/;
 
-/** GitHub wants this name with an app's token, and other hosts take any. One in the URL wins. */
-const USER_NAME = "x-access-token";
 const TOKEN_VARIABLE = "ACP_GATEWAY_GIT_TOKEN";
 
 const SETTINGS = [
   "core.hooksPath=/dev/null",
+  // A volume's files may have another owner.
+  "safe.directory=*",
   // Another node may be fetching into the same mirror.
   "core.filesRefLockTimeout=2000",
   "core.packedRefsTimeout=2000",
@@ -38,11 +40,12 @@ export async function remoteGit(
   job: RemoteJob,
 ): Promise<Finished> {
   const { url, token } = repository;
-  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
+  const inherited = Object.entries(process.env).filter(([name]) => !WITHHELD.test(name));
   const env = {
     ...(Object.fromEntries(inherited) as Record<string, string>),
     ...(token && { [TOKEN_VARIABLE]: token }),
     GIT_TERMINAL_PROMPT: "0",
+    GIT_DEFAULT_REF_FORMAT: "files",
     LC_ALL: "C",
     ...job.env,
   };
@@ -67,14 +70,20 @@ function credentialSettings(url: string): string[] {
   const helper = `!f() { printf 'password=%s\\n' "$${TOKEN_VARIABLE}"; }; f`;
   return [
     "credential.helper=",
-    `credential.username=${USER_NAME}`,
+    `credential.username=${userNameFor(url)}`,
     `credential.${new URL(url).origin}.helper=${helper}`,
   ];
+}
+
+/** The URL's own, or else the one that the host wants beside a token. Most hosts take any. */
+export function userNameFor(url: string): string {
+  const { username, hostname } = new URL(url);
+  return decodeURIComponent(username) || (hostname === "bitbucket.org" ? "x-token-auth" : "x-access-token");
 }
 
 /** A remote may repeat what it was sent. */
 function scrubberFor({ url, token }: Repository): (text: string) => string {
   const scrubber = new Scrubber();
-  if (token) scrubber.learn([token, btoa(`${new URL(url).username || USER_NAME}:${token}`)]);
+  if (token) scrubber.learn([token, btoa(`${userNameFor(url)}:${token}`)]);
   return (text) => scrubber.scrub(text);
 }

@@ -1,20 +1,20 @@
-import { hash, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, rename, rm } from "node:fs/promises";
 import path from "node:path";
-import { isInside } from "../real-path.ts";
-import { Refusal } from "../rpc/errors.ts";
-import type { CheckoutContext } from "./context.ts";
-import { draftsFolder, mirrorFolder } from "./places.ts";
-import { failure, type Job } from "./programs.ts";
-import { defaultBranchOf, readRemote, unreachable } from "./read-remote.ts";
-import { remoteGit } from "./remote-git.ts";
-import type { Repository } from "./repositories.ts";
+import type { Repository } from "../../config/repository-schema.ts";
+import { isInside } from "../../real-path.ts";
+import { Refusal } from "../../rpc/errors.ts";
+import type { Finished } from "../../spawner/finish.ts";
+import type { CheckoutContext } from "../context.ts";
+import { draftsFolder, mirrorFolder, mirrorName } from "../places.ts";
+import { failure, type Job } from "../programs.ts";
+import { listRemote, readRemote, unreachable } from "./read-remote.ts";
+import { type RemoteJob, remoteGit } from "./remote-git.ts";
 import { SharedWork } from "./shared-work.ts";
 
 const CLONE = ["clone", "--bare", "--no-local", "--template=", "--progress", "--"];
 const BRANCHES_AND_TAGS = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
-const SHARED_WITHIN = 1000;
 const MAX_FETCH_TRIES = 5;
 const COMMIT_ID = /^[0-9a-f]{4,64}$/i;
 const WHOLE_COMMIT_ID = /^([0-9a-f]{40}|[0-9a-f]{64})$/i;
@@ -30,14 +30,9 @@ type Step = Required<Pick<Job, "signal" | "onStderr">>;
 
 /** The gateway's bare copy of one repository. No worker can see it. */
 export class Mirror {
-  private readonly folder: string;
-  private readonly updates = new SharedWork(SHARED_WITHIN);
-  private defaultBranch = "main";
-
-  /** A repository that is given another URL gets another mirror. */
-  static nameFor({ name, url }: Repository): string {
-    return `${name}-${hash("sha256", url).slice(0, 12)}.git`;
-  }
+  readonly folder: string;
+  private readonly updates = new SharedWork();
+  defaultBranch = "main";
 
   constructor(
     private readonly context: CheckoutContext,
@@ -57,8 +52,7 @@ export class Mirror {
 
   async find(repository: Repository, wanted: string | undefined, step: Step): Promise<Start> {
     const ref = wanted === undefined || wanted === "HEAD" ? this.defaultBranch : wanted;
-    // Such as a pull request's, which no branch or tag need lead to.
-    const isOther = /^refs\/(?!heads\/|tags\/)/.test(ref);
+    const isOther = isOtherRef(ref);
     let found = isOther ? undefined : await this.resolve(repository, ref, step);
     if (!found && (isOther || WHOLE_COMMIT_ID.test(ref))) {
       const { exitCode } = await this.fetch(repository, [isOther ? `+${ref}:${ref}` : ref], step);
@@ -78,11 +72,21 @@ export class Mirror {
 
   private async fetchAll(repository: Repository, step: Step): Promise<void> {
     const job = { ...step, name: `The fetch of "${repository.name}"` };
-    this.defaultBranch = (await defaultBranchOf(this.context, repository, job)) ?? this.defaultBranch;
-    const { exitCode, stderr } = await (existsSync(this.folder)
-      ? this.fetch(repository, BRANCHES_AND_TAGS, step)
-      : this.clone(repository, job));
-    if (exitCode !== 0) throw unreachable(repository, job, stderr);
+    const exists = existsSync(this.folder);
+    const [remote, own] = await Promise.all([
+      listRemote(this.context, repository, job),
+      exists ? this.run(repository, ["show-ref", "--heads", "--tags", "--dereference"], job) : undefined,
+    ]);
+    if (remote.refs.join("\n") !== own?.stdout.toString().trim()) {
+      const { exitCode, stderr } = await (exists
+        ? this.fetch(repository, BRANCHES_AND_TAGS, step)
+        : this.clone(repository, job));
+      if (exitCode !== 0) throw unreachable(repository, job, stderr);
+    }
+    const { defaultBranch = this.defaultBranch } = remote;
+    if (defaultBranch !== this.defaultBranch)
+      await this.run(repository, ["symbolic-ref", "HEAD", `refs/heads/${defaultBranch}`], job);
+    this.defaultBranch = defaultBranch;
   }
 
   /** Under another name until it is whole. */
@@ -126,10 +130,35 @@ export class Mirror {
     return commit && tree ? { ref, commit, tree } : undefined;
   }
 
-  private async git(repository: Repository, args: string[], more: Partial<Job>): Promise<string> {
+  /** Gives what the command printed, or throws. */
+  async git(repository: Repository, args: string[], more: Partial<Job>): Promise<string> {
     const job = { ...more, name: `Reading the mirror of "${repository.name}"` };
-    const result = await remoteGit(this.context, repository, ["--git-dir", this.folder, ...args], job);
+    const result = await this.run(repository, args, job);
     if (result.exitCode !== 0) throw failure(job.name, result.stderr);
     return String(result.stdout).trim();
+  }
+
+  /** Its exit code is the caller's to judge. */
+  run(repository: Repository, args: string[], job: RemoteJob): Promise<Finished> {
+    return remoteGit(this.context, repository, ["--git-dir", this.folder, ...args], job);
+  }
+}
+
+/** Such as a pull request's, which no branch or tag need lead to. */
+export function isOtherRef(ref: string): boolean {
+  return /^refs\/(?!heads\/|tags\/)/.test(ref);
+}
+
+/** One for each repository, made when it is first used. */
+export class Mirrors {
+  private readonly byName = new Map<string, Mirror>();
+
+  constructor(private readonly context: CheckoutContext) {}
+
+  of(repository: Repository): Mirror {
+    const name = mirrorName(repository);
+    const mirror = this.byName.get(name) ?? new Mirror(this.context, name);
+    this.byName.set(name, mirror);
+    return mirror;
   }
 }

@@ -1,0 +1,65 @@
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdtempSync, realpathSync, renameSync, rmSync } from "node:fs";
+import path from "node:path";
+import type { Config } from "../config/schema.ts";
+import { backUp, checkoutsIn, startBackup } from "../store/backup.ts";
+import { DATABASE_FILE } from "../store/sqlite.ts";
+import { checkoutFolder } from "./places.ts";
+
+const MAX_TRIES = 3;
+const IN_DATA_DIR = ["checkpoints", "mirrors", "homes"];
+/** Git has packed these objects meanwhile, perhaps into a file that tar had already looked for. */
+const MISSED_OBJECTS = /\/objects\/(?!.*tmp).*: (File removed|Cannot (stat|open): No such)/;
+
+/**
+ * Writes a tar archive of all that a restore needs, each file under its own absolute path. The database comes first,
+ * so every checkpoint that it names is among the files. A gateway may be serving meanwhile.
+ */
+export async function backUpAll(
+  { dataDir, database }: Pick<Config, "dataDir" | "database">,
+  file: string,
+): Promise<void> {
+  if (!existsSync(dataDir))
+    throw new Error(`There is no ${dataDir}. Give the config that the gateway runs with.`);
+  const data = realpathSync(dataDir);
+  const partial = path.resolve(startBackup(file));
+  const temp = mkdtempSync(`${partial}-`);
+  try {
+    const copy = path.join(temp, data, DATABASE_FILE);
+    if (!database) backUp(dataDir, copy);
+    const checkouts = await checkoutsIn(database ? { url: database } : { file: copy });
+    const folders = [...IN_DATA_DIR.map((name) => path.join(data, name)), ...checkouts.map(checkoutFolder)];
+    const ignoreFiles = checkouts.map((record) => path.join(checkoutFolder(record), "../.gitignore"));
+    const input = [...new Set([...folders, ...ignoreFiles])]
+      .filter(existsSync)
+      .map((name) => `.${name}\0`)
+      .join("");
+    const own = database ? [] : ["-C", temp, `.${path.join(data, DATABASE_FILE)}`];
+    archive(
+      ["-c", "-f", partial, "--exclude", `.${data}/mirrors/.drafts`, ...own, "-C", "/", "--null", "-T", "-"],
+      input,
+    );
+    renameSync(partial, file);
+  } finally {
+    rmSync(temp, { recursive: true, force: true });
+    rmSync(partial, { force: true });
+  }
+}
+
+function archive(args: string[], input: string): void {
+  for (let tries = 1; tries <= MAX_TRIES; tries++) {
+    const env = { PATH: process.env.PATH, LC_ALL: "C" };
+    const { status, stderr, error } = spawnSync("tar", args, {
+      input,
+      env,
+      encoding: "utf8",
+      maxBuffer: 2 ** 28,
+    });
+    if (error) throw new Error(`tar could not be run (${error.message}). Install it.`);
+    if (MISSED_OBJECTS.test(stderr)) continue;
+    // It ends with 1 if a file changed as it was read, as those of a running turn do.
+    if (status === 0 || status === 1) return;
+    throw new Error(`tar failed, so no backup was written:\n${stderr.slice(-4000).trim()}`);
+  }
+  throw new Error("Git kept repacking while tar read, so no backup was written. Try again.");
+}

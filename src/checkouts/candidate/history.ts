@@ -1,0 +1,124 @@
+import type { Commit } from "../../../client/checkouts.ts";
+import { type Entry, entryOf, listsIn, paced, pairsIn } from "../trees.ts";
+import type { WorkTree } from "../work-tree.ts";
+
+const MAX_COMMITS_LISTED = 1000;
+
+/** Sets `target` to the commit of the task's ref, and `tip` to that of the branch, as the mirror has them. */
+const REMOTE = `
+  commit_of() { git rev-parse --quiet --verify "$1^{commit}"; }
+  target=$(commit_of "refs/heads/$REF" || commit_of "refs/tags/$REF" || case $REF in refs/*) commit_of "$REF";; *) false;; esac || echo "$START")
+  tip=$([ -z "$BRANCH" ] || commit_of "refs/heads/$BRANCH" || :)`;
+
+/** Prints the target and the tip, then the published commits that the heads build on, then what the others change. */
+const READ = `${REMOTE}
+  printf '%s\\0' "\${target:--}" "\${tip:--}"; end_list
+  [ $# != 0 ] || exit 0
+  git rev-list --boundary "$@" --not --all $target > "$TMPDIR/commits"
+  published=$(sed -n 's/^-//p' "$TMPDIR/commits"; for head; do grep -qx $head "$TMPDIR/commits" || echo $head; done)
+  [ -z "$published" ] || printf '%s\\0' $(git merge-base --independent $published); end_list
+  grep -v ^- "$TMPDIR/commits" | git diff-tree --stdin -r -c --raw --root -z --no-commit-id --no-renames --ignore-submodules=none`;
+
+/**
+ * Prints the commit, where its diff starts, and that one's tree; then the commits that the remote lacks. Its time is
+ * fixed, so that the same work gives the same id in a review and in the push.
+ */
+const COMMIT = `
+  tree=$1 target=$2 time=$3; shift 3
+  [ $# -lt 2 ] || { independent=$(git merge-base --independent "$@"); set -- $(printf '%s\\n' "$@" | grep -Fx "$independent" | awk '!seen[$0]++'); }
+  if [ $# = 1 ] && [ $(git rev-parse $1^{tree}) = $tree ]; then commit=$1
+  else
+    [ $# = 0 ] || time=$({ echo $time; git log --no-walk --format=%ct "$@"; } | sort -n | tail -n 1)
+    commit=$(GIT_AUTHOR_DATE="@$time +0000" GIT_COMMITTER_DATE="@$time +0000" git commit-tree $tree $(for parent; do echo "-p $parent"; done))
+  fi
+  base=$([ -z "$target" ] || git merge-base $target $commit || echo "$START")
+  printf '%s\\0' $commit "\${base:--}" $([ -z "$base" ] || git rev-parse $base^{tree}); end_list
+  git log -z --topo-order -${MAX_COMMITS_LISTED} --format='%H %an <%ae>%n%<(500,trunc)%s' $commit --not --all $target --`;
+
+const MERGE = `
+  git merge-tree --write-tree -z --name-only --no-messages --allow-unrelated-histories $1 $2 || [ $? = 1 ]`;
+
+export interface History {
+  /** The task's ref, as the remote has it now. Absent if the repository is empty. */
+  target?: string;
+  /** The branch that a push would go to, if the remote has it. */
+  tip?: string;
+  /** The newest commits that the checkout builds on and that the remote has. */
+  published: string[];
+  /** Each version of a file that one of the other commits brings in. */
+  written: [path: string, entry: Entry][];
+}
+
+export interface Authorship {
+  name: string;
+  email: string;
+  message: string;
+  /** In milliseconds since 1970. */
+  time: number;
+}
+
+export interface Committed {
+  commit: string;
+  /** Its merge base with the task's ref. */
+  base: string | null;
+  baseTree?: string;
+  commits: Commit[];
+}
+
+/** `heads` are what the next commit would have as its parents. */
+export async function readHistory(tree: WorkTree, heads: string[], branch = ""): Promise<History> {
+  const env = { REF: tree.record.ref, START: tree.record.commit ?? "", BRANCH: branch };
+  const [[target, tip] = [], published = [], changes = []] = listsIn(
+    await tree.run(READ, { args: heads, env }),
+  );
+  const written: History["written"] = [];
+  for await (const [record, file] of paced(pairsIn(changes))) {
+    // A colon and a mode for each parent, then the result's mode, and their ids in the same order.
+    const parents = record.lastIndexOf(":") + 1;
+    const fields = record.slice(parents).split(" ");
+    written.push([file, entryOf(fields[parents], fields[2 * parents + 1])]);
+  }
+  return { target: orAbsent(target), tip: orAbsent(tip), published, written };
+}
+
+/** A commit that has these files and leads to all of the parents: one of them, if one will do. */
+export async function commitOf(
+  tree: WorkTree,
+  { files, parents, target = "" }: { files: string; parents: string[]; target?: string },
+  author: Authorship,
+): Promise<Committed> {
+  const args = [files, target, String(Math.floor(author.time / 1000)), ...parents];
+  const env = { ...identityVariables(author), START: tree.record.commit ?? "" };
+  const output = await tree.run(COMMIT, { args, env, input: `${author.message.trim()}\n` });
+  const [[commit = "", base, baseTree] = [], log = []] = listsIn(output);
+  const commits = log.map((record) => {
+    const [, id = "", by = "", subject = ""] =
+      /^(\w+) ([^\n]*)\n(.*)$/s.exec(Buffer.from(record, "latin1").toString()) ?? [];
+    return { id, subject: subject.trimEnd(), author: by };
+  });
+  return { commit, base: orAbsent(base) ?? null, baseTree, commits };
+}
+
+/** A commit that is only a step on the way to another, and is never pushed. */
+export function scratchCommit(tree: WorkTree, files: string, parents: string[]): Promise<string> {
+  const env = identityVariables({ name: "acp-gateway", email: "" });
+  const args = [files, ...parents.flatMap((parent) => ["-p", parent])];
+  return tree.line('git commit-tree -m step "$@"', { args, env });
+}
+
+/** The files of two commits, merged. Those in conflict hold git's markers. */
+export async function merge(tree: WorkTree, ours: string, theirs: string) {
+  const [[files = "", ...conflicts] = []] = listsIn(await tree.run(MERGE, { args: [ours, theirs] }));
+  return { files, conflicts };
+}
+
+function identityVariables({ name, email }: Pick<Authorship, "name" | "email">): Record<string, string> {
+  return {
+    GIT_AUTHOR_NAME: name,
+    GIT_AUTHOR_EMAIL: email,
+    GIT_COMMITTER_NAME: name,
+    GIT_COMMITTER_EMAIL: email,
+  };
+}
+
+const orAbsent = (id: string | undefined) => (id === "-" ? undefined : id);

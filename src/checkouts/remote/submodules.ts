@@ -1,0 +1,118 @@
+import { existsSync } from "node:fs";
+import path from "node:path";
+import { type Repository, repositoriesOf } from "../../config/repository-schema.ts";
+import { parseEntries } from "../../launch/git/config-file.ts";
+import { addressOf, routeOf, spellingsOf } from "../../launch/git/origin.ts";
+import type { CheckoutRecord } from "../../store/checkouts.ts";
+import type { CheckoutContext } from "../context.ts";
+import { mayPushTo } from "../repositories.ts";
+
+const MAX_DEPTH = 4;
+/** It cannot be read as an option or a step upward. */
+const PLAIN_NAME = /^(?!\.+$|-)([\w.~+@-]|%20)+$/;
+
+/**
+ * The repository that a checkout may read at this path of its listener: its own, or a submodule on the same host.
+ *
+ * The gateway reads a submodule with the operator's credential, which may open every repository on that host. So only
+ * a `.gitmodules` that no user of the gateway can write counts: that of the default branch, and that of the task's ref if
+ * it is a tag, or a branch which takes no push.
+ */
+export async function findServed(
+  context: CheckoutContext,
+  { ref, commit, owner }: CheckoutRecord,
+  own: Repository,
+  route: string,
+  signal: AbortSignal,
+): Promise<Repository | undefined> {
+  if (isAt(own, route)) return own;
+  const { host, path: place } = addressOf(own.url);
+  if (place === "" || !spellingsOf(host).some((spelling) => route.startsWith(routeOf(spelling))))
+    return undefined;
+
+  const name = ref.replace(/^refs\/(heads|tags)\//, "");
+  const ofTask = mayPushTo(own, name) ? [`refs/tags/${name}`] : [`refs/heads/${name}`, `refs/tags/${name}`];
+  const named = await Promise.all(
+    ofTask.map((each) => read(context, own, ["rev-parse", "--verify", each], signal)),
+  );
+  const trusted = ["HEAD", ...(named.some(Boolean) ? [...ofTask, commit ?? "HEAD"] : [])];
+  let level = trusted.map((revision) => ({ repository: own, revision }));
+  for (let depth = 0; depth < MAX_DEPTH && level.length > 0; depth++) {
+    level = (
+      await Promise.all(level.map((each) => submodulesOf(context, each.repository, each.revision, signal)))
+    ).flat();
+    const found = level.find(({ repository }) => isAt(repository, route))?.repository;
+    if (found) return isClosedTo(context, owner, route) ? undefined : found;
+  }
+  return undefined;
+}
+
+/** Those on the same host, each with the commit that is pinned. None if the repository has not been fetched. */
+async function submodulesOf(
+  context: CheckoutContext,
+  parent: Repository,
+  revision: string,
+  signal: AbortSignal,
+) {
+  if (!existsSync(context.mirrors.of(parent).folder)) return [];
+  const listing = await read(
+    context,
+    parent,
+    ["config", "--null", "--list", "--blob", `${revision}:.gitmodules`],
+    signal,
+  );
+  const settings = new Map(parseEntries(listing));
+  const found: { repository: Repository; revision: string }[] = [];
+  for (const [key, listed] of settings) {
+    const url = /^submodule\..*\.url$/s.test(key) ? onSameHost(parent.url, listed) : undefined;
+    const folder = settings.get(key.replace(/url$/, "path"));
+    const pinned =
+      url &&
+      folder &&
+      (await read(context, parent, ["rev-parse", "--verify", `${revision}:${folder}`], signal));
+    if (pinned) found.push({ repository: { ...parent, url }, revision: pinned.trim() });
+  }
+  return found;
+}
+
+/** The listed URL, spelled as the parent's is, so that the same credential works. */
+function onSameHost(parentUrl: string, listed: string): string | undefined {
+  const { host, path: from } = addressOf(parentUrl);
+  const spelling = spellingsOf(host).find((each) => listed.startsWith(each));
+  const place = /^\.\.?\//.test(listed)
+    ? path.posix.join(from, listed)
+    : spelling && listed.slice(spelling.length);
+  return place && place.length < 500 && isPlain(place) ? host + place : undefined;
+}
+
+function isPlain(place: string): boolean {
+  return place
+    .replace(/^\/|\/$/g, "")
+    .split("/")
+    .every((part) => PLAIN_NAME.test(part));
+}
+
+function isAt({ url }: Pick<Repository, "url">, route: string): boolean {
+  const { host, path: place } = addressOf(url);
+  const bare = (name: string) => name.replace(/\/*(\.git)?\/*$/, "").toLowerCase();
+  return spellingsOf(host).some((spelling) => bare(routeOf(spelling) + place) === bare(route));
+}
+
+/** The operator lists it, and not for this user. */
+function isClosedTo({ config }: CheckoutContext, user: string, route: string): boolean {
+  const isListed = Object.values(config.repositories).some((each) => isAt(each, route));
+  return isListed && !repositoriesOf(config, { name: user }).some((each) => isAt(each, route));
+}
+
+/** Empty if the command fails, as where the commit has no such file. */
+async function read(
+  { mirrors }: CheckoutContext,
+  repository: Repository,
+  args: string[],
+  signal: AbortSignal,
+) {
+  const { exitCode, stdout } = await mirrors
+    .of(repository)
+    .run(repository, args, { name: "Reading the submodules", signal });
+  return exitCode === 0 ? String(stdout) : "";
+}

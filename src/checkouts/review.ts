@@ -1,0 +1,125 @@
+import type { Changes } from "../../client/checkouts.ts";
+import { type Repository, repositoriesOf } from "../config/repository-schema.ts";
+import { logIfFault } from "../rpc/errors.ts";
+import { endsWithin, ignore, unlessAborted } from "../rpc/waiting.ts";
+import { buildCandidate, type Candidate } from "./candidate/candidate.ts";
+import { type PushWish, refusalOf } from "./candidate/refusal.ts";
+import { listChanges, MAX_LISTED } from "./changes.ts";
+import { authorOf } from "./own-settings.ts";
+import type { Records } from "./records.ts";
+import { isOtherRef } from "./remote/mirror.ts";
+import { takeCheckpoint } from "./undo/checkpoint.ts";
+import type { WorkTree } from "./work-tree.ts";
+
+/** After this, a review goes by what the mirror has. A push waits for the remote, and checks the reviewed tree. */
+const PATIENCE = 5000;
+
+/** What a checkout needs to know of its session. */
+export interface SessionFacts {
+  readonly id: string;
+  readonly agent: string;
+  readonly title: string | null;
+  readonly turns: number;
+  readonly updatedAt: number;
+}
+
+/** Brings the mirror up to date. Throws if the remote cannot be read. */
+export async function fetchRemote(
+  { context, record, job }: WorkTree,
+  repository: Repository,
+  signal = job.signal ?? context.stopped,
+) {
+  const mirror = context.mirrors.of(repository);
+  const step = { signal, onStderr: ignore };
+  await mirror.update(repository, step);
+  if (isOtherRef(record.ref)) await mirror.find(repository, record.ref, step).catch(logIfFault);
+}
+
+/** The same, for work that can do with an older mirror. A slow fetch goes on, for the next review. */
+export async function tryFetch(tree: WorkTree): Promise<void> {
+  const repository = allowedRepository(tree);
+  if (!repository) return;
+  const { stopped } = tree.context;
+  const fetching = fetchRemote(tree, repository, stopped);
+  const waiting = tree.mirrors.length === 0 ? fetching : endsWithin(fetching.catch(logIfFault), PATIENCE);
+  await unlessAborted<unknown>(waiting, tree.job.signal ?? stopped);
+}
+
+export async function candidateFor(
+  tree: WorkTree,
+  records: Records,
+  session: SessionFacts,
+  { branch, message }: { branch: string; message?: string },
+): Promise<Candidate> {
+  const { context, record } = tree;
+  const user = context.users.peek(record.owner);
+  const [now, setup, sent, identity] = await Promise.all([
+    takeCheckpoint(tree),
+    records.get("after setup"),
+    records.sent(),
+    user ? authorOf(context, user) : { name: record.owner, email: "" },
+  ]);
+  return buildCandidate(tree, {
+    now,
+    setup,
+    sent,
+    lastHead: now.git ? undefined : await lastHead(records, session.turns),
+    // Whoever has lost the repository is shown nothing that has come since.
+    branch: allowedRepository(tree) && branch,
+    author: {
+      ...identity,
+      message: message ?? session.title ?? `Changes from session ${session.id}`,
+      time: session.updatedAt,
+    },
+  });
+}
+
+export async function refusalFor(
+  { record }: WorkTree,
+  records: Records,
+  candidate: Candidate,
+  wish: PushWish,
+) {
+  const ownBranches = [record.branch, record.ref.replace(/^refs\/heads\//, "")];
+  return refusalOf(candidate, wish, { sent: await records.sent(), ownBranches });
+}
+
+export async function changesOf(
+  tree: WorkTree,
+  records: Records,
+  candidate: Candidate,
+  branch: string,
+): Promise<Changes> {
+  const { base, commits, leftOut } = candidate;
+  const [diff, refusal, verify, pushed] = await Promise.all([
+    listChanges(tree, candidate.baseTree, candidate.tree),
+    refusalFor(tree, records, candidate, { branch }),
+    records.get("verified"),
+    records.get("pushed"),
+  ]);
+  return {
+    ...diff,
+    hidden: diff.hidden + leftOut.filter(({ reason }) => reason === "sensitive").length,
+    base,
+    tree: candidate.tree,
+    commits,
+    leftOut: leftOut.slice(0, MAX_LISTED),
+    refusal: refusal && { code: refusal.reason, message: refusal.message },
+    verify,
+    pushed,
+  };
+}
+
+function allowedRepository({ context, record }: WorkTree): Repository | undefined {
+  return repositoriesOf(context.config, { name: record.owner }).find(
+    ({ name }) => name === record.repository,
+  );
+}
+
+async function lastHead(records: Records, turns: number): Promise<string | null | undefined> {
+  for (let turn = turns; turn > 0; turn--) {
+    const git = (await records.get(`after ${turn}`))?.git ?? (await records.get(`before ${turn}`))?.git;
+    if (git) return git.head;
+  }
+  return undefined;
+}

@@ -1,0 +1,129 @@
+import { isDeepStrictEqual } from "node:util";
+import {
+  type Differences,
+  differences,
+  type Edits,
+  edited,
+  idOf,
+  isFile,
+  isGitlink,
+  modeOf,
+  paced,
+  within,
+} from "../trees.ts";
+import type { WorkTree } from "../work-tree.ts";
+import { type Checkpoint, type GitState, skippedBy } from "./checkpoint.ts";
+import { ignoredBy } from "./ignored.ts";
+import { blockedEdits } from "./obstacles.ts";
+
+/** The checkout before and after something that is to be taken back, such as a turn. */
+export interface Span {
+  before: Checkpoint;
+  after: Checkpoint;
+  /** Both checkpoints hold every file that changed, as those around an undo do. Those around a turn lack ignored ones. */
+  isWhole?: true;
+}
+
+export interface TakenBack {
+  target: Checkpoint;
+  /** The paths that stay as they are, and `HEAD` if someone else's commits leave the branch. */
+  clashes: string[];
+}
+
+interface Plan {
+  edits: Edits;
+  /** The edited paths that hold a file now. */
+  present: Set<string>;
+  clashes: Set<string>;
+}
+
+/** Prints, for each line of three blobs, the first with the change from the second to the third, or `-` for a conflict. */
+const MERGE = `
+  cd "$TMPDIR"
+  while read -r now after before; do
+    git cat-file blob $now > now; git cat-file blob $after > after; git cat-file blob $before > before
+    if git merge-file -q now after before 2> /dev/null; then git hash-object -w --stdin < now; else echo -; fi
+  done`;
+
+/**
+ * Works out what the checkout would be without these spans, the newest first. What was changed outside them stays.
+ * It changes nothing. `pushed` are the commits to which the gateway itself has moved HEAD.
+ */
+export async function takeBack(
+  tree: WorkTree,
+  now: Checkpoint,
+  spans: Span[],
+  pushed = new Set<string | null>(),
+): Promise<TakenBack> {
+  const plan: Plan = { edits: new Map(), present: new Set(), clashes: new Set() };
+  const { edits, present, clashes } = plan;
+  let { git } = now;
+  let dropsCommits = false;
+  for (const span of spans) {
+    await takeBackFiles(tree, now, span, plan);
+    const isOthers = Boolean(git && git.head !== span.after.git?.head && !pushed.has(git.head));
+    const earlier = takeBackGit(git, span, isOthers);
+    dropsCommits ||= isOthers && earlier?.head !== git?.head && earlier?.head !== span.after.git?.head;
+    git = earlier;
+  }
+  for (const file of await blockedEdits(tree, now, edits, present)) {
+    edits.delete(file);
+    clashes.add(file);
+  }
+  const target = { files: await edited(tree, now.files, edits), skipped: now.skipped, git };
+  return { target, clashes: [...[...clashes].sort(), ...(dropsCommits ? ["HEAD"] : [])] };
+}
+
+async function takeBackFiles(tree: WorkTree, now: Checkpoint, span: Span, { edits, present, clashes }: Plan) {
+  const { before, after } = span;
+  const [made, since] = await differences(tree, [before.files, after.files], [after.files, now.files]);
+  const wasThere = span.isWhole ? () => false : await unseenBefore(tree, before, made);
+  const toMerge: { file: string; entries: [now: string, after: string, before: string] }[] = [];
+  for await (const [file, { from, to }] of paced(made)) {
+    if (clashes.has(file) || isGitlink(from) || isGitlink(to) || (from === undefined && wasThere(file)))
+      continue;
+    const onDisk = since.has(file) ? since.get(file)?.to : to;
+    if (onDisk !== undefined) present.add(file);
+    const current = edits.has(file) ? edits.get(file) : onDisk;
+    if (current === from) continue;
+    if (current === to) edits.set(file, from);
+    else if (isFile(current) && isFile(to) && isFile(from))
+      toMerge.push({ file, entries: [current, to, from] });
+    else clashes.add(file);
+  }
+  if (toMerge.length === 0) return;
+  const input = toMerge.map(({ entries }) => `${entries.map(idOf).join(" ")}\n`).join("");
+  const merged = (await tree.line(MERGE, { input })).split("\n");
+  for (const [index, { file, entries }] of toMerge.entries()) {
+    const [current, to, from] = entries.map(modeOf);
+    if (merged[index] === "-") clashes.add(file);
+    else edits.set(file, `${current === to ? from : current} ${merged[index]}`);
+  }
+}
+
+/** Tells the files that look new, but may have been there all along, where the first checkpoint did not look. */
+async function unseenBefore(tree: WorkTree, before: Checkpoint, made: Differences) {
+  const added = [...made].filter(([, { from }]) => from === undefined).map(([file]) => file);
+  return within([...skippedBy(before), ...(await ignoredBy(tree, before, added))]);
+}
+
+/** `isOthers`: a person has moved HEAD since the span. */
+function takeBackGit(current: GitState | undefined, span: Span, isOthers: boolean): GitState | undefined {
+  const [before, after] = [span.before.git, span.after.git];
+  if (!before || isDeepStrictEqual(before, after)) return current;
+  if (!current || !after) return before;
+  const changed = (...keys: (keyof GitState)[]) => keys.some((key) => before[key] !== after[key]);
+  const refs = { ...current.refs };
+  for (const ref of Object.keys({ ...before.refs, ...after.refs })) {
+    if (refs[ref] !== after.refs[ref]) continue;
+    if (before.refs[ref]) refs[ref] = before.refs[ref];
+    else delete refs[ref];
+  }
+  // HEAD, the index and an open merge only make sense together.
+  const moves = changed("head", "branch", "operation") || (changed("staged") && !isOthers);
+  const { head, branch, staged, operation } = moves ? before : current;
+  if (branch && head) refs[branch] = head;
+  else if (branch) delete refs[branch];
+  const { exclude } = current.exclude === after.exclude ? before : current;
+  return { head, branch, refs, staged, operation, exclude };
+}

@@ -1,0 +1,54 @@
+import { Refusal } from "../../rpc/errors.ts";
+import type { Records } from "../records.ts";
+import { differences, edited, hasObjects } from "../trees.ts";
+import type { WorkTree } from "../work-tree.ts";
+import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
+
+/* The checkpoint at the start of a turn. */
+
+/** Throws if there is no such turn, or no checkpoint of its start. */
+export async function startOf(
+  tree: WorkTree,
+  records: Records,
+  turn: number,
+  turns: number,
+): Promise<Checkpoint> {
+  if (turn < 1 || turn > turns) {
+    const fix = turns > 0 ? `Name a turn from 1 to ${turns}.` : "Send a prompt first.";
+    throw new Refusal(
+      "invalid_params",
+      `This session has had ${turns} turn${turns === 1 ? "" : "s"}. ${fix}`,
+    );
+  }
+  const start = await records.get(`before ${turn}`);
+  if (!start)
+    throw new Refusal(
+      "checkout_failed",
+      `No checkpoint could be taken before turn ${turn}. Name another turn.`,
+    );
+  await checkKept(tree, start, turn);
+  return start;
+}
+
+export async function checkKept(tree: WorkTree, { files }: Checkpoint, turn: number): Promise<void> {
+  if (await hasObjects(tree, [files])) return;
+  const message = `The checkpoints of turn ${turn} are gone from ${tree.checkpoints}. Name a later turn, or have the operator restore that folder.`;
+  throw new Refusal("checkout_failed", message);
+}
+
+/** Makes a file that was uploaded during a turn part of the turn's start, so that an undo keeps it. */
+export async function creditUpload(
+  tree: WorkTree,
+  records: Records,
+  turn: number,
+  file: string,
+): Promise<void> {
+  const start = await records.get(`before ${turn}`);
+  if (!start) return;
+  const [changed] = await differences(tree, [start.files, (await takeCheckpoint(tree)).files]);
+  const path = Buffer.from(file).toString("latin1");
+  const uploaded = changed.get(path);
+  if (!uploaded) return;
+  const files = await edited(tree, start.files, new Map([[path, uploaded.to]]));
+  await records.save(`before ${turn}`, { ...start, files });
+}

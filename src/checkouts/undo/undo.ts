@@ -1,0 +1,123 @@
+import { Refusal } from "../../rpc/errors.ts";
+import { listChanges } from "../changes.ts";
+import { checkoutEdits, withAdded } from "../conversions.ts";
+import type { Records, UndoResult, UndoStep, Undos } from "../records.ts";
+import { differences, edited, hasObjects, isFile, shown } from "../trees.ts";
+import type { WorkTree } from "../work-tree.ts";
+import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
+import { keepIgnored } from "./ignored.ts";
+import { startRestoring } from "./restoring.ts";
+import { type Span, type TakenBack, takeBack } from "./take-back.ts";
+import { checkKept, startOf } from "./turns.ts";
+
+/** Takes back the turns from `turn` to `turns` that are not undone yet, as one step. */
+export async function undo(
+  tree: WorkTree,
+  records: Records,
+  turn: number,
+  turns: number,
+): Promise<UndoResult> {
+  await startOf(tree, records, turn, turns);
+  const undos = await undosOf(tree, records, turns);
+  const spans = await spansOf(records, undos.steps, turn, turns);
+  if (spans.length === 0) return { turn, files: [] };
+  const { now, target, clashes } = await plan(tree, records, spans);
+  const after = await keepIgnored(tree, now, target);
+  const steps = [...undos.steps, { turn, turns, before: now, after }];
+  return carryOut(tree, records, now, { target: after, clashes }, { turn, undos: { steps } });
+}
+
+/** Takes back the latest step. */
+export async function redo(tree: WorkTree, records: Records, turns: number): Promise<UndoResult> {
+  const undos = await undosOf(tree, records, turns);
+  const { turn = 0, before, after } = undos.steps.at(-1) ?? {};
+  if (!before || !after) {
+    if (undos.redone?.turns === turns) return { turn: undos.redone.turn, files: [] };
+    throw new Refusal(
+      "invalid_params",
+      "Nothing has been undone since the last turn, so there is nothing to redo.",
+    );
+  }
+  await checkKept(tree, before, turn);
+  const { now, ...takenBack } = await plan(tree, records, [{ before, after, isWhole: true }]);
+  const rest = { steps: undos.steps.slice(0, -1), redone: { turn, turns } };
+  return carryOut(tree, records, now, takenBack, { turn, redo: true, undos: rest });
+}
+
+async function undosOf(tree: WorkTree, records: Records, turns: number): Promise<Undos> {
+  const { steps = [], redone } = (await records.get("undos")) ?? {};
+  const standing: UndoStep[] = [];
+  for (const { mayBeRedone, ...step } of steps) {
+    if (mayBeRedone && step.before && (await cameBack(tree, records, step.before, step.turns))) continue;
+    standing.push(step.turns === turns ? step : { turn: step.turn, turns: step.turns });
+  }
+  return { steps: standing, redone };
+}
+
+/** Whether the files were as at this checkpoint again when the next turn began, or are so now. */
+async function cameBack(
+  tree: WorkTree,
+  records: Records,
+  checkpoint: Checkpoint,
+  turns: number,
+): Promise<boolean> {
+  const next = (await records.get(`before ${turns + 1}`)) ?? (await takeCheckpoint(tree));
+  if (next.isConverted || !(await hasObjects(tree, [checkpoint.files])))
+    return next.files === checkpoint.files;
+  return (await withExactBytes(tree, checkpoint, next)).files === next.files;
+}
+
+/** The newest first. */
+async function spansOf(records: Records, steps: UndoStep[], first: number, last: number): Promise<Span[]> {
+  const spans: Span[] = [];
+  for (let turn = last; turn >= first; turn--) {
+    if (steps.some((step) => step.turn <= turn && turn <= step.turns)) continue;
+    // A turn whose first checkpoint failed begins where the one before it ended.
+    const before = (await records.get(`before ${turn}`)) ?? (await records.get(`after ${turn - 1}`));
+    const after = (await records.endOf(turn)) ?? spans.at(-1)?.before;
+    if (before && after) spans.push({ before, after });
+  }
+  return spans;
+}
+
+async function plan(
+  tree: WorkTree,
+  records: Records,
+  spans: Span[],
+): Promise<TakenBack & { now: Checkpoint }> {
+  const now = await takeCheckpoint(
+    tree,
+    spans.flatMap(({ before, after }) => [before.files, after.files]),
+  );
+  const exact: Span[] = [];
+  for (const span of spans) {
+    const before = await withExactBytes(tree, span.before, now);
+    exact.push({ ...span, before, after: await withExactBytes(tree, span.after, now) });
+  }
+  const pushed = new Set((await records.sent()).map(({ commit }) => commit));
+  return { now, ...(await takeBack(tree, now, exact, pushed)) };
+}
+
+/** A converted checkpoint gets the disk's bytes where they convert to its own, and else what git would write. */
+async function withExactBytes(tree: WorkTree, checkpoint: Checkpoint, now: Checkpoint): Promise<Checkpoint> {
+  if (!checkpoint.isConverted) return checkpoint;
+  const [differing] = await differences(tree, [checkpoint.files, now.files]);
+  const inBoth = [...differing]
+    .filter(([, { from, to }]) => isFile(from) && isFile(to))
+    .map(([file]) => file);
+  const converted = await withAdded(tree, now.files, inBoth);
+  return { files: await edited(tree, now.files, await checkoutEdits(tree, converted, checkpoint.files)) };
+}
+
+async function carryOut(
+  tree: WorkTree,
+  records: Records,
+  now: Checkpoint,
+  { target, clashes }: TakenBack,
+  step: Pick<UndoResult, "turn" | "redo" | "undos">,
+): Promise<UndoResult> {
+  const { files } = await listChanges(tree, now.files, target.files);
+  const result = { ...step, files, ...(clashes.length > 0 && { clashes: clashes.map(shown) }) };
+  await startRestoring(tree, records, now, { from: now, to: target, undo: result });
+  return result;
+}
