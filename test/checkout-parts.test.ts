@@ -1,9 +1,12 @@
-import { expect, test } from "vitest";
+// biome-ignore-all lint/suspicious/noTemplateCurlyInString: a config names its variables so
+import { expect, onTestFinished, test, vi } from "vitest";
 import { changeCount } from "../cli/checkouts/describe.ts";
 import { Deferred } from "../client/waiting.ts";
+import { userNameFor } from "../src/checkouts/remote/remote-git.ts";
 import { SharedWork } from "../src/checkouts/remote/shared-work.ts";
 import { defaultBranch } from "../src/checkouts/repositories.ts";
 import { loadConfig } from "../src/config/load.ts";
+import { addressOf, routeOf } from "../src/launch/git/origin.ts";
 import { folderWith } from "./support/folder.ts";
 
 function repositoryOf(app) {
@@ -60,4 +63,48 @@ test("shared work goes on while one caller stays, and a late caller gets a run o
 
 test("a list of changes that was cut is not counted as whole", () => {
   expect(changeCount({ files: Array(10_000), hidden: 0, truncated: true })).toBe("Over 10000 files changed");
+});
+
+test.for([
+  "docker run -v ${PWD}:/src tests",
+  "ls ${HOME:-/root}/.cache",
+  "for file in *.js; do node ${file}; done",
+  "CI=yes\necho ${CI}",
+  "echo ${NOT_SET_ANYWHERE}",
+])("the command %j is refused, with how to leave its variable to the shell", (verify) => {
+  vi.stubEnv("CI", "true").stubEnv("file", "the gateway's");
+  onTestFinished(() => vi.unstubAllEnvs());
+  expect(() => repositoryOf({ url: "app.git", verify })).toThrow(
+    /repositories\.app\.verify: .*write \$\$\{\w+\}/,
+  );
+});
+
+test("a command still takes the gateway's other variables, and the shell's own once they are escaped", () => {
+  vi.stubEnv("REGISTRY", "internal");
+  onTestFinished(() => vi.unstubAllEnvs());
+  const { setup } = repositoryOf({
+    url: "app.git",
+    setup: "REGISTRY=${REGISTRY} npm ci --prefix $${PWD} --cache $HOME",
+  });
+  expect(setup).toBe("REGISTRY=internal npm ci --prefix ${PWD} --cache $HOME");
+});
+
+test("a token goes with the user name that its host wants, unless the URL has one", () => {
+  const urls = [
+    "https://bitbucket.org/team/app.git",
+    "https://github.com/team/app.git",
+    "https://me%40work@bitbucket.org/app",
+  ];
+  expect(urls.map(userNameFor)).toEqual(["x-token-auth", "x-access-token", "me@work"]);
+});
+
+test.for([
+  ["https://bot@git.example.com:8443/team/app.git", "/git/https/git.example.com:8443/team/app.git"],
+  ["git@git.example.com:team/app.git", "/git/ssh/git.example.com/team/app.git"],
+  ["ssh://git@git.example.com:2222/team/app", "/git/ssh/git.example.com/team/app"],
+  ["file:///srv/my app.git", "/git/file/srv/my%20app.git"],
+  ["/srv/app.git/", "/git/file/srv/app.git"],
+])("a listener serves %s at %s", ([url, route]) => {
+  const { host, path } = addressOf(url);
+  expect(routeOf(host) + path).toBe(route);
 });

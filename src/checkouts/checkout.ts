@@ -22,7 +22,7 @@ import { SharedWork } from "./remote/shared-work.ts";
 import { repositoryFor } from "./repositories.ts";
 import { candidateFor, changesOf, fetchRemote, refusalFor, type SessionFacts, tryFetch } from "./review.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
-import { packCheckpoints } from "./undo/packing.ts";
+import { packIfDue } from "./undo/packing.ts";
 import { finishRestoring } from "./undo/restoring.ts";
 import { creditUpload, startOf } from "./undo/turns.ts";
 import { redo, undo } from "./undo/undo.ts";
@@ -202,10 +202,11 @@ export class Checkout {
         name: "Measuring the checkout",
         signal,
       });
-      await packCheckpoints(tree).catch(
-        (error: unknown) => signal.aborted || this.warn("checkpoints were not packed", error),
-      );
-      await this.context.store.checkouts.setBytes(this.session.id, await sizeOnDisk(tree));
+      const { checkouts } = this.context.store;
+      const { total, objects } = await sizeOnDisk(tree);
+      await checkouts.setBytes(this.session.id, total);
+      if (await packIfDue(tree, objects))
+        await checkouts.setBytes(this.session.id, (await sizeOnDisk(tree)).total);
     };
     return this.jobs.run(undefined, (stop) => this.upkeep.join(work, stop, ignore));
   }

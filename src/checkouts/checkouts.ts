@@ -7,6 +7,7 @@ import { removeTree } from "../launch/home.ts";
 import { chore } from "../rpc/chores.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
+import { recordSetup } from "./candidate/setup.ts";
 import { type ActingAs, runCommand } from "./commands.ts";
 import type { CheckoutContext } from "./context.ts";
 import { cloneInto, copyInto, markUnwanted, removeFolders, removeMarker } from "./folder.ts";
@@ -16,7 +17,6 @@ import { inTurn, messageIn } from "./programs.ts";
 import { type OnProgress, startStep } from "./progress.ts";
 import { Records } from "./records.ts";
 import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
-import { takeCheckpoint } from "./undo/checkpoint.ts";
 import { sweepHalfWritten } from "./undo/packing.ts";
 import { WorkTree } from "./work-tree.ts";
 
@@ -157,10 +157,7 @@ export class Checkouts {
         `operator mend repositories.${tree.record.repository}.setup.\n${messageIn(output)}`;
       throw new Refusal("setup_failed", message.trim(), { exitCode, output });
     }
-    await new Records(this.context.store.checkouts, sessionId).save(
-      "after setup",
-      await takeCheckpoint(tree),
-    );
+    await new Records(this.context.store.checkouts, sessionId).save("after setup", await recordSetup(tree));
   }
 
   private async removeIfUnwanted(record: CheckoutRecord): Promise<void> {

@@ -48,7 +48,7 @@ const REMOVE = `
   rm -rf -- "$@" || { chmod -R u+rwx -- "$1"; rm -rf -- "$@"; }`;
 
 // A file that goes while du(1) counts makes it fail, though it prints its total.
-const MEASURE = `du -skc "$GIT_WORK_TREE" "$CHECKPOINTS" | tail -n 1`;
+const MEASURE = `du -skc "$GIT_OBJECT_DIRECTORY" "$GIT_WORK_TREE" "$CHECKPOINTS" || :`;
 
 type OnStderr = Script["onStderr"];
 
@@ -83,9 +83,10 @@ export async function removeFolders(tree: WorkTree): Promise<void> {
   await removeMarker(tree.record);
 }
 
-/** The bytes that it takes on the disk, checkpoints included. */
-export async function sizeOnDisk(tree: WorkTree): Promise<number> {
-  return 1024 * (Number.parseInt(await tree.line(MEASURE), 10) || 0);
+/** In bytes: all that it takes on the disk, and the part of that in the checkpoints' objects. */
+export async function sizeOnDisk(tree: WorkTree): Promise<{ total: number; objects: number }> {
+  const sizes = (await tree.line(MEASURE)).split("\n").map((line) => 1024 * (Number.parseInt(line, 10) || 0));
+  return { total: sizes.at(-1) ?? 0, objects: sizes[0] ?? 0 };
 }
 
 async function fill(tree: WorkTree, script: string, options: Script): Promise<void> {

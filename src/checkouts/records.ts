@@ -1,5 +1,6 @@
 import type { Pushed, Undone, Verified } from "../../client/checkouts.ts";
 import type { CheckoutTable } from "../store/checkouts.ts";
+import type { AfterSetup } from "./candidate/setup.ts";
 import type { Checkpoint } from "./undo/checkpoint.ts";
 
 /** An undo that no redo has taken back. It took back the turns from `turn` to `turns`, which was then the last. */
@@ -45,7 +46,7 @@ export interface Sent {
 
 interface Values {
   [edge: `${"before" | "after"} ${number}`]: Checkpoint;
-  "after setup": Checkpoint;
+  "after setup": AfterSetup;
   undos: Undos;
   restoring: Restoring | null;
   verified: Verified;

@@ -63,6 +63,7 @@ export async function candidateFor(
     now,
     setup,
     sent,
+    hasDoubtfulCommits: await undidFilesOnly(records),
     lastHead: now.git ? undefined : await lastHead(records, session.turns),
     // Whoever has lost the repository is shown nothing that has come since.
     branch: allowedRepository(tree) && branch,
@@ -114,6 +115,13 @@ function allowedRepository({ context, record }: WorkTree): Repository | undefine
   return repositoriesOf(context.config, { name: record.owner }).find(
     ({ name }) => name === record.repository,
   );
+}
+
+/** Checkpoints of stored format 2 lack git's state, so their undo leaves a turn's commits. The next push drops those. */
+async function undidFilesOnly(records: Records): Promise<boolean> {
+  const turns = (await records.get("undos"))?.steps.map(({ turn }) => turn) ?? [];
+  if (turns.length === 0 || (await records.get("pushed"))) return false;
+  return (await records.get(`before ${Math.min(...turns)}`))?.isConverted === true;
 }
 
 async function lastHead(records: Records, turns: number): Promise<string | null | undefined> {

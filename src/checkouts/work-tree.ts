@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import path from "node:path";
-import { withTemp } from "../launch/temp.ts";
+import { makeTemp } from "../launch/temp.ts";
 import { messageOf } from "../rpc/errors.ts";
+import { ignore } from "../rpc/waiting.ts";
 import type { Plumbing } from "../spawner/finish.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
 import type { CheckoutContext } from "./context.ts";
@@ -91,7 +93,15 @@ export class WorkTree {
   run(script: string, options: Script = {}): Promise<Buffer> {
     const { quickPrograms, slowPrograms } = this.context.shares.of(this.record.owner);
     const queue = options.isSlow ? slowPrograms : quickPrograms;
-    return inTurn(queue, this.job.signal, () => withTemp((temp) => this.runIn(temp, script, options)));
+    return inTurn(queue, this.job.signal, async () => {
+      const temp = await makeTemp().catch((error: unknown) =>
+        Promise.reject(failure(this.job.name, messageOf(error))),
+      );
+      // No agent can write there, so no program need be started to remove it.
+      return this.runIn(temp, script, options).finally(
+        () => void rm(temp, { recursive: true, force: true }).catch(ignore),
+      );
+    });
   }
 
   /** For a script that prints one line. */

@@ -24,7 +24,8 @@ test("run, diff | git apply, undo and push take a change from a ref to a laptop 
   remote.commit({ "topic.txt": "topic\n" }, "topic");
   const work = String.raw`printf '\0\377\1' > fixed; printf 'caf\351\r\n' > 'odd name'; chmod +x a.txt; mv src/b.txt c.txt; echo K=1 > .env`;
   const first = await cli(gateway, ["run", script(["shell", work]), "--repository", "app", "--ref", "topic"]);
-  expect(first.exitCode, first.stderr).toBe(0);
+  expect(first.exitCode, first.stderr).toBe(1);
+  expect(first.stderr).toContain("✗ A push would lack some of the work: .env is a sensitive file");
   expect(first.stderr).toMatch(/Cloning app…\n✓ verify passed\n4 files changed, and 1 sensitive left out\n/);
   expect(first.stderr).toContain("R src/b.txt → c.txt +0 -0\nA fixed binary");
   const [, id] = /--session (\S+)/.exec(first.stderr);
@@ -45,7 +46,18 @@ test("run, diff | git apply, undo and push take a change from a ref to a laptop 
   );
   expect((await cli(gateway, ["undo", id])).stdout).toMatch(/^A fixed binary\n.* before turn 2\./);
 
-  const pushed = await cli(gateway, ["push", id, "--branch", "agents/fix", "-m", "Fix it"]);
+  const tree = (await cli(gateway, ["diff", id, "--stat"])).stdout.match(/--tree (\w+)/)[1];
+  const pushed = await cli(gateway, [
+    "push",
+    id,
+    "--branch",
+    "agents/fix",
+    "-m",
+    "Fix it",
+    "--leave-out",
+    "--tree",
+    tree,
+  ]);
   expect(pushed.stdout).toBe(`Pushed ${remote.git("rev-parse", "--short=12", "agents/fix")} to agents/fix.`);
   expect(remote.git("log", "--format=%s %T", "topic..agents/fix")).toBe(
     `Fix it ${gitIn(remote.work, "write-tree")}`,
@@ -53,6 +65,7 @@ test("run, diff | git apply, undo and push take a change from a ref to a laptop 
 
   for (const [args, cause] of [
     [["push", id, "--branch", "main"], "pushBranches"],
+    [["push", id], "--leave-out"],
     [["undo", id, "--turn", "0"], "from 1"],
     [["diff", "gone"], "no session"],
     [["run", "x", "--ref", "topic"], "--ref needs --repository"],
@@ -145,10 +158,13 @@ test.skipIf(!canRunRecipes)("the CI recipes push only a change that passes, and 
   expect((await job("withCommand", "2", fix, ["permission"])).exitCode).toBe(1);
   const none = await job("overHttp", "3", ["say", "no"]);
   expect(none.exitCode).not.toBe(0);
-  expect(none.stdout).toContain("codex: verify ended with 3");
+  expect(none.stdout).toContain("codex: no_changes");
   expect(await job("overHttp", "3", fix)).toMatchObject({
     exitCode: 1,
     stderr: expect.stringContaining("another body"),
   });
+  remote.commit({ fixed: "" });
+  for (const recipe of ["overHttp", "withCommand"])
+    expect((await job(recipe, "4", ["say", "It passes already."])).exitCode).not.toBe(0);
   expect(remote.git("branch", "--list", "agents/*").trim()).toBe("agents/1");
 });

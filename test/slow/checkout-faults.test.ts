@@ -276,9 +276,14 @@ test("kill -9 during a fetch, a clone or a checkpoint leaves nothing half done",
   await client.said("done\n");
   writeFileSync(go, "");
   await crashAt(() =>
-    namesIn(gateway.dataDir, "checkpoints", session.id).some((name) => name.startsWith("index.")),
+    namesIn(gateway.dataDir, "checkpoints", session.id).some((name) => name.startsWith("tmp_")),
   );
   expect((await session.json("")).state).toBe("interrupted");
+  const halfWritten = () =>
+    readdirSync(join(gateway.dataDir, "checkpoints"), { recursive: true }).filter((name) =>
+      name.includes("tmp_"),
+    );
+  await until(() => expect(halfWritten()).toEqual([]));
   expect(await session.changed("?turn=1")).toEqual(["added big"]);
   await session.undo();
   expect([existsSync(join(session.cwd, "big")), read(session, "a.txt")]).toEqual([false, "newer"]);
@@ -288,6 +293,7 @@ test("kill -9 during a fetch, a clone or a checkpoint leaves nothing half done",
 test("a gateway that is told to stop finishes a push first", async () => {
   const { remote, gateway, open } = await withRepository({ start: serve });
   const session = await open();
+  await session.shell("echo work > a.txt");
   const held = new Deferred();
   Object.assign(remote, { hold: held.promise, requests: [] });
   const pushing = session.push();
@@ -369,7 +375,7 @@ describe.skipIf(!hasPostgres)("on PostgreSQL", () => {
 describeUnderEachSandbox((sandbox) => {
   test("setup reaches only the hosts that the policy allows, and leaves nothing running", async () => {
     const [allowed, asked] = [await site(), await site()];
-    const get = (url) => `git ls-remote ${url}/x.git 2>&1;`;
+    const get = (url) => `git ls-remote ${url}/x.git 2>&1 || true;`;
     const daemon =
       "setsid sh -c 'echo > up; exec sleep 100' > /dev/null 2>&1 & until [ -e up ]; do sleep 0.05; done";
     const setup = `(${get(allowed.url)} ${get(asked.url)} unset http_proxy HTTP_PROXY; ${get(asked.url)}) > log; ${daemon}`;

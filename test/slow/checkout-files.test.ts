@@ -66,7 +66,7 @@ test("sensitive files are undone, but neither shown nor pushed, even in the agen
     expect(String(await session.patch(query))).not.toContain("decoy");
   }
   expect(String(await session.patch("?path=.env"))).toBe("");
-  const { branch } = await session.push();
+  const { branch } = await session.push({ leaveOut: true });
   expect(remote.git("log", "--format=", "--name-only", `main..${branch}`)).toBe("a.txt");
   expect((await session.undo()).files).toMatchObject([{ path: "a.txt" }]);
   expect([
@@ -118,7 +118,9 @@ test("submodules and LFS files stay pointers, and a nested repository is left ou
   ]).toEqual([[], pointer]);
   await session.shell("git init -q nested; echo x > nested/x; echo more >> a.txt");
   expect(await session.changed()).toEqual(["modified a.txt"]);
-  expect(remote.git("diff", "--name-only", "main", (await session.push()).branch)).toBe("a.txt");
+  expect(remote.git("diff", "--name-only", "main", (await session.push({ leaveOut: true })).branch)).toBe(
+    "a.txt",
+  );
   await session.undo();
   expect(existsSync(join(session.cwd, "nested/x"))).toBe(true);
 });
@@ -157,7 +159,7 @@ describeUnderEachSandbox((sandbox) => {
   test("hostile git settings run nothing, and setup sees no file of the gateway's", async () => {
     const outside = scratch();
     writeFiles(outside, { decoy: "decoy" });
-    const setup = `mkdir build; env > build/env; cat ${outside}/decoy > build/seen; touch ${outside}/setup; true`;
+    const setup = `#!/bin/sh\nmkdir build; env > build/env; cat ${outside}/decoy > build/seen; touch ${outside}/setup; true`;
     const { remote, gateway, client, open } = await withRepository({ sandbox, app: { setup } });
     const session = await open();
     expect(readFileSync(join(session.cwd, "build/seen"), "utf8")).toBe("");

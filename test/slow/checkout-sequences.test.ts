@@ -14,9 +14,9 @@ test(
   async () => {
     const { gateway, remote } = await withRepository({ files: START, start: serve });
     const player = new TaskPlayer(gateway, remote);
-    for (const [index, sequence] of [...fc.sample(steps, { seed: SEED, numRuns: SEQUENCES }).entries()].slice(
-      SKIP,
-    )) {
+    for (const [index, sequence] of [
+      ...fc.sample(steps, { seed: SEED, numRuns: SEQUENCES, unbiased: true }).entries(),
+    ].slice(SKIP)) {
       await player.play(sequence).catch((error) => {
         error.message = `Sequence ${index} of seed ${SEED}: ${error.message}\n${sequence.map((step) => JSON.stringify(step)).join("\n")}`;
         throw error;

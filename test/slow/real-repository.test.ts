@@ -50,9 +50,9 @@ test.skipIf(!canRunRecipes)(
     expect(first).toMatchObject({ exitCode: 0, stderr: "" });
     const commit = remote.git("rev-parse", "agents/7");
     expect(first.stdout.split("\n")).toEqual([
-      "gemini: verify ended with 1",
-      "claude: verify ended with 0",
-      "codex: verify ended with 1",
+      "gemini: verify_failed",
+      "claude: succeeded",
+      "codex: verify_failed",
       `Pushed ${commit} to agents/7`,
     ]);
     expect(remote.git("show", "agents/7:sum.js")).toBe(sumWith("+").trim());

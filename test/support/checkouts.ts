@@ -1,7 +1,9 @@
 import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect } from "vitest";
 import { connect, script } from "./client.ts";
-import { gitServer } from "./git-server.ts";
+import { gitIn, gitServer } from "./git-server.ts";
 import { sharedGateway } from "./shared-gateway.ts";
 
 export const PROJECT = { "a.txt": "one\ntwo\n", "src/b.txt": "bee\n", ".gitignore": "build/\n" };
@@ -46,6 +48,8 @@ export function sessionOn(gateway, client, answer, token = gateway.token) {
       expect(stopReason).toBe("end_turn");
       return text;
     },
+    read: (name) => readFileSync(join(cwd, name), "utf8"),
+    git: (...args) => gitIn(cwd, ...args),
     changes: (query = "") => json(`/changes${query}`),
     /** Such as "added a.txt". */
     changed: async (query = "") => {
@@ -84,4 +88,13 @@ export function forgeDiff({ dir }, branch, base = "main") {
 /** A patch as text. Git shortens ids by how many objects a repository has, so they are cut to one length. */
 export function comparable(patch) {
   return patch.toString("latin1").replace(/^index (\w{7})\w*\.\.(\w{7})\w*/gm, "index $1..$2");
+}
+
+/** Pushes what a review shows, and checks that the forge then shows the same. Gives the reviewed changes and the branch. */
+export async function reviewAndPush(remote, session, wish = {}) {
+  const [changes, patch] = [await session.changes(), await session.patch()];
+  const pushed = await session.push({ tree: changes.tree, ...wish });
+  expect(pushed).toEqual({ branch: expect.any(String), commit: expect.any(String) });
+  expect(forgeDiff(remote, pushed.branch)).toBe(comparable(patch));
+  return { ...changes, ...pushed, paths: changes.files.map(({ path }) => path) };
 }

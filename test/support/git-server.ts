@@ -32,56 +32,108 @@ export function writeFiles(folder, files) {
 }
 
 /**
- * One repository behind git's smart HTTP, on loopback, until the test ends. It wants its token as the password
- * of Basic authentication, as GitHub and GitLab do. With no files, the repository is empty.
+ * The repository `app` behind git's smart HTTP and the LFS API, on loopback, until the test ends. It wants its token as
+ * the password of Basic authentication, as GitHub and GitLab do. With no files, the repository is empty.
  */
 export async function gitServer(files = {}) {
   const root = scratch();
-  const [dir, work] = [join(root, "app.git"), join(root, "work")];
-  gitIn(root, "init", "--bare", "--initial-branch=main", dir);
-  gitIn(root, "init", "--initial-branch=main", work);
-
   const server = createServer(async (request, response) => {
     const login = Buffer.from(
       request.headers.authorization?.replace(/^Basic /, "") ?? "",
       "base64",
     ).toString();
-    if (!login.endsWith(`:${remote.token}`))
+    if (!login.endsWith(`:${remote.token}`) && !request.url.startsWith("/public"))
       return response.writeHead(401, { "www-authenticate": 'Basic realm="git"' }).end();
     remote.requests.push(`${request.method} ${request.url}`);
     await remote.hold;
-    runBackend(root, request, response);
+    if (request.url.includes("/info/lfs/")) serveLfs(remote.largeFiles, request, response);
+    else runBackend(root, request, response);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
 
+  function addRepository(name, files) {
+    const [dir, work] = [join(root, `${name}.git`), join(root, `${name}-work`)];
+    gitIn(root, "init", "--bare", "--initial-branch=main", dir);
+    gitIn(root, "init", "--initial-branch=main", work);
+    const repository = {
+      url: `http://127.0.0.1:${server.address().port}/${name}.git`,
+      /** The bare repository. */
+      dir,
+      /** The clone in which `commit` works. */
+      work,
+      git: (...args) => gitIn(dir, ...args),
+      /** Commits on top of the last call's commit, and gives the new one's id. */
+      commit(changed, branch = "main") {
+        writeFiles(work, changed);
+        gitIn(work, "add", "--all", "--force");
+        gitIn(work, "commit", "--allow-empty", "--message", "Change some files");
+        gitIn(work, "push", dir, `HEAD:refs/heads/${branch}`);
+        return gitIn(work, "rev-parse", "HEAD");
+      },
+      /** The same on top of a branch, whoever pushed to it last. */
+      commitOnto(branch, changed) {
+        gitIn(work, "fetch", dir, branch);
+        gitIn(work, "reset", "--hard", "FETCH_HEAD");
+        return repository.commit(changed, branch);
+      },
+      /** Commits a submodule in the folder `path`, at the tip of another repository. */
+      pin(path, other, url = other.url) {
+        mkdirSync(join(work, path), { recursive: true });
+        gitIn(
+          work,
+          "update-index",
+          "--add",
+          "--cacheinfo",
+          `160000,${other.git("rev-parse", "main")},${path}`,
+        );
+        for (const [key, value] of Object.entries({ path, url }))
+          gitIn(work, "config", "--file", ".gitmodules", `submodule.${path}.${key}`, value);
+        return repository.commit({});
+      },
+    };
+    if (Object.keys(files).length > 0) repository.commit(files);
+    return repository;
+  }
+
   const remote = {
-    url: `http://127.0.0.1:${server.address().port}/app.git`,
+    ...addRepository("app", files),
+    /** Another on the same host. It needs the same token, unless its name starts with `public`. */
+    addRepository,
     token: `git-token-${randomUUID()}`,
-    /** The bare repository. */
-    dir,
-    /** The clone in which `commit` works. */
-    work,
     /** Those that had the token, such as `POST /app.git/git-receive-pack`. */
     requests: [],
+    /** The LFS server's contents, by their SHA-256. */
+    largeFiles: new Map(),
     /** Set it to a promise, and requests wait for that. */
     hold: undefined,
-    git: (...args) => gitIn(dir, ...args),
-    /** Commits on top of the last call's commit, and gives the new one's id. */
-    commit(changed, branch = "main") {
-      writeFiles(work, changed);
-      gitIn(work, "add", "--all", "--force");
-      gitIn(work, "commit", "--allow-empty", "--message", "Change some files");
-      gitIn(work, "push", dir, `HEAD:refs/heads/${branch}`);
-      return gitIn(work, "rev-parse", "HEAD");
-    },
     close() {
       server.close();
       server.closeAllConnections();
     },
   };
   onTestFinished(remote.close);
-  if (Object.keys(files).length > 0) remote.commit(files);
   return remote;
+}
+
+/** The batch API, and its basic transfers. */
+async function serveLfs(files, request, response) {
+  const body = Buffer.concat(await request.toArray());
+  const [, base, name] = /^(.*)\/(\w+)$/.exec(request.url);
+  if (request.method === "PUT") files.set(name, body);
+  if (name !== "batch") return response.end(request.method === "GET" ? files.get(name) : undefined);
+  const { operation, objects } = JSON.parse(body);
+  const answers = objects.map(({ oid, size }) => {
+    const actions = { [operation]: { href: `http://${request.headers.host}${base}/${oid}` } };
+    if (operation === "upload") return { oid, size, ...(!files.has(oid) && { actions }) };
+    return {
+      oid,
+      size,
+      ...(files.has(oid) ? { actions } : { error: { code: 404, message: "No such object" } }),
+    };
+  });
+  response
+    .writeHead(200, { "content-type": "application/vnd.git-lfs+json" })
+    .end(JSON.stringify({ objects: answers }));
 }
 
 /** `git http-backend` is a CGI program: it prints headers, an empty line, and the body. */

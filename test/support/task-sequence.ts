@@ -5,7 +5,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { expect } from "vitest";
 import { checkoutClient, comparable, contentsOf, forgeDiff, sessionOn } from "./checkouts.ts";
-import { gitIn } from "./git-server.ts";
 
 /*
  * One task, as a random list of what its agent, its owner and their colleagues do. Each has a line of `shared.txt`
@@ -145,17 +144,19 @@ export class TaskPlayer {
     const { remote } = this;
     const branch = to === "main" ? to : this.branch;
     if (!remote.git("for-each-ref", `refs/heads/${branch}`)) return;
-    gitIn(remote.work, "fetch", "--quiet", remote.dir, branch);
-    gitIn(remote.work, "reset", "--quiet", "--hard", "FETCH_HEAD");
+    const shared = `${remote.git("show", `${branch}:shared.txt`)}\n`;
     const [text, name] = [`${to}-${++this.edits}`, `theirs/${to}${isIgnored ? ".gz" : ".txt"}`];
-    remote.commit({ [name]: text, "shared.txt": withLine(remote.work, LINE_OF[to], text) }, branch);
+    remote.commitOnto(branch, { [name]: text, "shared.txt": withLine(shared, LINE_OF[to], text) });
     Object.assign(this.theirs, { [name]: text, [to]: text });
     this.count(`pushes to ${to} by colleagues`);
   }
 
   async upload({ name }) {
     const text = `owner-${++this.edits}`;
-    const body = name === "shared.txt" ? withLine(this.session.cwd, LINE_OF.owner, text) : text;
+    const body =
+      name === "shared.txt"
+        ? withLine(readFileSync(join(this.session.cwd, name), "utf8"), LINE_OF.owner, text)
+        : text;
     expect((await this.session.upload(name, body)).status).toBe(204);
     if (name === "uploads/x") this.uploaded = text;
     this.count("uploads");
@@ -272,8 +273,8 @@ export class TaskPlayer {
   }
 }
 
-function withLine(folder, line, text) {
-  return readFileSync(join(folder, "shared.txt"), "utf8")
+function withLine(whole, line, text) {
+  return whole
     .split("\n")
     .with(line - 1, text)
     .join("\n");

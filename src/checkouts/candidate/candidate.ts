@@ -8,6 +8,7 @@ import { joinBranch } from "./branch.ts";
 import { type Authorship, commitOf, merge, readHistory, scratchCommit } from "./history.ts";
 import type { LfsFile } from "./lfs.ts";
 import { screen } from "./screen.ts";
+import type { AfterSetup } from "./setup.ts";
 import { stageAll } from "./stage.ts";
 
 /** Prints the names in the tree `$1` of an open operation, the commits that are being merged, and the paths in conflict. */
@@ -46,7 +47,9 @@ export interface Candidate {
 
 export interface Ingredients {
   now: Checkpoint;
-  setup?: Checkpoint;
+  setup?: AfterSetup;
+  /** Its unpublished commits may be those of a turn that was undone. */
+  hasDoubtfulCommits: boolean;
   /** Git's last known state, for a checkout that has lost its `.git`. */
   lastHead?: string | null;
   /** Where it would go. With none, nothing is merged in. */
@@ -76,7 +79,8 @@ export async function buildCandidate(tree: WorkTree, ingredients: Ingredients): 
   const isUnrelated = start !== null && history.published.length === 0;
   const published = isUnrelated ? [start] : history.published;
   const screened = await screen(tree, staged, await filesOf(tree, published), history);
-  const parents = screened.mustSquash || isUnrelated || !now.git ? published : heads;
+  const keepsCommits = now.git && !isUnrelated && !screened.mustSquash && !ingredients.hasDoubtfulCommits;
+  const parents = keepsCommits ? heads : published;
 
   const { tip, target } = history;
   const work = { files: screened.files, parents };

@@ -1,19 +1,9 @@
 import type { LeftOut } from "../../../client/checkouts.ts";
 import { withAdded } from "../conversions.ts";
-import {
-  type Differences,
-  differences,
-  type Edits,
-  edited,
-  hasObjects,
-  isFile,
-  isGitlink,
-  listsIn,
-  paced,
-  within,
-} from "../trees.ts";
+import { differences, type Edits, edited, isFile, isGitlink, listsIn, paced, within } from "../trees.ts";
 import type { Checkpoint } from "../undo/checkpoint.ts";
 import type { WorkTree } from "../work-tree.ts";
+import { type AfterSetup, changesOfSetup } from "./setup.ts";
 import { inspectRepositories } from "./submodules.ts";
 
 /** By path. */
@@ -51,7 +41,7 @@ export async function stageAll(
   tree: WorkTree,
   now: Checkpoint,
   { head, staged }: { head: string | null; staged: string },
-  setup: Checkpoint | undefined,
+  setup: AfterSetup | undefined,
 ): Promise<Staged> {
   const [[changed], bySetupThen, status] = await Promise.all([
     differences(tree, [staged, now.files]),
@@ -95,11 +85,6 @@ export async function stageAll(
     filters: new Set(filters.map((key) => key.replace(/^filter\.|\.\w+$/g, ""))),
     leftOut: new Map([...leftOut, ...found.leftOut]),
   };
-}
-
-async function changesOfSetup(tree: WorkTree, setup: Checkpoint | undefined): Promise<Differences> {
-  if (!setup || !(await hasObjects(tree, [setup.files]))) return new Map();
-  return (await differences(tree, [setup.git?.staged ?? tree.record.tree, setup.files]))[0];
 }
 
 /** A line of `git ls-files -v --stage`. */

@@ -26,12 +26,18 @@ export async function startOf(
       "checkout_failed",
       `No checkpoint could be taken before turn ${turn}. Name another turn.`,
     );
-  await checkKept(tree, start, turn);
+  await checkKept(tree, [start, (await records.endOf(turn)) ?? start], turn);
   return start;
 }
 
-export async function checkKept(tree: WorkTree, { files }: Checkpoint, turn: number): Promise<void> {
-  if (await hasObjects(tree, [files])) return;
+export async function checkKept(tree: WorkTree, checkpoints: Checkpoint[], turn: number): Promise<void> {
+  if (
+    await hasObjects(
+      tree,
+      checkpoints.map(({ files }) => files),
+    )
+  )
+    return;
   const message = `The checkpoints of turn ${turn} are gone from ${tree.checkpoints}. Name a later turn, or have the operator restore that folder.`;
   throw new Refusal("checkout_failed", message);
 }

@@ -21,6 +21,12 @@ export async function undo(
   const undos = await undosOf(tree, records, turns);
   const spans = await spansOf(records, undos.steps, turn, turns);
   if (spans.length === 0) return { turn, files: [] };
+  if (spans.length > 1)
+    await checkKept(
+      tree,
+      spans.flatMap(({ before, after }) => [before, after]),
+      turn,
+    );
   const { now, target, clashes } = await plan(tree, records, spans);
   const after = await keepIgnored(tree, now, target);
   const steps = [...undos.steps, { turn, turns, before: now, after }];
@@ -38,7 +44,7 @@ export async function redo(tree: WorkTree, records: Records, turns: number): Pro
       "Nothing has been undone since the last turn, so there is nothing to redo.",
     );
   }
-  await checkKept(tree, before, turn);
+  await checkKept(tree, [before, after], turn);
   const { now, ...takenBack } = await plan(tree, records, [{ before, after, isWhole: true }]);
   const rest = { steps: undos.steps.slice(0, -1), redone: { turn, turns } };
   return carryOut(tree, records, now, takenBack, { turn, redo: true, undos: rest });

@@ -1,0 +1,22 @@
+import { type Differences, differences, hasObjects } from "../trees.ts";
+import { type Checkpoint, takeCheckpoint } from "../undo/checkpoint.ts";
+import type { WorkTree } from "../work-tree.ts";
+
+const MAX_STORED_CHANGES = 10_000;
+
+/** A checkout as `setup` left it. What `setup` made is not the task's work. */
+export interface AfterSetup extends Checkpoint {
+  /** How `files` differs from the index. In the database, it outlives the loss of the checkpoints' objects. */
+  changes?: [path: string, change: NonNullable<ReturnType<Differences["get"]>>][];
+}
+
+export async function recordSetup(tree: WorkTree): Promise<AfterSetup> {
+  const checkpoint = await takeCheckpoint(tree);
+  const changes = await changesOfSetup(tree, checkpoint);
+  return changes.size > MAX_STORED_CHANGES ? checkpoint : { ...checkpoint, changes: [...changes] };
+}
+
+export async function changesOfSetup(tree: WorkTree, setup: AfterSetup | undefined): Promise<Differences> {
+  if (!setup || setup.changes || !(await hasObjects(tree, [setup.files]))) return new Map(setup?.changes);
+  return (await differences(tree, [setup.git?.staged ?? tree.record.tree, setup.files]))[0];
+}

@@ -1,0 +1,268 @@
+import { hash } from "node:crypto";
+import { describe, expect, test } from "vitest";
+import { Deferred } from "../../client/waiting.ts";
+import { checkoutClient, PROJECT, reviewAndPush, withRepository } from "../support/checkouts.ts";
+import { until } from "../support/gateway.ts";
+import { describeUnderEachSandbox } from "../support/sandboxes.ts";
+import { systemProgram } from "../support/system-programs.ts";
+import { TOKENS } from "../support/users.ts";
+
+const commit = (subject) => `git add -A; git commit -qm '${subject}'`;
+/** A command's output, whether or not it fails. */
+const attempt = (command) => `${command} 2>&1 || true`;
+
+test("a second push goes to the same branch, with what a reviewer has added there", async () => {
+  const { remote, open } = await withRepository({ app: { verify: "cat review.txt" } });
+  const session = await open();
+  await session.shell("echo first > fix.js");
+  await session.push({ branch: "agents/fix" });
+  const review = remote.commitOnto("agents/fix", { "review.txt": "review\n" });
+  await session.shell("echo second > fix.js");
+  const verified = await session.verify();
+  expect([verified.output, session.git("status", "--porcelain")]).toEqual(["review\n", " M fix.js"]);
+
+  const pushed = await reviewAndPush(remote, session);
+  expect(pushed).toMatchObject({
+    branch: "agents/fix",
+    paths: ["fix.js", "review.txt"],
+    tree: verified.tree,
+  });
+  expect(remote.git("rev-parse", "agents/fix^")).toBe(review);
+  expect([
+    session.read("review.txt"),
+    session.git("status", "--porcelain"),
+    session.git("rev-parse", "HEAD"),
+  ]).toEqual(["review\n", "", pushed.commit]);
+  expect((await session.json("")).checkout.branch).toBe("agents/fix");
+
+  const { tree } = await session.changes();
+  remote.commitOnto("agents/fix", { "review.txt": "unseen\n" });
+  expect(await session.push({ tree })).toMatchObject({ code: "changes_moved" });
+});
+
+test("a reviewer's change to the same line is named, and the agent can merge it", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  await session.shell("echo first > fix.js");
+  const { branch } = await session.push();
+  const review = remote.commitOnto(branch, { "fix.js": "reviewer's\n" });
+  await session.shell("echo second > fix.js");
+  expect(await session.push()).toMatchObject({
+    code: "push_rejected",
+    detail: expect.stringContaining("fix.js"),
+  });
+  expect(remote.git("rev-parse", branch)).toBe(review);
+  await session.shell(
+    `${commit("Second")}; git pull -q --no-rebase origin ${branch}; echo both > fix.js; ${commit("Both")}`,
+  );
+  await reviewAndPush(remote, session);
+  expect(remote.git("show", `${branch}:fix.js`)).toBe("both");
+});
+
+test("undoing a pushed turn takes back the agent's work, and not what that turn had merged of others'", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  await session.shell("echo kept > kept.js");
+  const { branch } = await session.push();
+  remote.commit({ "main.txt": "main's" });
+  remote.commitOnto(branch, { "review.txt": "review" });
+  const pull = (name) => `git pull -q --no-rebase --no-edit origin ${name}`;
+  await session.shell(`${pull(branch)}; ${pull("main")}; echo bad > bad.js; ${commit("Bad")}`);
+  await session.push();
+  await session.undo();
+  expect((await reviewAndPush(remote, session)).paths).toEqual(["kept.js", "review.txt"]);
+  expect(remote.git("show", `${branch}:main.txt`)).toBe("main's");
+
+  const other = await reviewAndPush(remote, session, { branch: "agents/other" });
+  expect(other.branch).toBe("agents/other");
+});
+
+test("a task on a branch that takes pushes adds to it, also after the branch has moved", async () => {
+  const { remote, open } = await withRepository();
+  remote.commit({ "topic.txt": "1" }, "agents/topic");
+  const session = await open({ ref: "agents/topic" });
+  await session.shell("echo work > a.txt");
+  remote.commit({ "topic.txt": "2" }, "agents/topic");
+  const { tree, files } = await session.changes("?branch=agents/topic");
+  expect(files).toMatchObject([{ path: "a.txt" }]);
+  await session.push({ branch: "agents/topic", tree });
+  expect(remote.git("show", "agents/topic:topic.txt", "agents/topic:a.txt")).toBe("2work");
+});
+
+test("a checkout that is asked for during a fetch has what was pushed before it was asked for", async () => {
+  const { remote, open } = await withRepository();
+  await open();
+  remote.commit({ "a.txt": "second" });
+  // The first fetch has read the branches, and waits for its objects.
+  const held = new Deferred();
+  remote.requests.length = 0;
+  const isFetching = () => remote.requests.filter((line) => line.startsWith("POST")).length >= 3;
+  Object.defineProperty(remote, "hold", { get: () => (isFetching() ? held.promise : undefined) });
+  const first = open();
+  await until(() => expect(isFetching()).toBe(true));
+  const commits = [remote.commit({ "a.txt": "third" }), remote.commit({}, "new")];
+  const later = Promise.all([open(), open({ ref: "new" })]);
+  held.resolve();
+  expect((await later).map(({ checkout }) => checkout.commit)).toEqual(commits);
+  await first;
+});
+
+describeUnderEachSandbox((sandbox) => {
+  test.for(["open", "deny"])(
+    "with the network %s, origin is read with no credential, and takes no push",
+    async (network) => {
+      const setup = "git fetch -q origin";
+      const { remote, open } = await withRepository({ sandbox, policy: { network }, app: { setup } });
+      const session = await open();
+      const tip = remote.commit({ "a.txt": "newer" });
+      for (const version of [0, 2])
+        expect(
+          await session.shell(
+            `git -c protocol.version=${version} pull -q && git rev-parse HEAD && git reset -q --hard HEAD~`,
+          ),
+        ).toBe(`${tip}\n`);
+      expect(await session.shell(attempt("git push origin HEAD:agents/x"))).toContain("read-only");
+      expect(await session.shell("env; git config --list")).not.toContain(remote.token);
+      expect(remote.git("branch", "--list", "agents/*")).toBe("");
+    },
+  );
+});
+
+test("origin serves a session its own repository, while its user may use that, and leaves public ones to their host", async () => {
+  const { remote, gateway, repositories, client, open } = await withRepository();
+  const [secret, known] = [remote.addRepository("secret", PROJECT), remote.addRepository("public", PROJECT)];
+  const session = await open();
+  const list = (url) => attempt(`GIT_TERMINAL_PROMPT=0 git ls-remote ${url}`);
+  expect(await session.shell(list(known.url))).toContain("refs/heads/main");
+  expect(await session.shell(list(secret.url))).toContain("could not read Username");
+
+  const plain = await client.newSession();
+  const fromOutside = JSON.stringify([["shell", list("origin"), session.cwd]]);
+  expect((await client.prompt(plain, fromOutside)).text).toContain("could not read Username");
+  await gateway.reload({ repositories: { app: { ...repositories.app, users: ["another"] } } });
+  expect(await session.shell(list("origin"))).toContain("could not read Username");
+});
+
+describe("a submodule", () => {
+  const UPDATE = "git submodule -q update --init --recursive";
+
+  async function withSubmodule(options) {
+    const found = await withRepository(options);
+    const [inner, lib] = [
+      found.remote.addRepository("inner", { "inner.txt": "inner" }),
+      found.remote.addRepository("lib", { "lib.txt": "1" }),
+    ];
+    lib.pin("inner", inner);
+    found.remote.pin("lib", lib, "../lib.git");
+    return { ...found, lib };
+  }
+
+  test("that is private comes through origin, unless only the checkout or a pushed branch lists it", async () => {
+    const { remote, open } = await withSubmodule({ app: { setup: UPDATE } });
+    const secret = remote.addRepository("secret", { "decoy.txt": "decoy" });
+    const session = await open();
+    expect([session.read("lib/lib.txt"), session.read("lib/inner/inner.txt")]).toEqual(["1", "inner"]);
+    expect(await session.changes()).toMatchObject({ files: [], leftOut: [] });
+
+    const listSecret = `git config -f .gitmodules submodule.lib.url ${secret.url}; GIT_TERMINAL_PROMPT=0 git ls-remote ${secret.url}`;
+    expect(await session.shell(attempt(listSecret))).toContain("could not read Username");
+    const { branch, commit } = await session.push();
+    for (const ref of [branch, commit])
+      await expect(open({ ref })).rejects.toMatchObject({ data: { code: "setup_failed" } });
+    expect(remote.requests.join()).not.toContain("secret");
+  });
+
+  test("is not served to a user whom the operator keeps from that repository", async () => {
+    const { gateway, repositories, lib } = await withSubmodule({ auth: { tokens: TOKENS } });
+    await gateway.reload({
+      auth: { tokens: TOKENS },
+      repositories: { ...repositories, lib: { url: lib.url, users: ["another"] } },
+    });
+    const session = await (await checkoutClient(gateway, "owner")).open();
+    expect(await session.shell(attempt(`GIT_TERMINAL_PROMPT=0 ${UPDATE}`))).toContain(
+      "could not read Username",
+    );
+  });
+
+  test.for([
+    ["an edit", `${UPDATE}; echo 2 > lib/lib.txt`],
+    ["an edit further down", `${UPDATE}; echo 2 > lib/inner/inner.txt`],
+    ["a file in its empty folder", "echo 2 > lib/new.txt"],
+    ["a commit", `${UPDATE}; (cd lib; echo 2 > lib.txt; ${commit("Two")})`],
+    [
+      "a commit that the checkout has committed",
+      `${UPDATE}; (cd lib; echo 2 > lib.txt; ${commit("Two")}); ${commit("Bump")}`,
+    ],
+  ])("with %s is named, and no pointer to nothing is pushed", async ([, command]) => {
+    const { remote, open } = await withSubmodule();
+    const session = await open();
+    await session.shell(`echo more >> a.txt; ${command}`);
+    expect(await session.push()).toMatchObject({
+      code: "work_left_out",
+      leftOut: [{ path: "lib", reason: "submodule" }],
+    });
+    const { branch } = await reviewAndPush(remote, session, { leaveOut: true });
+    expect(remote.git("log", "--format=", "--name-only", `main..${branch}`)).toBe("a.txt");
+  });
+
+  test("is pushed at a commit that its remote has, and one that a merge has moved is not moved back", async () => {
+    const { remote, lib, open } = await withSubmodule({ app: { setup: UPDATE } });
+    const [bumping, merging] = [await open(), await open()];
+    const newer = lib.commit({ "lib.txt": "2" });
+    await bumping.shell("cd lib; git pull -q origin main");
+    const { branch } = await reviewAndPush(remote, bumping);
+    expect(remote.git("rev-parse", `${branch}:lib`)).toBe(newer);
+
+    remote.pin("lib", lib, "../lib.git");
+    await merging.shell("git pull -q; echo more >> a.txt");
+    expect((await reviewAndPush(remote, merging)).paths).toEqual(["a.txt"]);
+  });
+});
+
+describe.skipIf(!systemProgram("git-lfs"))("a file in Git LFS", () => {
+  const oidOf = (content) => hash("sha256", content);
+  const pointerTo = (content) =>
+    `version https://git-lfs.github.com/spec/v1\noid sha256:${oidOf(content)}\nsize ${content.length}\n`;
+  const files = {
+    ...PROJECT,
+    ".gitattributes": "*.psd filter=lfs diff=lfs merge=lfs -text\n",
+    "old.psd": pointerTo("old art"),
+  };
+
+  test("comes through origin, and is no change for that", async () => {
+    const { remote, open } = await withRepository({ files });
+    remote.largeFiles.set(oidOf("old art"), "old art");
+    const session = await open();
+    await session.shell("git lfs pull; touch old.psd");
+    expect([session.read("old.psd"), await session.changed()]).toEqual(["old art", []]);
+  });
+
+  test.for([
+    ["left on the disk", "true"],
+    ["committed", commit("Art")],
+    [
+      "committed as a plain blob",
+      "git update-index --add --cacheinfo 100644,$(git hash-object -w --no-filters new.psd),new.psd; git commit -qm Art",
+    ],
+  ])("that is %s is pushed as a pointer, with its content", async ([, command]) => {
+    const { remote, open } = await withRepository({ files });
+    const session = await open();
+    await session.shell(`printf 'new art' > new.psd; ${command}`);
+    const { branch } = await reviewAndPush(remote, session);
+    expect(`${remote.git("show", `${branch}:new.psd`)}\n`).toBe(pointerTo("new art"));
+    expect(remote.git("log", "--patch", "--format=", branch)).not.toContain("new art");
+    expect(String(remote.largeFiles.get(oidOf("new art")))).toBe("new art");
+    expect([session.read("new.psd"), (await session.changes()).commits]).toEqual(["new art", []]);
+  });
+
+  test("whose content nobody has is not pushed", async () => {
+    const { remote, open } = await withRepository({ files });
+    const session = await open();
+    await session.upload("new.psd", pointerTo("lost art"));
+    expect(await session.push()).toMatchObject({
+      code: "checkout_failed",
+      detail: expect.stringContaining(oidOf("lost art")),
+    });
+    expect(remote.git("branch", "--list", "agents/*")).toBe("");
+  });
+});
