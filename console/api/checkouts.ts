@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { parsePatch } from "diff";
-import type { Changes } from "../../client/checkouts.ts";
+import type { Changes, Diff } from "../../client/checkouts.ts";
 import { MINUTE } from "../../client/durations.ts";
 import type { Listing } from "../../client/sessions.ts";
 import { read, request, sessionPath } from "./request.ts";
@@ -12,31 +12,40 @@ const MAX_SHOWN_BYTES = 2 ** 20;
 
 export interface Repository {
   name: string;
+  verify: boolean;
   pushBranches: string[];
 }
 
-/** One turn's changes, or else the whole task's. With a `path`, only that file's. */
-export type Scope = { turn?: number; path?: string };
+export interface Scope {
+  /** Default: the whole task, as a push to `branch` would publish it. */
+  turn?: number;
+  branch?: string;
+  /** Only this file. */
+  path?: string;
+  /** That of the list of changes. A patch is read again with each new one, so it is never the older of the two. */
+  tree?: string;
+}
 
 export function useRepositories(): Repository[] | undefined {
   const queryFn = async () => (await read<{ repositories: Repository[] }>("/v2/repositories")).repositories;
   return useQuery({ queryKey: ["repositories"], queryFn, staleTime: MINUTE }).data;
 }
 
-export function useChanges(id: string, { turn }: Scope) {
+export function useChanges(id: string, { turn, branch }: Scope) {
   return useQuery({
-    queryKey: ["files", id, "changes", turn],
-    queryFn: () => read<Changes>(`${sessionPath(id)}/changes`, { query: { turn } }),
+    queryKey: ["files", id, "changes", turn, branch],
+    queryFn: () =>
+      read<Changes | Diff>(`${sessionPath(id)}/changes`, { query: { turn, branch }, timeout: SLOW_MS }),
     gcTime: 0,
   });
 }
 
 /** The data is null if the patch is too large to show. */
-export function usePatch(id: string, { turn, path }: Scope) {
+export function usePatch(id: string, scope: Scope) {
   return useQuery({
-    queryKey: ["files", id, "patch", turn, path],
+    queryKey: ["files", id, "patch", scope],
     queryFn: async () => {
-      const text = await (await smallBody(await requestPatch(id, { turn, path })))?.text();
+      const text = await (await smallBody(await requestPatch(id, scope)))?.text();
       return text === undefined ? null : parsePatch(text);
     },
     // Each file that is opened reads it too.
@@ -45,9 +54,9 @@ export function usePatch(id: string, { turn, path }: Scope) {
   });
 }
 
-export function requestPatch(id: string, query: Scope): Promise<Response> {
+export function requestPatch(id: string, { turn, branch, path }: Scope): Promise<Response> {
   return request(`${sessionPath(id)}/changes`, {
-    query,
+    query: { turn, branch, path },
     headers: { accept: "text/x-diff" },
     timeout: SLOW_MS,
   });

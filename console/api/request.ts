@@ -9,6 +9,7 @@ export class RequestFailed extends Error {
   constructor(
     readonly status: number | undefined,
     detail: string,
+    readonly code?: string,
   ) {
     super(detail);
   }
@@ -49,6 +50,7 @@ export async function request(path: string, options: Options = {}): Promise<Resp
   throw new RequestFailed(
     response.status,
     problem?.detail ?? `The gateway answered HTTP ${response.status}.`,
+    problem?.code,
   );
 }
 
@@ -58,6 +60,10 @@ export async function read<Body>(path: string, options?: Options): Promise<Body>
 
 export function failedWith(error: unknown, status: number): boolean {
   return error instanceof RequestFailed && error.status === status;
+}
+
+export function refusedWith(error: unknown, code: string): boolean {
+  return error instanceof RequestFailed && error.code === code;
 }
 
 export function sessionPath(id: string): string {

@@ -1,8 +1,8 @@
 import { useMutation } from "@tanstack/react-query";
 import { MessageSquare } from "lucide-react";
-import { useEffect, useRef } from "react";
+import { useEffect, useEffectEvent, useRef } from "react";
 import type { Session } from "../../client/sessions.ts";
-import type { Undone } from "../checkout/remarks.tsx";
+import { type CheckoutEvent, isCheckoutEvent } from "../checkout/remarks.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
@@ -17,12 +17,12 @@ import { useDraft } from "./use-draft.ts";
 
 interface Props {
   session: Session;
-  /** Gets the latest undo, whoever asked for it, and nothing once another turn has begun. */
-  onUndone(undone: Undone | undefined): void;
+  /** Gets what has been done to the checkout since the last turn began, whoever asked for it. */
+  onCheckoutEvents(events: CheckoutEvent[]): void;
 }
 
 /** One of the user's own sessions, live. */
-export function Chat({ session: { id, agent }, onUndone }: Props) {
+export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
   const { client, chat } = useChat({ sessionId: id, agent });
   const written = useDraft(id);
   const scroller = useRef<HTMLElement>(null);
@@ -48,8 +48,10 @@ export function Chat({ session: { id, agent }, onUndone }: Props) {
   const join = () => attempt(() => client.connect().then(deliver));
   const isAway = useJoin(chat, join);
   const sending = chat.sending ?? (written.sending && !chat.running ? contentOf(written.sending) : undefined);
-  const undone = chat.turns.at(-1)?.parts.findLast((part) => part.type === "undone");
-  useEffect(() => onUndone(undone), [undone, onUndone]);
+  const events = chat.turns.at(-1)?.parts.filter(isCheckoutEvent) ?? [];
+  const tellEvents = useEffectEvent((_latest?: CheckoutEvent) => onCheckoutEvents(events));
+  const latest = events.at(-1);
+  useEffect(() => tellEvents(latest), [latest]);
 
   const isConnected = chat.connection === "connected";
   return (

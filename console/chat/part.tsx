@@ -1,7 +1,7 @@
 import { Braces, Brain } from "lucide-react";
 import { memo } from "react";
 import type { Part } from "../../client/index.ts";
-import { PushedRemark, UndoneRemark } from "../checkout/remarks.tsx";
+import { PushedRemark, UndoneRemark, VerifiedRemark } from "../checkout/remarks.tsx";
 import { Block } from "../content/block.tsx";
 import { Data } from "../content/code.tsx";
 import { Markdown } from "../content/markdown.tsx";
@@ -58,6 +58,8 @@ export const PartView = memo(({ part, isLive }: { part: Part; isLive: boolean })
       return <UndoneRemark {...part} />;
     case "pushed":
       return <PushedRemark {...part} />;
+    case "verified":
+      return <VerifiedRemark {...part} />;
     case "decision":
       return <Verdict outcome={part} title={part.title} />;
   }

@@ -14,13 +14,13 @@ const OPEN_AT_FIRST = 20;
 
 interface Props {
   id: string;
-  turn?: number;
+  scope: Scope;
   files: ChangedFile[];
 }
 
 /** One patch serves all the files. Where that is too large, each is fetched when it is opened. */
-export function ChangedFiles({ id, turn, files }: Props) {
-  const { data: whole } = usePatch(id, { turn });
+export function ChangedFiles({ id, scope, files }: Props) {
+  const { data: whole } = usePatch(id, scope);
   const { shown, more } = useMore(files, FILES_AT_ONCE);
   return (
     <>
@@ -34,7 +34,11 @@ export function ChangedFiles({ id, turn, files }: Props) {
           {file.additions === null ? (
             <p className="muted">This file is binary.</p>
           ) : (
-            <FileChange id={id} file={file} scope={{ turn, path: whole === null ? file.path : undefined }} />
+            <FileChange
+              id={id}
+              file={file}
+              scope={{ ...scope, path: whole === null ? file.path : undefined }}
+            />
           )}
         </Fold>
       ))}

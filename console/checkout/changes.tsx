@@ -1,10 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
-import { Download, FileDiff, GitPullRequestArrow, RefreshCw, Undo2 } from "lucide-react";
+import { Download, FileDiff, FlaskConical, GitPullRequestArrow, RefreshCw, Undo2 } from "lucide-react";
 import type { Checkout } from "../../client/checkouts.ts";
 import type { Session } from "../../client/sessions.ts";
-import { requestPatch, SLOW_MS, useChanges } from "../api/checkouts.ts";
+import { requestPatch, SLOW_MS, useChanges, useRepositories } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
-import { request, sessionPath } from "../api/request.ts";
+import { refusedWith, request, sessionPath } from "../api/request.ts";
 import { Button, IconButton } from "../parts/button.tsx";
 import { Choice } from "../parts/choice.tsx";
 import { download } from "../parts/download.ts";
@@ -16,37 +16,52 @@ import { useParameters } from "../shell/route.ts";
 import { ChangedFiles } from "./changed-files.tsx";
 import { LineCounts } from "./line-counts.tsx";
 import { Push, type Pushing } from "./push.tsx";
-import { type Undone, UndoneRemark } from "./remarks.tsx";
+import { type CheckoutEvent, type Undone, UndoneRemark } from "./remarks.tsx";
+import { Review } from "./review.tsx";
 
 interface Props {
   session: Session;
   checkout: Checkout;
   /** An admin may read another user's changes, and no more. */
   isOwn: boolean;
-  /** The latest undo, unless a turn has begun since. */
-  undone?: Undone;
+  /** Those since the last turn began. */
+  events: CheckoutEvent[];
   pushing: Pushing;
 }
 
-export function Changes({ session, checkout, isOwn, undone, pushing }: Props) {
+export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
   const { id, turns, state } = session;
   const [parameters, set] = useParameters();
   const numbers = Array.from({ length: turns }, (_, index) => turns - index);
   const turn = numbers.find((number) => String(number) === parameters.turn);
-  const { data: changes, error, refetch } = useChanges(id, { turn });
+  const scope = turn ? { turn } : { branch: pushing.reviewedBranch };
+  const { data: changes, error, refetch } = useChanges(id, scope);
+  const whole = changes && "tree" in changes ? changes : undefined;
+  const canVerify = useRepositories()?.find(({ name }) => name === checkout.repository)?.verify;
   const action = useMutation({ mutationFn: (work: () => Promise<unknown>) => work() });
 
-  const post = (json: object) =>
-    request(`${sessionPath(id)}/undo`, { method: "POST", json, timeout: SLOW_MS }).then(() =>
-      refresh("files"),
+  const post = (route: string, json?: object) =>
+    request(`${sessionPath(id)}/${route}`, { method: "POST", json, timeout: SLOW_MS }).finally(() =>
+      refresh("files", "sessions"),
     );
+  const verify = useMutation({ mutationFn: () => post("verify") });
   const savePatch = async () =>
     download(
       `${id.slice(0, 8)}${turn ? `-turn-${turn}` : ""}.patch`,
-      await (await requestPatch(id, { turn })).blob(),
+      await (await requestPatch(id, scope)).blob(),
     );
-  const isBusy = state === "running" || action.isPending;
-  const first = turn ?? turns;
+  const togglePush = () => {
+    // A push is of the whole task, so that is what must be on the page.
+    if (turn) set({ turn: "" });
+    if (!turn || !pushing.isOpen) pushing.toggle();
+  };
+
+  const isRunning = state === "running" || verify.isPending;
+  const isBusy = isRunning || action.isPending;
+  const latest = events.findLast((event) => event.type === "undone");
+  const undone = stackOf(events).at(-1);
+  const last = (undone?.turn ?? turns + 1) - 1;
+  const first = turn ?? last;
   return (
     <div className="page">
       <div className="row wrap">
@@ -73,45 +88,72 @@ export function Changes({ session, checkout, isOwn, undone, pushing }: Props) {
           disabled={!changes?.files.length}
           onClick={() => action.mutate(savePatch)}
         />
-        <span className="row actions">
-          {isOwn && turns > 0 && (
-            <Button disabled={isBusy} onClick={() => action.mutate(() => post({ turn: first }))}>
-              <Undo2 /> Undo {first === turns ? `turn ${turns}` : `turns ${first}–${turns}`}
-            </Button>
-          )}
-          {isOwn && (
-            <Button aria-expanded={pushing.isOpen} onClick={pushing.toggle}>
+        {isOwn && (
+          <span className="row actions">
+            {first > 0 && first <= last && (
+              <Button disabled={isBusy} onClick={() => action.mutate(() => post("undo", { turn: first }))}>
+                <Undo2 /> Undo {first === last ? `turn ${last}` : `turns ${first}–${last}`}
+              </Button>
+            )}
+            {canVerify && (
+              <Button disabled={isBusy} onClick={() => verify.mutate()}>
+                <FlaskConical /> Verify
+              </Button>
+            )}
+            <Button aria-expanded={pushing.isOpen && !turn} onClick={togglePush}>
               <GitPullRequestArrow /> Push…
             </Button>
-          )}
-        </span>
+          </span>
+        )}
       </div>
-      {pushing.isOpen && <Push session={session} checkout={checkout} pushing={pushing} />}
+      {pushing.isOpen && whole && (
+        <Push session={session} checkout={checkout} changes={whole} pushing={pushing} />
+      )}
       <Notice error={action.error} />
+      {!refusedWith(verify.error, "request_cancelled") && <Notice error={verify.error} />}
       <Notice error={error} retry={refetch} />
-      {state === "running" && <Working>A turn is running. Undo and push have to wait for its end.</Working>}
-      {undone && (
+      {isRunning && (
         <div className="row wrap">
-          <UndoneRemark {...undone} />
-          {undone.redo && <small>If that overwrote edits of yours:</small>}
-          <Button disabled={isBusy} onClick={() => action.mutate(() => post({ redo: true }))}>
-            {undone.redo ? "Bring them back" : "Redo"}
-          </Button>
+          <Working>
+            {verify.isPending ? "Verifying…" : "A turn or verify is running. Undo and push have to wait."}
+          </Working>
+          <Button onClick={() => action.mutate(() => post("cancel"))}>Cancel</Button>
+        </div>
+      )}
+      {latest && (
+        <div className="row wrap">
+          <UndoneRemark {...latest} />
+          {undone && (
+            <Button disabled={isBusy} onClick={() => action.mutate(() => post("undo", { redo: true }))}>
+              Redo
+            </Button>
+          )}
         </div>
       )}
       {!changes && !error && <Working>Comparing…</Working>}
+      {whole && <Review {...whole} />}
       {changes?.files.length === 0 && (
         <Empty icon={FileDiff} title={turn ? "This turn changed no file" : "No file has changed"}>
           The checkout began at {checkout.ref} of {checkout.repository}.
         </Empty>
       )}
-      {changes?.files[0] && <ChangedFiles key={turn} id={id} turn={turn} files={changes.files} />}
+      {changes?.files[0] && (
+        <ChangedFiles key={turn} id={id} scope={{ ...scope, tree: whole?.tree }} files={changes.files} />
+      )}
       {changes?.truncated && (
         <small>More files have changed than can be listed. The patch has them all.</small>
       )}
-      {changes && changes.hidden > 0 && (
-        <small>Left out of the diff and of a push: {plural(changes.hidden, "sensitive file")}.</small>
-      )}
+      {changes && changes.hidden > 0 && <small>Not shown: {plural(changes.hidden, "sensitive file")}.</small>}
     </div>
   );
+}
+
+/** The undos that no redo has taken back, the latest last. */
+function stackOf(events: CheckoutEvent[]): Undone[] {
+  const stack: Undone[] = [];
+  for (const event of events) {
+    if (event.type === "undone" && event.redo) stack.pop();
+    else if (event.type === "undone") stack.push(event);
+  }
+  return stack;
 }

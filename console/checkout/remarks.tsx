@@ -1,24 +1,71 @@
-import { GitPullRequestArrow, Redo2, Undo2 } from "lucide-react";
+import { CircleCheck, CircleX, GitPullRequestArrow, Redo2, Undo2 } from "lucide-react";
+import { type CommandResult, describeClash } from "../../client/checkouts.ts";
 import type { Part } from "../../client/index.ts";
+import { Code } from "../content/code.tsx";
+import { Fold } from "../parts/fold.tsx";
 
+/** Something that was done to a checkout between turns. */
+export type CheckoutEvent = Extract<Part, { type: "undone" | "pushed" | "verified" }>;
 export type Undone = Extract<Part, { type: "undone" }>;
 
-export function UndoneRemark({ turn, redo }: Undone) {
+export function isCheckoutEvent(part: Part): part is CheckoutEvent {
+  return part.type === "undone" || part.type === "pushed" || part.type === "verified";
+}
+
+export function UndoneRemark({ turn, redo, clashes = [] }: Undone) {
   return (
-    <p className="remark">
-      {redo ? <Redo2 /> : <Undo2 />}
-      {redo ? "The undo was taken back" : `The files were put back as they were before turn ${turn}`}
+    <div>
+      <p className="remark">
+        {redo ? <Redo2 /> : <Undo2 />}
+        {redo ? "The undo was taken back" : `The files were put back as they were before turn ${turn}`}
+      </p>
+      {clashes.map((path) => (
+        <p key={path} className="remark clash">
+          {describeClash(path)}
+        </p>
+      ))}
+    </div>
+  );
+}
+
+export function PushedRemark({
+  branch,
+  commit,
+  isStale,
+}: {
+  branch: string;
+  commit: string;
+  isStale?: boolean;
+}) {
+  return (
+    <p className="remark" role="status">
+      <GitPullRequestArrow className={isStale ? "" : "good"} />
+      <span>
+        Pushed <code title={commit}>{commit.slice(0, 8)}</code> to <code>{branch}</code>
+        {isStale && <Stale />}
+      </span>
     </p>
   );
 }
 
-export function PushedRemark({ branch, commit }: { branch: string; commit: string }) {
-  return (
-    <p className="remark" role="status">
-      <GitPullRequestArrow className="good" />
+export function VerifiedRemark({ exitCode, output, isStale }: CommandResult & { isStale?: boolean }) {
+  const [Icon, tone] = exitCode === 0 ? [CircleCheck, "good"] : [CircleX, "bad"];
+  const summary = (
+    <>
+      <Icon className={isStale ? "" : tone} />
       <span>
-        Pushed <code title={commit}>{commit.slice(0, 8)}</code> to <code>{branch}</code>
+        {exitCode === 0 ? "Verify passed" : `Verify failed with ${exitCode}`}
+        {isStale && <Stale />}
       </span>
-    </p>
+    </>
   );
+  return (
+    <Fold className="aside verified" summary={summary}>
+      <Code text={output.trimEnd() || "It printed nothing."} />
+    </Fold>
+  );
+}
+
+function Stale() {
+  return <span className="warn">, but the files have changed since</span>;
 }

@@ -5,6 +5,7 @@ import { Code } from "../content/code.tsx";
 import { duration } from "../parts/duration.ts";
 import { Figures } from "../parts/figures.tsx";
 import { Fold } from "../parts/fold.tsx";
+import { Notice } from "../parts/notice.tsx";
 import { plural } from "../parts/plural.ts";
 import { sessionLink } from "../shell/route.ts";
 import { costOf } from "../usage/amounts.ts";
@@ -12,7 +13,7 @@ import { costOf } from "../usage/amounts.ts";
 const FILES_LISTED = 8;
 
 /** What sets one agent's result beside another's. */
-export function Outcome({ sessionId = "", durationMs, usage, changes, verify }: RunResult) {
+export function Outcome({ sessionId = "", outcome, durationMs, usage, changes, verify }: RunResult) {
   const files = changes?.files ?? [];
   return (
     <div className="outcome">
@@ -28,6 +29,7 @@ export function Outcome({ sessionId = "", durationMs, usage, changes, verify }: 
           Cost: usage ? costOf(usage) : "–",
         }}
       />
+      {outcome === "incomplete" && <Notice error={changes?.refusal} />}
       {files.slice(0, FILES_LISTED).map((file) => (
         <p key={file.path} className="row">
           <span className="grow path">{file.path}</span> <LineCounts files={[file]} />

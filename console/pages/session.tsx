@@ -11,7 +11,7 @@ import { Onlooker } from "../chat/onlooker.tsx";
 import { Changes } from "../checkout/changes.tsx";
 import { Files } from "../checkout/files.tsx";
 import { usePushing } from "../checkout/push.tsx";
-import type { Undone } from "../checkout/remarks.tsx";
+import type { CheckoutEvent } from "../checkout/remarks.tsx";
 import { IconButton } from "../parts/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
@@ -32,10 +32,10 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
   const { data: session, error, refetch } = useSession(id);
   const usage = useSessionUsage(id);
   const pushing = usePushing(id);
-  const [undone, setUndone] = useState<Undone>();
-  const onUndone = useCallback((latest: Undone | undefined) => {
-    setUndone(latest);
-    if (latest) refresh("files");
+  const [events, setEvents] = useState<CheckoutEvent[]>([]);
+  const onCheckoutEvents = useCallback((latest: CheckoutEvent[]) => {
+    setEvents(latest);
+    if (latest.length > 0) refresh("files", "sessions");
   }, []);
   const removal = useMutation({
     mutationFn: () => request(sessionPath(id), { method: "DELETE" }),
@@ -88,13 +88,17 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
       </header>
       <Notice error={removal.error} />
       {current === "changes" && checkout && (
-        <Changes session={session} checkout={checkout} isOwn={isOwn} undone={undone} pushing={pushing} />
+        <Changes session={session} checkout={checkout} isOwn={isOwn} events={events} pushing={pushing} />
       )}
       {current === "files" && <Files session={session} isOwn={isOwn} />}
       {current === "trace" && <Trace session={session} />}
       {/* It stays mounted, so that it keeps its connection and the other tabs hear of turns. */}
       <div className="chat" hidden={current !== undefined}>
-        {isOwn ? <Chat session={session} onUndone={onUndone} /> : <Onlooker session={session} />}
+        {isOwn ? (
+          <Chat session={session} onCheckoutEvents={onCheckoutEvents} />
+        ) : (
+          <Onlooker session={session} />
+        )}
       </div>
     </div>
   );

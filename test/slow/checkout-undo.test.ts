@@ -196,8 +196,9 @@ test.skipIf(!hasSmallDisks)(
       await gitServer({ ...PROJECT, big: Buffer.alloc(2 ** 21, "x") }),
     ];
     const repositories = { app: { url: remote.url, token: remote.token } };
+    const agents = { scripted: scripted() };
     const gateway = await disk.inside(() =>
-      serve({ agents: { scripted: scripted() }, workspace: join(disk.path, "workspace"), repositories }),
+      serve({ agents, workspace: join(disk.path, "workspace"), repositories }),
     );
     const session = await (await checkoutClient(gateway)).open();
     const contents = () => contentsOf(session.cwd.replace(disk.path, disk.fromOutside));

@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { CHROMIUM } from "../support/browser.ts";
@@ -74,11 +74,9 @@ describe.skipIf(!CHROMIUM)("a checkout in the console", () => {
     writeFileSync(join(session.cwd, "mine.txt"), "");
     await page.reload();
     await button(page, "Redo").click();
-    await becomes(paths(page), all);
-    await button(page, "Bring them back").click();
-    await becomes(paths(page), ["a.txt", "bin", "mine.txt", 'né "w" 1.txt']);
-    await button(page, "Bring them back").click();
-    await becomes(paths(page), all);
+    await becomes(paths(page), all.toSpliced(4, 0, "mine.txt"));
+    await button(page, "Redo").waitFor({ state: "hidden" });
+    rmSync(join(session.cwd, "mine.txt"));
 
     await session.shell("seq 300000 > huge.txt");
     await changed(page, "huge.txt").getByRole("button").waitFor();
@@ -91,11 +89,50 @@ describe.skipIf(!CHROMIUM)("a checkout in the console", () => {
 
     await button(page, "Push…").click();
     await page.getByLabel("Branch").fill("main");
+    await page.getByLabel("Push without the work").check();
     await button(page, "Push").click();
     await tab(page, "Chat");
     await tab(page, "Changes");
     await shows(page.getByRole("alert"), "pushBranches");
     expect(await page.getByLabel("Branch").inputValue()).toBe("main");
+  });
+
+  test("is reviewed with its commits, left-out work and verify, and only what was read is pushed", async () => {
+    const verify = "until [ ! -e hang ]; do sleep 0.05; done; echo 3 tests; grep -q fixed a.txt";
+    const { gateway, remote, open } = await withRepository({ app: { verify } });
+    const session = await open();
+    await session.shell("echo fixed > a.txt; git commit -qam '<b>Fix</b> it'; git init -q web; touch web/x");
+    const page = await openConsole(gateway, { route: `sessions/${session.id}/changes` });
+    const review = page.getByLabel("Review");
+    await shows(review, "1 commit to push");
+    await shows(review, "<b>Fix</b> it");
+    await shows(page.getByLabel("Left out", { exact: true }), "web is a git repository of its own");
+    await button(page, "Verify").click();
+    await button(review, "Verify passed").click();
+    await shows(review, "3 tests");
+
+    await button(page, "Push…").click();
+    expect(await button(page, "Push").isDisabled()).toBe(true);
+    await page.getByLabel("Push without the work").check();
+    await session.upload("hang", "");
+    await button(page, "Push").click();
+    await shows(page.getByRole("alert"), "nothing was pushed");
+    await becomes(paths(page), ["a.txt", "hang"]);
+    await shows(review, "Verify passed, but the files have changed since");
+    expect(remote.git("branch", "--list", "agents/*")).toBe("");
+
+    await button(page, "Verify").click();
+    await becomes(async () => (await session.json("")).state, "running");
+    await button(page, "Cancel").click();
+    await page.getByText("Verifying…").waitFor({ state: "hidden" });
+    await page.getByLabel("Push without the work").check();
+    await button(page, "Push").click();
+    await shows(review, `to ${session.checkout.branch}`);
+    expect(remote.git("diff", "--name-only", `main...${session.checkout.branch}`)).toBe("a.txt\nhang");
+
+    await session.upload("a.txt", "by hand");
+    await button(page, "Undo turn 1").click();
+    await shows(page.locator(".page .clash"), "a.txt stays as it is");
   });
 
   test("has files that its owner browses, downloads and uploads, and an admin only reads", async () => {
@@ -121,7 +158,7 @@ describe.skipIf(!CHROMIUM)("a checkout in the console", () => {
 
     const admin = await openConsole(gateway, { route: `sessions/${session.id}/changes`, token: "ops" });
     await becomes(paths(admin), [`src/${name}`]);
-    expect(await admin.getByRole("button", { name: /Push|Undo/ }).count()).toBe(0);
+    expect(await admin.getByRole("button", { name: /Push|Undo|Verify/ }).count()).toBe(0);
   });
 
   test("is compared on a page whose address an admin can open too", async () => {

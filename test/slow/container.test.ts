@@ -120,6 +120,7 @@ test.runIf(hasPodman)(
     });
     await podman("healthcheck", "run", container.name);
     expect(await container.shell("id -u; grep CapBnd /proc/1/status")).toMatch(/^1000\nCapBnd:\s0+$/);
+    expect(await container.shell("ssh -V 2>&1; git lfs version")).toMatch(/^OpenSSH.*\ngit-lfs/);
     await container.shell("git init -q .; echo before > notes.txt; echo decoy > /data/gateway/decoy");
 
     const asked = [];

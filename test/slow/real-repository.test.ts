@@ -1,12 +1,14 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { reviewAndPush, sessionOn } from "../support/checkouts.ts";
+import { refusal } from "../support/client.ts";
 import { runCommand as cli } from "../support/command.ts";
 import { serve } from "../support/gateway.ts";
 import { gitServer } from "../support/git-server.ts";
 import { startModel } from "../support/model.ts";
 import { realAgents } from "../support/programs.ts";
-import { runCommand } from "../support/real-session.ts";
+import { realSession, runCommand } from "../support/real-session.ts";
 import { canRunRecipes, runRecipe } from "../support/recipes.ts";
 import { postRun, sessionsOf } from "../support/runs.ts";
 
@@ -92,3 +94,45 @@ test.skipIf(!canRunRecipes)(
   },
   240_000,
 );
+
+test.for(["gemini", "claude", "codex"])(
+  "%s takes a second round on a private repository, after main and its own branch have both moved",
+  { timeout: 120_000 },
+  async (agent) => {
+    const remote = await gitServer(PROJECT);
+    const repositories = { app: { url: remote.url, token: remote.token, verify: "node test.js" } };
+    const policy = { network: agent === "gemini" ? "deny" : "open" };
+    const { model, gateway, client } = await realSession(agent, { repositories, policy });
+    const _meta = { "acp-gateway": { checkout: { repository: "app" } } };
+    const answer = await client.call("session/new", { cwd: "/", mcpServers: [], _meta });
+    const session = sessionOn(gateway, client, answer, "token-of-the-owner");
+    model.answer(runCommand[agent]("sed -i 's/-/+/' sum.js"), { text: ["Fixed."] });
+    await client.prompt(session.id, "Fix the test.");
+    const { branch } = await reviewAndPush(remote, session);
+
+    const base = remote.commitOnto("main", { "README.md": "Sums.\n" });
+    remote.commitOnto(branch, { "sum.js": `// Adds two numbers.\n${sumWith("+")}` });
+    const round = `git fetch && git merge --no-edit origin/${branch} && git merge --no-edit origin/main && sed -i 's/two numbers/them/' sum.js`;
+    model.answer(runCommand[agent](round), { text: ["Merged."] });
+    await client.prompt(session.id, "Bring in main, and mend the reviewer's comment.");
+    expect(await session.verify()).toMatchObject({ exitCode: 0 });
+    expect(await reviewAndPush(remote, session)).toMatchObject({ branch, base, paths: ["sum.js"] });
+    expect(remote.git("show", `${branch}:sum.js`)).toBe(`// Adds them.\n${sumWith("+").trim()}`);
+    expect(model.requests.join()).not.toContain(remote.token);
+  },
+);
+
+test("a turn that Codex ends as usual, though its model refused it, is an error with the model's reason", async () => {
+  const { model, prompt } = await realSession("codex");
+  const refused = { error: { status: 400, message: "No such model." } };
+  const failed = {
+    ...refusal("model_failed"),
+    message: expect.stringContaining("status 400, No such model."),
+  };
+  model.answer(refused);
+  await expect(prompt("Fix it")).rejects.toMatchObject(failed);
+  model.answer(runCommand.codex("touch half"), refused);
+  await expect(prompt("Try again")).rejects.toMatchObject(failed);
+  model.answer({ error: { status: 500 } }, { text: ["Fixed."] });
+  expect(await prompt("Once more")).toMatchObject({ stopReason: "end_turn" });
+});
