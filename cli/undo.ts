@@ -17,7 +17,14 @@ export const undoCommand = new Command("undo")
     const done = json.redo
       ? "The undo is taken back."
       : `The files are as they were before turn ${turn}. Your own changes stay, and --redo takes this back.`;
+    const nothing = json.redo
+      ? "No file has changed: that undo changed none, or there is none left to take back."
+      : `No file has changed: turn ${turn} changed none, or is undone already. --turn names an earlier one.`;
     console.log(
-      [...fileLines(files), ...clashes.map((path) => oneLine(describeClash(path))), done].join("\n"),
+      [
+        ...fileLines(files),
+        ...clashes.map((path) => oneLine(describeClash(path))),
+        files.length + clashes.length > 0 ? done : nothing,
+      ].join("\n"),
     );
   });

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { configFrom } from "../src/config/load.ts";
@@ -135,11 +135,16 @@ test("the temp folders of a dead gateway are removed at the next start, and a li
   const temp = folderWith();
   const dead = execa("true");
   await dead;
-  const [orphan, live] = [dead.pid, process.pid].map((pid) => `${temp}/acp-worker-${pid}-abcdef`);
-  for (const folder of [orphan, live]) mkdirSync(`${folder}/files`, { recursive: true });
+  const own = statSync("/proc/self/ns/pid").ino.toString(36);
+  const [orphan, live, inAnotherContainer] = [
+    `${dead.pid}-${own}`,
+    `${process.pid}-${own}`,
+    `${dead.pid}-other`,
+  ].map((owner) => `${temp}/acp-worker-${owner}abcdef`);
+  for (const folder of [orphan, live, inAnotherContainer]) mkdirSync(`${folder}/files`, { recursive: true });
   gatewayEnv({ TMPDIR: temp });
   await unconfined({});
-  expect([existsSync(orphan), existsSync(live)]).toEqual([false, true]);
+  expect([orphan, live, inAnotherContainer].map(existsSync)).toEqual([false, true, true]);
 });
 
 test("memory is summed over processes, and one that has ended counts as none", async () => {

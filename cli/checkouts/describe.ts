@@ -31,7 +31,7 @@ export function reviewLines({ commits = [], verify, pushed, tree, refusal }: Par
       : []),
     ...(pushed ? [oneLine(`Pushed to ${pushed.branch}${age(pushed)}`)] : []),
     ...refusalLines({ refusal }),
-    ...(tree && commits.length > 0 && pushed?.tree !== tree
+    ...(tree && (!refusal || refusal.code === "work_left_out")
       ? [`To push these files and no others: --tree ${tree}`]
       : []),
   ];

@@ -1,5 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { existsSync, mkdtempSync, realpathSync, renameSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync } from "node:fs";
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
 import { backUp, checkoutsIn, startBackup } from "../store/backup.ts";
@@ -26,6 +26,8 @@ export async function backUpAll(
   const temp = mkdtempSync(`${partial}-`);
   try {
     const copy = path.join(temp, data, DATABASE_FILE);
+    // The archive's entry for `dataDir` comes from this folder, and must keep other accounts out.
+    mkdirSync(path.dirname(copy), { recursive: true, mode: 0o700 });
     if (!database) backUp(dataDir, copy);
     const checkouts = await checkoutsIn(database ? { url: database } : { file: copy });
     const folders = [...IN_DATA_DIR.map((name) => path.join(data, name)), ...checkouts.map(checkoutFolder)];
@@ -34,9 +36,22 @@ export async function backUpAll(
       .filter(existsSync)
       .map((name) => `.${name}\0`)
       .join("");
-    const own = database ? [] : ["-C", temp, `.${path.join(data, DATABASE_FILE)}`];
     archive(
-      ["-c", "-f", partial, "--exclude", `.${data}/mirrors/.drafts`, ...own, "-C", "/", "--null", "-T", "-"],
+      [
+        "-c",
+        "-f",
+        partial,
+        "--exclude",
+        `.${data}/mirrors/.drafts`,
+        "-C",
+        temp,
+        `.${data}`,
+        "-C",
+        "/",
+        "--null",
+        "-T",
+        "-",
+      ],
       input,
     );
     renameSync(partial, file);

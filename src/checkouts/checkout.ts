@@ -54,6 +54,8 @@ export class Checkout {
   private readonly alone = pLimit(1);
   /** Present while `verify` runs, when the disk also holds what that writes. */
   private judged?: Candidate;
+  /** The checkpoint before the latest turn. */
+  private starting?: Promise<void>;
 
   constructor(
     private readonly context: CheckoutContext,
@@ -87,7 +89,8 @@ export class Checkout {
       this.warn("the files could not all be put back", error);
       await this.records.save("restoring", null);
     });
-    await this.checkpoint(`before ${turn}`);
+    this.starting = this.checkpoint(`before ${turn}`);
+    await this.starting;
   }
 
   async afterTurn(turn: number): Promise<void> {
@@ -107,22 +110,23 @@ export class Checkout {
   }
 
   /** A person has written this file while a turn runs. The turn is not to be credited with it. */
-  creditUpload(file: string): Promise<void> {
-    return this.job("The checkpoint", undefined, (tree) =>
-      this.alone(() => creditUpload(tree, this.records, this.session.turns, file)),
+  async creditUpload(file: string): Promise<void> {
+    await this.starting;
+    return this.job("The checkpoint", undefined, (workTree) =>
+      this.alone(() => creditUpload(workTree, this.records, this.session.turns, file)),
     );
   }
 
   /** What a push would publish. */
   changes(branch = this.info.branch, signal?: AbortSignal): Promise<Changes> {
-    return this.job("The diff", signal, async (tree) =>
-      changesOf(tree, this.records, await this.review(tree, branch), branch),
+    return this.job("The diff", signal, async (workTree) =>
+      changesOf(workTree, this.records, await this.review(workTree, branch), branch),
     );
   }
 
   changesOfTurn(turn: number, signal: AbortSignal): Promise<Diff> {
-    return this.job("The diff", signal, async (tree) =>
-      listChanges(tree, ...(await this.edgesOf(tree, turn))),
+    return this.job("The diff", signal, async (workTree) =>
+      listChanges(workTree, ...(await this.edgesOf(workTree, turn))),
     );
   }
 
@@ -131,9 +135,9 @@ export class Checkout {
     { turn, path, branch = this.info.branch }: ChangeQuery,
     signal: AbortSignal,
   ): Promise<Readable> {
-    const [from, to] = await this.job("The diff", signal, async (tree): Promise<[string, string]> => {
-      if (turn !== undefined) return this.edgesOf(tree, turn);
-      const candidate = await this.review(tree, branch);
+    const [from, to] = await this.job("The diff", signal, async (workTree): Promise<[string, string]> => {
+      if (turn !== undefined) return this.edgesOf(workTree, turn);
+      const candidate = await this.review(workTree, branch);
       return [candidate.baseTree, candidate.tree];
     });
     return patchOf(
@@ -147,10 +151,12 @@ export class Checkout {
   /** With no turn, it takes back the latest undo. */
   async undo(turn?: number): Promise<Undone> {
     const { records, session } = this;
-    const result = await this.job("The undo", undefined, async (tree) => {
-      if (tree.mirrors.length === 0) await tryFetch(tree);
+    const result = await this.job("The undo", undefined, async (workTree) => {
+      if (workTree.mirrors.length === 0) await tryFetch(workTree);
       return this.alone(() =>
-        turn === undefined ? redo(tree, records, session.turns) : undo(tree, records, turn, session.turns),
+        turn === undefined
+          ? redo(workTree, records, session.turns)
+          : undo(workTree, records, turn, session.turns),
       );
     });
     if (result.undos) this.onUndone(result);
@@ -161,11 +167,11 @@ export class Checkout {
   async verify(command: string, signal: AbortSignal): Promise<Verified> {
     const caller = { user: this.owner(), agent: this.session.agent };
     try {
-      const verified = await this.job("verify", signal, async (tree) => {
-        const candidate = await this.review(tree, this.info.branch);
+      const verified = await this.job("verify", signal, async (workTree) => {
+        const candidate = await this.review(workTree, this.info.branch);
         this.judged = candidate;
-        await this.alone(() => layOut(tree, this.records, candidate));
-        return { ...(await runCommand(tree, caller, command, tree.job)), tree: candidate.tree };
+        await this.alone(() => layOut(workTree, this.records, candidate));
+        return { ...(await runCommand(workTree, caller, command, workTree.job)), tree: candidate.tree };
       });
       await this.records.save("verified", verified);
       return verified;
@@ -182,15 +188,15 @@ export class Checkout {
     const { context, records, repository, session } = this;
     const { branch } = wish;
     checkRemote(context.config, repository);
-    return this.job("The push", undefined, async (tree) => {
-      await fetchRemote(tree, repository);
-      const candidate = await this.alone(() => candidateFor(tree, records, session, wish));
-      const refusal = await refusalFor(tree, records, candidate, wish);
+    return this.job("The push", undefined, async (workTree) => {
+      await fetchRemote(workTree, repository);
+      const candidate = await this.alone(() => candidateFor(workTree, records, session, wish));
+      const refusal = await refusalFor(workTree, records, candidate, wish);
       if (refusal) throw refusal;
-      await publish(tree, records, repository, candidate, branch);
+      await publish(workTree, records, repository, candidate, branch);
       session.checkout = { ...session.checkout, branch };
       await context.store.checkouts.update(session.checkout);
-      await this.alone(() => catchUp(tree, records, candidate, branch));
+      await this.alone(() => catchUp(workTree, records, candidate, branch));
       return candidate.commit;
     });
   }
@@ -198,15 +204,15 @@ export class Checkout {
   /** Packs its checkpoints if that is due, and stores its size, which counts toward `maxStorage`. */
   measure(): Promise<void> {
     const work = async (signal: AbortSignal) => {
-      const tree = new WorkTree(this.context, this.session.checkout, {
+      const workTree = new WorkTree(this.context, this.session.checkout, {
         name: "Measuring the checkout",
         signal,
       });
       const { checkouts } = this.context.store;
-      const { total, objects } = await sizeOnDisk(tree);
+      const { total, objects } = await sizeOnDisk(workTree);
       await checkouts.setBytes(this.session.id, total);
-      if (await packIfDue(tree, objects))
-        await checkouts.setBytes(this.session.id, (await sizeOnDisk(tree)).total);
+      if (await packIfDue(workTree, objects))
+        await checkouts.setBytes(this.session.id, (await sizeOnDisk(workTree)).total);
     };
     return this.jobs.run(undefined, (stop) => this.upkeep.join(work, stop, ignore));
   }
@@ -219,30 +225,30 @@ export class Checkout {
   private job<T>(
     name: string,
     signal: AbortSignal | undefined,
-    work: (tree: WorkTree) => Promise<T>,
+    work: (workTree: WorkTree) => Promise<T>,
   ): Promise<T> {
     return this.jobs.run(signal, (stop) =>
       work(new WorkTree(this.context, this.session.checkout, { name, signal: stop })),
     );
   }
 
-  private async review(tree: WorkTree, branch: string): Promise<Candidate> {
-    if (!this.judged) await tryFetch(tree);
-    return this.alone(() => this.judged ?? candidateFor(tree, this.records, this.session, { branch }));
+  private async review(workTree: WorkTree, branch: string): Promise<Candidate> {
+    if (!this.judged) await tryFetch(workTree);
+    return this.alone(() => this.judged ?? candidateFor(workTree, this.records, this.session, { branch }));
   }
 
-  private async edgesOf(tree: WorkTree, turn: number): Promise<[from: string, to: string]> {
-    if (tree.mirrors.length === 0) await tryFetch(tree);
-    const start = await startOf(tree, this.records, turn, this.session.turns);
-    const end = (await this.records.endOf(turn)) ?? (await this.alone(() => takeCheckpoint(tree)));
+  private async edgesOf(workTree: WorkTree, turn: number): Promise<[from: string, to: string]> {
+    if (workTree.mirrors.length === 0) await tryFetch(workTree);
+    const start = await startOf(workTree, this.records, turn, this.session.turns);
+    const end = (await this.records.endOf(turn)) ?? (await this.alone(() => takeCheckpoint(workTree)));
     return [start.files, end.files];
   }
 
   /** Never fails, so that a full disk cannot keep the user from their agent. */
   private checkpoint(name: `${"before" | "after"} ${number}`): Promise<void> {
-    return this.job("The checkpoint", undefined, async (tree) => {
-      if (tree.mirrors.length === 0) await tryFetch(tree).catch(logIfFault);
-      await this.records.save(name, await takeCheckpoint(tree));
+    return this.job("The checkpoint", undefined, async (workTree) => {
+      if (workTree.mirrors.length === 0) await tryFetch(workTree).catch(logIfFault);
+      await this.records.save(name, await takeCheckpoint(workTree));
     }).catch((error: unknown) => this.warn("no checkpoint was taken", error));
   }
 
@@ -254,8 +260,8 @@ export class Checkout {
   private async finishCutWork(): Promise<UndoResult | undefined> {
     const restoring = await this.records.get("restoring");
     if (!restoring) return undefined;
-    await this.job("Putting the files back", undefined, (tree) =>
-      this.alone(() => finishRestoring(tree, this.records, restoring)),
+    await this.job("Putting the files back", undefined, (workTree) =>
+      this.alone(() => finishRestoring(workTree, this.records, restoring)),
     );
     if (restoring.undo) this.onUndone(restoring.undo);
     return restoring.undo;

@@ -79,11 +79,11 @@ export class Checkouts {
       repository: name,
       branch: defaultBranch(repository, sessionId),
     };
-    const tree = new WorkTree(this.context, record, { name: "The clone", signal });
+    const workTree = new WorkTree(this.context, record, { name: "The clone", signal });
     await this.make(record, adopt, async () => {
       const ignored = await ownIgnoreRules(this.context, user);
-      await cloneInto(tree, { url: repository.url, ignored }, startStep(onProgress, "clone"));
-      if (repository.setup) await this.setUp(tree, repository.setup, opening);
+      await cloneInto(workTree, { url: repository.url, ignored }, startStep(onProgress, "clone"));
+      if (repository.setup) await this.setUp(workTree, repository.setup, opening);
     });
   }
 
@@ -147,17 +147,20 @@ export class Checkouts {
     }
   }
 
-  private async setUp(tree: WorkTree, command: string, opening: Opening): Promise<void> {
+  private async setUp(workTree: WorkTree, command: string, opening: Opening): Promise<void> {
     const { sessionId, signal, onProgress } = opening;
     const job = { name: "setup", signal, onStderr: startStep(onProgress, "setup") };
-    const { exitCode, output } = await runCommand(tree, opening, command, job);
+    const { exitCode, output } = await runCommand(workTree, opening, command, job);
     if (exitCode !== 0) {
       const message =
-        `The setup of "${tree.record.repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
-        `operator mend repositories.${tree.record.repository}.setup.\n${messageIn(output)}`;
+        `The setup of "${workTree.record.repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
+        `operator mend repositories.${workTree.record.repository}.setup.\n${messageIn(output)}`;
       throw new Refusal("setup_failed", message.trim(), { exitCode, output });
     }
-    await new Records(this.context.store.checkouts, sessionId).save("after setup", await recordSetup(tree));
+    await new Records(this.context.store.checkouts, sessionId).save(
+      "after setup",
+      await recordSetup(workTree),
+    );
   }
 
   private async removeIfUnwanted(record: CheckoutRecord): Promise<void> {

@@ -27,12 +27,12 @@ export interface ActingAs {
 
 /** Runs a repository's `setup` or `verify`. An agent can change what these do, so they are confined as it is. */
 export function runCommand(
-  tree: WorkTree,
+  workTree: WorkTree,
   { user, agent }: ActingAs,
   command: string,
   job: Job,
 ): Promise<CommandResult> {
-  const { context, record } = tree;
+  const { context, record } = workTree;
   return inTurn(context.shares.of(user.name).slowPrograms, job.signal, async () => {
     const { launcher, config } = context;
     const origin = new Origin(context, record);
@@ -44,7 +44,7 @@ export function runCommand(
     using _listener = { [Symbol.dispose]: () => listener.close() };
     const { interpreter, text } = scriptOf(command);
     const launch = await launcher.prepare(shellLike(config.agents.get(agent), interpreter), user, address);
-    return await run(tree, launch, listener, { ...job, input: text });
+    return await run(workTree, launch, listener, { ...job, input: text });
   });
 }
 

@@ -29,19 +29,19 @@ const CHECK_OUT = `${CHECKOUTS_SETTINGS}
   git write-tree`;
 
 /** The tree `start`, with these files as `git add` would take them from the disk. */
-export async function withAdded(tree: WorkTree, start: string, files: string[]): Promise<string> {
-  return files.length === 0 ? start : tree.line(ADD, { args: [start], input: inputOf(files) });
+export async function withAdded(workTree: WorkTree, start: string, files: string[]): Promise<string> {
+  return files.length === 0 ? start : workTree.line(ADD, { args: [start], input: inputOf(files) });
 }
 
 /** The bytes that `git checkout` would put on the disk, to go from one committed tree to another. */
-export async function checkoutEdits(tree: WorkTree, from: string, to: string): Promise<Edits> {
-  const [changed] = await differences(tree, [from, to]);
+export async function checkoutEdits(workTree: WorkTree, from: string, to: string): Promise<Edits> {
+  const [changed] = await differences(workTree, [from, to]);
   const edits: Edits = new Map();
   for (const [file, entry] of changed) if (!isGitlink(entry.to)) edits.set(file, entry.to);
   const files = [...edits.keys()].filter((file) => isFile(edits.get(file)));
   if (files.length === 0) return edits;
-  const written = await tree.line(CHECK_OUT, { args: [to], input: inputOf(files) });
-  const [exact] = await differences(tree, [emptyTree(tree), written]);
+  const written = await workTree.line(CHECK_OUT, { args: [to], input: inputOf(files) });
+  const [exact] = await differences(workTree, [emptyTree(workTree), written]);
   for (const [file, entry] of exact) edits.set(file, entry.to);
   return edits;
 }

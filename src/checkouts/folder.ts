@@ -54,18 +54,22 @@ type OnStderr = Script["onStderr"];
 
 /** `ignored` has more patterns for the checkout's `.git/info/exclude`. */
 export async function cloneInto(
-  tree: WorkTree,
+  workTree: WorkTree,
   { url, ignored }: { url: string; ignored: string },
   onStderr: OnStderr,
 ) {
-  const { ref, commit } = tree.record;
-  const args = [tree.mirrors[0] ?? "", url, ref.replace(/^refs\/heads\//, ""), commit ?? ""];
-  await fill(tree, CLONE, { args, env: { IGNORED: ignored }, onStderr });
+  const { ref, commit } = workTree.record;
+  const args = [workTree.mirrors[0] ?? "", url, ref.replace(/^refs\/heads\//, ""), commit ?? ""];
+  await fill(workTree, CLONE, { args, env: { IGNORED: ignored }, onStderr });
 }
 
 /** With the ignored files, the agent's `.git` and the checkpoints. */
-export async function copyInto(tree: WorkTree, source: WorkTree, onStderr: OnStderr): Promise<void> {
-  await fill(tree, COPY, { args: [source.folder, source.checkpoints], read: [source.checkpoints], onStderr });
+export async function copyInto(workTree: WorkTree, source: WorkTree, onStderr: OnStderr): Promise<void> {
+  await fill(workTree, COPY, {
+    args: [source.folder, source.checkpoints],
+    read: [source.checkpoints],
+    onStderr,
+  });
 }
 
 /** Never fails: on a full disk, a checkout can still be removed with no marker. */
@@ -77,25 +81,27 @@ export function removeMarker(record: CheckoutRecord): Promise<void> {
   return rm(unwantedMarker(record), { force: true });
 }
 
-export async function removeFolders(tree: WorkTree): Promise<void> {
-  await tree.run(REMOVE);
-  await removeTree(tree.checkpoints);
-  await removeMarker(tree.record);
+export async function removeFolders(workTree: WorkTree): Promise<void> {
+  await workTree.run(REMOVE);
+  await removeTree(workTree.checkpoints);
+  await removeMarker(workTree.record);
 }
 
 /** In bytes: all that it takes on the disk, and the part of that in the checkpoints' objects. */
-export async function sizeOnDisk(tree: WorkTree): Promise<{ total: number; objects: number }> {
-  const sizes = (await tree.line(MEASURE)).split("\n").map((line) => 1024 * (Number.parseInt(line, 10) || 0));
+export async function sizeOnDisk(workTree: WorkTree): Promise<{ total: number; objects: number }> {
+  const sizes = (await workTree.line(MEASURE))
+    .split("\n")
+    .map((line) => 1024 * (Number.parseInt(line, 10) || 0));
   return { total: sizes.at(-1) ?? 0, objects: sizes[0] ?? 0 };
 }
 
-async function fill(tree: WorkTree, script: string, options: Script): Promise<void> {
-  await mkdir(tree.checkpoints, { recursive: true }).catch((error: unknown) => {
-    throw failure(tree.job.name, messageOf(error));
+async function fill(workTree: WorkTree, script: string, options: Script): Promise<void> {
+  await mkdir(workTree.checkpoints, { recursive: true }).catch((error: unknown) => {
+    throw failure(workTree.job.name, messageOf(error));
   });
-  await tree.run(script, {
+  await workTree.run(script, {
     ...options,
-    env: { ...options.env, UNWANTED: unwantedMarker(tree.record) },
+    env: { ...options.env, UNWANTED: unwantedMarker(workTree.record) },
     isSlow: true,
   });
 }

@@ -5,14 +5,14 @@ import { checkoutEdits } from "./conversions.ts";
 import { inTurn } from "./programs.ts";
 import type { Records } from "./records.ts";
 import { send } from "./remote/send.ts";
-import { differences, edited, emptyTree } from "./trees.ts";
+import { differences, emptyTree, isGitlink, within } from "./trees.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
 import { startRestoring } from "./undo/restoring.ts";
-import { takeBack } from "./undo/take-back.ts";
+import { withEdits } from "./undo/take-back.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 export async function publish(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   repository: Repository,
   candidate: Candidate,
@@ -22,9 +22,10 @@ export async function publish(
   if (commit !== tip) {
     // First, since the push may arrive though its answer is lost.
     await records.save(`sent ${commit} ${branch}`, { branch, commit, onto: tip });
-    const { slowPrograms } = tree.context.shares.of(tree.record.owner);
-    await inTurn(slowPrograms, tree.job.signal, () => send(tree, repository, candidate, branch));
+    const { slowPrograms } = workTree.context.shares.of(workTree.record.owner);
+    await inTurn(slowPrograms, workTree.job.signal, () => send(workTree, repository, candidate, branch));
   }
+  await records.save(`arrived ${branch}`, commit);
   await records.save("pushed", { branch, commit, tree: candidate.tree });
 }
 
@@ -33,35 +34,49 @@ export async function publish(
  * The agent can then pull the branch. It never fails, since the next push also works from a checkout that is behind.
  */
 export async function catchUp(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   candidate: Candidate,
   branch: string,
 ): Promise<void> {
   try {
-    await moveTo(tree, records, candidate, branch);
+    await moveTo(workTree, records, candidate, branch);
   } catch (error) {
     logIfFault(error);
-    const { owner: user, sessionId: session } = tree.record;
-    tree.context.logger.warn({ user, session, reason: messageOf(error) }, "a checkout stays behind its push");
+    const { owner: user, sessionId: session } = workTree.record;
+    workTree.context.logger.warn(
+      { user, session, reason: messageOf(error) },
+      "a checkout stays behind its push",
+    );
   }
 }
 
-async function moveTo(tree: WorkTree, records: Records, candidate: Candidate, branch: string): Promise<void> {
-  const { commit, own, checkpoint, bySetup } = candidate;
-  const now = await takeCheckpoint(tree, [candidate.tree]);
+async function moveTo(
+  workTree: WorkTree,
+  records: Records,
+  candidate: Candidate,
+  branch: string,
+): Promise<void> {
+  const { commit, own, checkpoint } = candidate;
+  const now = await takeCheckpoint(workTree, [candidate.tree]);
   if (!now.git || now.git.head !== checkpoint.git?.head) return;
-  const incoming = await checkoutEdits(tree, own.tree, candidate.tree);
-  const [leftOut, since] = await differences(tree, [own.tree, own.onDisk], [checkpoint.files, now.files]);
+  const incoming = await checkoutEdits(workTree, own.tree, candidate.tree);
+  const [merged, since] = await differences(
+    workTree,
+    [own.tree, candidate.tree],
+    [checkpoint.files, now.files],
+  );
+  const isPassedOver = within(candidate.passedOver);
   const holdsOther = (file: string) =>
-    leftOut.has(file) || bySetup.has(file) || (since.has(file) && since.get(file)?.to !== incoming.get(file));
+    isPassedOver(file) || (since.has(file) && since.get(file)?.to !== incoming.get(file));
   if ([...incoming.keys()].some(holdsOther)) return;
-  const before = { files: await edited(tree, now.files, incoming) };
-  const { target, clashes } = await takeBack(tree, now, [{ before, after: now, isWhole: true }]);
+  const { target, clashes } = await withEdits(workTree, now, incoming);
   if (clashes.length > 0) return;
 
   const refs = { ...now.git.refs, [`refs/remotes/origin/${branch}`]: commit };
   if (now.git.branch) refs[now.git.branch] = commit;
-  const git = { ...now.git, head: commit, refs, staged: candidate.tree, operation: emptyTree(tree) };
-  await startRestoring(tree, records, now, { from: now, to: { ...target, git } });
+  const git = { ...now.git, head: commit, refs, staged: candidate.tree, operation: emptyTree(workTree) };
+  const submodules = [...merged].filter(([, { to }]) => isGitlink(to)).map(([folder]) => folder);
+  const folders = [...(target.folders ?? []), ...submodules];
+  await startRestoring(workTree, records, now, { from: now, to: { ...target, folders, git } });
 }

@@ -52,6 +52,8 @@ interface Values {
   verified: Verified;
   pushed: Pushed & { tree: string };
   [sent: `sent ${string}`]: Sent;
+  /** The last commit that is known to have arrived on a branch. */
+  [branch: `arrived ${string}`]: string;
 }
 
 /** What one checkout remembers of its past. Every node reads it from the database. */

@@ -2,6 +2,7 @@ import type { Changes } from "../../client/checkouts.ts";
 import { type Repository, repositoriesOf } from "../config/repository-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import { endsWithin, ignore, unlessAborted } from "../rpc/waiting.ts";
+import type { Destination } from "./candidate/branch.ts";
 import { buildCandidate, type Candidate } from "./candidate/candidate.ts";
 import { type PushWish, refusalOf } from "./candidate/refusal.ts";
 import { listChanges, MAX_LISTED } from "./changes.ts";
@@ -36,37 +37,35 @@ export async function fetchRemote(
 }
 
 /** The same, for work that can do with an older mirror. A slow fetch goes on, for the next review. */
-export async function tryFetch(tree: WorkTree): Promise<void> {
-  const repository = allowedRepository(tree);
+export async function tryFetch(workTree: WorkTree): Promise<void> {
+  const repository = allowedRepository(workTree);
   if (!repository) return;
-  const { stopped } = tree.context;
-  const fetching = fetchRemote(tree, repository, stopped);
-  const waiting = tree.mirrors.length === 0 ? fetching : endsWithin(fetching.catch(logIfFault), PATIENCE);
-  await unlessAborted<unknown>(waiting, tree.job.signal ?? stopped);
+  const { stopped } = workTree.context;
+  const fetching = fetchRemote(workTree, repository, stopped);
+  const waiting = workTree.mirrors.length === 0 ? fetching : endsWithin(fetching.catch(logIfFault), PATIENCE);
+  await unlessAborted<unknown>(waiting, workTree.job.signal ?? stopped);
 }
 
 export async function candidateFor(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   session: SessionFacts,
   { branch, message }: { branch: string; message?: string },
 ): Promise<Candidate> {
-  const { context, record } = tree;
+  const { context, record } = workTree;
   const user = context.users.peek(record.owner);
-  const [now, setup, sent, identity] = await Promise.all([
-    takeCheckpoint(tree),
+  const [now, setup, destination, identity] = await Promise.all([
+    takeCheckpoint(workTree),
     records.get("after setup"),
-    records.sent(),
+    destinationOf(workTree, records, branch),
     user ? authorOf(context, user) : { name: record.owner, email: "" },
   ]);
-  return buildCandidate(tree, {
+  return buildCandidate(workTree, {
     now,
     setup,
-    sent,
     hasDoubtfulCommits: await undidFilesOnly(records),
     lastHead: now.git ? undefined : await lastHead(records, session.turns),
-    // Whoever has lost the repository is shown nothing that has come since.
-    branch: allowedRepository(tree) && branch,
+    branch: destination,
     author: {
       ...identity,
       message: message ?? session.title ?? `Changes from session ${session.id}`,
@@ -86,15 +85,15 @@ export async function refusalFor(
 }
 
 export async function changesOf(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   candidate: Candidate,
   branch: string,
 ): Promise<Changes> {
   const { base, commits, leftOut } = candidate;
   const [diff, refusal, verify, pushed] = await Promise.all([
-    listChanges(tree, candidate.baseTree, candidate.tree),
-    refusalFor(tree, records, candidate, { branch }),
+    listChanges(workTree, candidate.baseTree, candidate.tree),
+    refusalFor(workTree, records, candidate, { branch }),
     records.get("verified"),
     records.get("pushed"),
   ]);
@@ -108,6 +107,23 @@ export async function changesOf(
     refusal: refusal && { code: refusal.reason, message: refusal.message },
     verify,
     pushed,
+  };
+}
+
+/** Undefined for whoever has lost the repository, who is shown nothing that has come since. */
+async function destinationOf(
+  workTree: WorkTree,
+  records: Records,
+  name: string,
+): Promise<Destination | undefined> {
+  const repository = allowedRepository(workTree);
+  if (!repository) return undefined;
+  const others = [workTree.record.ref, workTree.context.mirrors.of(repository).defaultBranch];
+  return {
+    name,
+    sent: (await records.sent()).filter(({ branch }) => branch === name),
+    lastPush: await records.get(`arrived ${name}`),
+    upstreams: [...new Set(others)].filter((each) => each.replace(/^refs\/heads\//, "") !== name),
   };
 }
 

@@ -13,11 +13,14 @@ export function scriptOf(command: string): { interpreter: string[]; text: string
   };
 }
 
-/** `-e` lets a line such as `cd web && npm test` pass when its first command fails, so each of those gets a check. */
+/**
+ * `-e` lets a line such as `cd web && npm test` pass when its first command fails, so each of those gets a check.
+ * `|| exit` would not do, since it turns `-e` off within the line.
+ */
 function withLinesChecked(text: string): string {
   const { commands, errors } = parse(text);
   const endsLine = (at: number) => /^[ \t]*;?[ \t]*(#.*)?(\n|$)/.test(text.slice(at));
   const lists = commands.filter(({ command, background }) => command.type === "AndOr" && !background);
   const ends = errors?.length ? [] : lists.map(({ command }) => command.end).filter(endsLine);
-  return ends.reduceRight((checked, at) => `${checked.slice(0, at)} || exit${checked.slice(at)}`, text);
+  return ends.reduceRight((checked, at) => `${checked.slice(0, at)}; (exit $?)${checked.slice(at)}`, text);
 }

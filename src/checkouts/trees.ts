@@ -28,8 +28,12 @@ export const shown = (file: string) => bytesOf(file).toString();
 /** For a git command's `-z --stdin`. */
 export const inputOf = (items: Iterable<string>) => bytesOf([...items].map((item) => `${item}\0`).join(""));
 
-export function emptyTree(tree: WorkTree): string {
-  return hash(tree.hash, "tree 0\0");
+export function pathOnDisk({ folder }: WorkTree, file: string): Buffer {
+  return Buffer.concat([Buffer.from(`${folder}/`), bytesOf(file)]);
+}
+
+export function emptyTree(workTree: WorkTree): string {
+  return hash(workTree.hash, "tree 0\0");
 }
 
 /** The folders that a path lies in, the outermost first. */
@@ -80,12 +84,12 @@ type Pairs = (readonly [from: string, to: string])[];
 
 /** How the two trees of each pair differ. */
 export async function differences<const Given extends Pairs>(
-  tree: WorkTree,
+  workTree: WorkTree,
   ...pairs: Given
 ): Promise<{ [Index in keyof Given]: Differences }> {
   const script = `while read -r from to; do [ $from = $to ] || git diff-tree -r -z --ignore-submodules=none $from $to; end_list; done`;
   const input = pairs.map((pair) => `${pair.join(" ")}\n`).join("");
-  const lists = pairs.some(([from, to]) => from !== to) ? listsIn(await tree.run(script, { input })) : [];
+  const lists = pairs.some(([from, to]) => from !== to) ? listsIn(await workTree.run(script, { input })) : [];
   const found = pairs.map((): Differences => new Map());
   for (const [index, list] of lists.entries()) {
     for await (const [record, file] of paced(pairsIn(list))) {
@@ -97,20 +101,20 @@ export async function differences<const Given extends Pairs>(
 }
 
 /** For `git update-index -z --index-info`. Removals come first, to make room for a file in a folder's place. */
-export function indexInfoOf(tree: WorkTree, edits: Edits): string[] {
-  const nothing = `0 ${"0".repeat(tree.record.tree.length)}`;
+export function indexInfoOf(workTree: WorkTree, edits: Edits): string[] {
+  const nothing = `0 ${"0".repeat(workTree.record.tree.length)}`;
   const lines = [...edits].map(([file, entry]) => `${entry ?? nothing}\t${file}`);
   return [...lines.filter((line) => line[0] === "0"), ...lines.filter((line) => line[0] !== "0")];
 }
 
 /** Gives the id of the edited tree. */
-export async function edited(tree: WorkTree, start: string, edits: Edits): Promise<string> {
+export async function edited(workTree: WorkTree, start: string, edits: Edits): Promise<string> {
   if (edits.size === 0) return start;
   const script = "git read-tree $1; git update-index -z --index-info; git write-tree";
-  return tree.line(script, { args: [start], input: inputOf(indexInfoOf(tree, edits)) });
+  return workTree.line(script, { args: [start], input: inputOf(indexInfoOf(workTree, edits)) });
 }
 
 /** Whether the gateway still has these objects. After a restore of the database alone, it does not. */
-export async function hasObjects(tree: WorkTree, ids: string[]): Promise<boolean> {
-  return (await tree.line("missing_from git", { input: `${ids.join("\n")}\n` })) === "";
+export async function hasObjects(workTree: WorkTree, ids: string[]): Promise<boolean> {
+  return (await workTree.line("missing_from git", { input: `${ids.join("\n")}\n` })) === "";
 }

@@ -62,7 +62,8 @@ export async function verify(
       writer.add(noticeEntry(GATEWAY.verified, { sessionId: session.id, ...verified }));
       return verified;
     } finally {
-      writer.setState(state);
+      // A shutdown may have cut the clean-up. The next start finishes it for a session that is `running`.
+      if (!session.context.stopped.aborted) writer.setState(state);
       await writer.flushed();
     }
   }, options);

@@ -210,8 +210,9 @@ function checkpointsAsJson(dialect: Dialect): string {
     create table sends as
       select distinct session_id, value, substr(name, case when name like 'sent %' then 6 else 8 end) as branch
       from checkpoints where name like 'sent %' or name like 'pushed %';
-    delete from checkpoints where name like 'sent %' or name like 'pushed %';
-    update checkpoints set value = ${converted("value")};
+    delete from checkpoints where name like 'sent %';
+    update checkpoints set value = ${converted("value")} where name not like 'pushed %';
+    update checkpoints set name = 'arrived ' || substr(name, 8), value = '"' || value || '"' where name like 'pushed %';
     insert into checkpoints
       select session_id, 'sent ' || value || ' ' || branch, '{"commit":"' || value || '","branch":' || ${quoted("branch")} || '}'
       from sends;

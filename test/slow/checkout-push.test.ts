@@ -161,6 +161,7 @@ test.for([
   ],
   ["echo changed decoy > .env.test", ".env.test", "sensitive"],
   ["git update-index --assume-unchanged src/b.txt; echo x > src/b.txt", "src/b.txt", "assumed_unchanged"],
+  ["git update-index --assume-unchanged src/b.txt; rm src/b.txt", "src/b.txt", "assumed_unchanged"],
   ["git config filter.crypt.clean rev; echo plain decoy > new.secret", "new.secret", "filter"],
 ])("after `%s`, a push names what it would lack", async ([command, path, reason]) => {
   const files = { ...PROJECT, ".env.test": "decoy\n", ".gitattributes": "*.secret filter=crypt\n" };

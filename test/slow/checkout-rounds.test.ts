@@ -77,6 +77,53 @@ test("undoing a pushed turn takes back the agent's work, and not what that turn 
   expect(other.branch).toBe("agents/other");
 });
 
+test.for(["amended", "dropped"])(
+  "a push that a reviewer has %s by force is not brought back",
+  async (how) => {
+    const { remote, open } = await withRepository();
+    const session = await open();
+    await session.shell(`echo fix > fix.js; ${commit("Fix")}; echo decoy > leak.txt`);
+    const { branch } = await session.push();
+    remote.git("update-ref", `refs/heads/${branch}`, `${branch}~`);
+    if (how === "amended") remote.commitOnto(branch, { "clean.txt": "" });
+    await session.shell("echo more >> fix.js");
+    expect(await session.push()).toMatchObject({
+      code: "push_rejected",
+      detail: expect.stringContaining("rewritten"),
+    });
+    await session.shell(`${commit("More")}; git pull -q --rebase origin ${branch}`);
+    await reviewAndPush(remote, session);
+    expect(remote.git("log", "--format=", "--name-only", branch)).not.toContain("leak.txt");
+  },
+);
+
+test("a reviewer's commit stays theirs, also after it was pushed to another branch", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  await session.shell("echo fix > fix.js");
+  const { branch } = await session.push({ branch: "agents/a" });
+  remote.commitOnto(branch, { "review.txt": "review" });
+  await session.shell(`git pull -q origin ${branch}`);
+  await session.push({ branch: "agents/b" });
+  await session.undo();
+  await session.push({ branch });
+  expect(remote.git("show", `${branch}:review.txt`)).toBe("review");
+
+  remote.git("branch", "-D", branch);
+  await session.push({ branch: `${branch}/2` });
+  expect(await session.undo({ turn: 1 })).toMatchObject({ files: [{ path: "fix.js" }] });
+});
+
+test("a push leaves a file alone that git was told to skip, though a reviewer has changed it", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  await session.shell("echo fix > fix.js; git update-index --skip-worktree a.txt; echo local > a.txt");
+  const { branch } = await session.push({ leaveOut: true });
+  remote.commitOnto(branch, { "a.txt": "review" });
+  await session.push({ leaveOut: true });
+  expect([session.read("a.txt"), remote.git("show", `${branch}:a.txt`)]).toEqual(["local\n", "review"]);
+});
+
 test("a task on a branch that takes pushes adds to it, also after the branch has moved", async () => {
   const { remote, open } = await withRepository();
   remote.commit({ "topic.txt": "1" }, "agents/topic");
@@ -87,6 +134,12 @@ test("a task on a branch that takes pushes adds to it, also after the branch has
   expect(files).toMatchObject([{ path: "a.txt" }]);
   await session.push({ branch: "agents/topic", tree });
   expect(remote.git("show", "agents/topic:topic.txt", "agents/topic:a.txt")).toBe("2work");
+
+  await session.shell(`touch bad.txt; ${commit("Bad")}`);
+  await session.push();
+  await session.undo();
+  await session.push();
+  expect(remote.git("ls-tree", "--name-only", "agents/topic")).not.toContain("bad.txt");
 });
 
 test("a checkout that is asked for during a fetch has what was pushed before it was asked for", async () => {
@@ -170,6 +223,33 @@ describe("a submodule", () => {
     for (const ref of [branch, commit])
       await expect(open({ ref })).rejects.toMatchObject({ data: { code: "setup_failed" } });
     expect(remote.requests.join()).not.toContain("secret");
+  });
+
+  test("comes at a commit to which none of its branches leads", async () => {
+    const { lib, open } = await withSubmodule({ app: { setup: UPDATE } });
+    lib.git("update-ref", "refs/pull/1/head", "main");
+    lib.git("update-ref", "refs/heads/main", "main~");
+    expect((await open()).read("lib/inner/inner.txt")).toBe("inner");
+  });
+
+  test("is not deleted for lack of a folder, after an undo or a reviewer's commit", async () => {
+    const { remote, lib, open } = await withSubmodule();
+    const session = await open();
+    for (const command of ["echo x > lib/x.js", "rmdir lib"]) {
+      await session.shell(command);
+      await session.undo();
+      expect(await session.changes()).toMatchObject({ files: [], leftOut: [] });
+    }
+    await session.shell("echo 1 > a.txt");
+    const { branch } = await session.push();
+    remote.commitOnto(branch, {});
+    const [main, added] = [remote.git("rev-parse", "main"), remote.pin("other", lib)];
+    remote.git("update-ref", `refs/heads/${branch}`, added);
+    remote.git("update-ref", "refs/heads/main", main);
+    for (const round of [2, 3]) {
+      await session.shell(`echo ${round} > a.txt`);
+      expect((await reviewAndPush(remote, session)).paths).toEqual([".gitmodules", "a.txt", "other"]);
+    }
   });
 
   test("is not served to a user whom the operator keeps from that repository", async () => {

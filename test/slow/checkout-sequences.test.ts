@@ -21,6 +21,7 @@ test(
         error.message = `Sequence ${index} of seed ${SEED}: ${error.message}\n${sequence.map((step) => JSON.stringify(step)).join("\n")}`;
         throw error;
       });
+      if (index % 100 === 99) console.log(`${index + 1} sequences`);
     }
     console.log(player.tally);
     expect(player.tally.pushes).toBeGreaterThan((SEQUENCES - SKIP) / 2);

@@ -51,6 +51,7 @@ test("backup --all brings back a checkout with its past, after the data and the 
   await gateway.stop();
   for (const folder of [gateway.dataDir, gateway.workspace]) rmSync(folder, { recursive: true });
   execFileSync("tar", ["-xpf", archive, "-C", "/"]);
+  expect(statSync(gateway.dataDir).mode & 0o777).toBe(0o700);
   await gateway.start();
 
   const session = await reopen(gateway, id);

@@ -101,6 +101,35 @@ test("what an undone .gitignore ignored stays on the disk, and out of the push",
   expect((await reviewAndPush(remote, session)).paths).toEqual(["a.txt", "config/app.json"]);
 });
 
+test("an undo keeps out what was out of sight when a turn made it, and hides no later work", async () => {
+  const session = await (await withRepository()).open();
+  await session.shell(
+    "git init -q web; touch web/index.js; printf 'local.cfg\nlib/\n' >> .gitignore; mkdir lib; touch local.cfg lib/built.js",
+  );
+  await session.shell("rm -rf web/.git; sed -i /local/d .gitignore");
+  await session.undo({ turn: 1 });
+  expect([await session.changed(), has(session, "local.cfg"), has(session, "lib/built.js")]).toEqual([
+    [],
+    true,
+    true,
+  ]);
+  await session.shell("touch lib/source.js");
+  expect(await session.changed()).toEqual(["added lib/source.js"]);
+});
+
+test("a folder that ignores itself keeps its files and its rule through an undo", async () => {
+  const session = await (await withRepository()).open();
+  await session.shell("mkdir data; echo '*' > data/.gitignore");
+  await session.upload("data/mine.csv", "mine");
+  await session.shell("git add -f data");
+  await session.undo({ turn: 1 });
+  expect([session.read("data/mine.csv"), session.read("data/.gitignore"), await session.changed()]).toEqual([
+    "mine",
+    "*\n",
+    [],
+  ]);
+});
+
 test("an undo and a redo give back exact bytes, whatever git would make of them", async () => {
   const files = {
     ".gitattributes": "* text=auto\n*.bat eol=crlf\n*.c ident\n",

@@ -1,5 +1,5 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: a config names its variables so
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { contentsOf, PROJECT, reviewAndPush, withRepository } from "../support/checkouts.ts";
@@ -22,6 +22,7 @@ test("verify leaves nothing of its own behind, and its result is kept with the f
     before,
   );
   expect(existsSync(join(session.cwd, "build/cache"))).toBe(true);
+  expect(session.git("show", "acp-gateway/after-verify:report.xml")).toBe("ok");
   const pushed = await reviewAndPush(remote, session);
   expect(pushed).toMatchObject({
     paths: ["a.txt"],
@@ -35,6 +36,14 @@ test("verify leaves nothing of its own behind, and its result is kept with the f
   expect(client.inbound.filter(({ method }) => method === "_gateway/verified").at(-1).params).toMatchObject(
     verified,
   );
+});
+
+test("verify keeps an empty folder that it writes into, and a private file private", async () => {
+  const app = { setup: "mkdir -p out/reports", verify: "mkdir fresh; touch fresh/x out/reports/x" };
+  const session = await (await withRepository({ app })).open();
+  await session.shell("umask 077; echo decoy > .env");
+  expect([await session.verify(), await session.verify()]).toMatchObject([{ exitCode: 0 }, { exitCode: 0 }]);
+  expect(statSync(join(session.cwd, ".env")).mode & 0o777).toBe(0o600);
 });
 
 test("verify does not see a change that a push would leave out", async () => {
@@ -53,6 +62,8 @@ test.for([
   ["cd nowhere && true # a comment\necho passed", 1],
   ["(exit 3) &&\n  true;\necho passed", 3],
   ["false && cat <<END\ntext\nEND\necho passed", 1],
+  ["cd src && (false; echo passed)", 1],
+  ["cd src && for each in false true; do $each; done\necho passed", 1],
   ["false || true\nif false && true; then exit 9; fi\nfalse && true; echo passed", 0],
   ["true\r\necho passed\r\n", 0],
   ["#!/bin/bash\nwords=(a passed)\nfalse\necho $${words[1]}", 0],

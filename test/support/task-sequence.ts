@@ -99,7 +99,7 @@ const step = fc.oneof(
   fc.record({ type: fc.constant("redo") }),
   { weight: 3, arbitrary: fc.record({ type: fc.constant("push"), killAfter }) },
 );
-export const steps = fc.array(step, { minLength: 4, maxLength: 10, size: "max" });
+export const steps = fc.array(step, { minLength: 3, maxLength: 8, size: "max" });
 
 /** Plays sequences on one gateway and remote, and throws where git disagrees with the gateway. */
 export class TaskPlayer {

@@ -2,54 +2,80 @@ import type { Sent } from "../records.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { merge, scratchCommit } from "./history.ts";
 
+/** The branch that a push would go to. */
+export interface Destination {
+  name: string;
+  /** What the checkout has sent there. */
+  sent: Sent[];
+  /** The last of those that is known to have arrived. */
+  lastPush?: string;
+  /** The other branches whose commits a push may have brought along: the task's own ref, and the default branch. */
+  upstreams: string[];
+}
+
 interface Work {
   files: string;
   parents: string[];
 }
 
-interface Joined {
-  files: string;
-  /** If there are any, `files` is the work alone. */
-  conflicts: string[];
-}
+export type Joined =
+  /** The work builds on the branch's tip. */
+  | { type: "ahead" }
+  | { type: "merged"; files: string }
+  | { type: "conflict"; paths: string[] }
+  /** Someone has forced the last push off the branch. A merge would bring back what they took away. */
+  | { type: "rewritten" };
+
+/** Prints `rewritten`, or else the commits of the tip `$1` that the work lacks, the oldest first. */
+const COMPARE = `
+  tip=$1 last=$2; shift 2
+  git rev-list --topo-order --reverse $tip --not "$@" > "$TMPDIR/lacked"
+  leads() { git merge-base --is-ancestor $1 $2 2> /dev/null; }
+  holds_last() { for parent; do if leads $last $parent; then return; fi; done; false; }
+  if [ -n "$last" ] && ! leads $last $tip && { [ -s "$TMPDIR/lacked" ] || { leads $tip $last && holds_last "$@"; }; }
+  then echo rewritten
+  else cat "$TMPDIR/lacked"
+  fi`;
+
+const MERGE_BASES = 'commit=$1; shift; for name; do git merge-base $commit "$name" 2> /dev/null || :; done';
 
 /**
- * The files that the branch gets: this work, and what others have added there. Undefined if the work builds on its tip.
+ * The files that the branch gets: this work, and what others have added there.
  *
  * The work may lack the checkout's own earlier pushes, after a rebase, an amend or an undo. It then replaces them, where
  * a plain merge would bring them back. So the branch's history is gone through in order: what others added before each
- * push is merged, as is what that push had taken from the task's ref, and the rest of the push is passed over.
+ * push is merged, as is what that push had taken from upstream, and the rest of the push is passed over.
  */
 export async function joinBranch(
-  tree: WorkTree,
+  workTree: WorkTree,
   work: Work,
-  { tip, target, sent }: { tip: string; target?: string; sent: Sent[] },
-): Promise<Joined | undefined> {
-  const listing = await tree.line('tip=$1; shift; git rev-list --topo-order --reverse $tip --not "$@"', {
-    args: [tip, ...work.parents],
-  });
-  if (listing === "") return undefined;
-  const byCommit = new Map(sent.map((push) => [push.commit, push]));
-  const pushes = listing.split("\n").flatMap((commit) => byCommit.get(commit) ?? []);
+  tip: string,
+  { sent, lastPush = "", upstreams }: Destination,
+): Promise<Joined> {
+  const lacked = await workTree.line(COMPARE, { args: [tip, lastPush, ...work.parents] });
+  if (lacked === "") return { type: "ahead" };
+  if (lacked === "rewritten") return { type: "rewritten" };
+  const own = new Map(sent.map((push) => [push.commit, push]));
 
   const steps: { commit: string; isReplaced?: true }[] = [];
-  for (const { commit, onto } of pushes) {
-    const taken = target && (await tree.line("git merge-base $1 $2 || :", { args: [commit, target] }));
-    if (onto && !byCommit.has(onto)) steps.push({ commit: onto });
-    if (taken) steps.push({ commit: taken });
-    steps.push({ commit, isReplaced: true });
+  for (const { commit, onto } of lacked.split("\n").flatMap((each) => own.get(each) ?? [])) {
+    const taken = (await workTree.line(MERGE_BASES, { args: [commit, ...upstreams] }))
+      .split("\n")
+      .filter(Boolean);
+    if (onto && !own.has(onto)) steps.push({ commit: onto });
+    steps.push(...[...new Set(taken)].map((each) => ({ commit: each })), { commit, isReplaced: true });
   }
-  if (!byCommit.has(tip)) steps.push({ commit: tip });
+  if (!own.has(tip)) steps.push({ commit: tip });
 
   let { files } = work;
-  let joined = await scratchCommit(tree, files, work.parents);
+  let joined = await scratchCommit(workTree, files, work.parents);
   for (const { commit, isReplaced } of steps) {
     if (!isReplaced) {
-      const merged = await merge(tree, joined, commit);
-      if (merged.conflicts.length > 0) return { files: work.files, conflicts: merged.conflicts };
+      const merged = await merge(workTree, joined, commit);
+      if (merged.conflicts.length > 0) return { type: "conflict", paths: merged.conflicts };
       files = merged.files;
     }
-    joined = await scratchCommit(tree, files, [joined, commit]);
+    joined = await scratchCommit(workTree, files, [joined, commit]);
   }
-  return { files, conflicts: [] };
+  return { type: "merged", files };
 }

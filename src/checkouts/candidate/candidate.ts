@@ -1,10 +1,9 @@
 import type { Commit, LeftOut } from "../../../client/checkouts.ts";
 import { failure } from "../programs.ts";
-import type { Sent } from "../records.ts";
 import { differences, edited, emptyTree, listsIn, shown } from "../trees.ts";
 import type { Checkpoint } from "../undo/checkpoint.ts";
 import type { WorkTree } from "../work-tree.ts";
-import { joinBranch } from "./branch.ts";
+import { type Destination, type Joined, joinBranch } from "./branch.ts";
 import { type Authorship, commitOf, merge, readHistory, scratchCommit } from "./history.ts";
 import type { LfsFile } from "./lfs.ts";
 import { screen } from "./screen.ts";
@@ -33,16 +32,14 @@ export interface Candidate {
   lfs: LfsFile[];
   /** What the branch is at on the remote. */
   tip?: string;
-  /** The branch has commits that the checkout lacks. */
-  lacksTip: boolean;
+  /** How it stands to that. Only if it is `merged` does it hold others' commits that the checkout lacks. */
+  joined: Joined;
   /** `tree` before the branch was merged in, and that with the sensitive files as the disk has them. */
   own: { tree: string; onDisk: string };
-  /** The paths at which the disk differs from `own.tree` by what `setup` did. */
-  bySetup: Set<string>;
+  /** The paths at which the disk holds something else than `own.tree`: what `setup` made, or what is left out. */
+  passedOver: string[];
   /** A merge or the like is still open in the checkout, with these paths in conflict. */
   unfinished?: string[];
-  /** The paths at which it conflicts with the branch, which is then not merged in. */
-  branchConflicts: string[];
 }
 
 export interface Ingredients {
@@ -53,42 +50,41 @@ export interface Ingredients {
   /** Git's last known state, for a checkout that has lost its `.git`. */
   lastHead?: string | null;
   /** Where it would go. With none, nothing is merged in. */
-  branch?: string;
-  sent: Sent[];
+  branch?: Destination;
   author: Authorship;
 }
 
 /** The checkout's HEAD, plus one commit of what remains and of what others have added to the branch. */
-export async function buildCandidate(tree: WorkTree, ingredients: Ingredients): Promise<Candidate> {
-  const { now, setup, branch, sent, author } = ingredients;
-  const start = tree.record.commit;
-  if (!now.git && now.files === emptyTree(tree))
+export async function buildCandidate(workTree: WorkTree, ingredients: Ingredients): Promise<Candidate> {
+  const { now, setup, branch, author } = ingredients;
+  const start = workTree.record.commit;
+  if (!now.git && now.files === emptyTree(workTree))
     throw failure(
-      tree.job.name,
-      `The checkout's folder ${tree.folder} is missing or empty.`,
+      workTree.job.name,
+      `The checkout's folder ${workTree.folder} is missing or empty.`,
       "Restore it, or undo the turn that removed it.",
     );
   const head = now.git?.head ?? ingredients.lastHead ?? start;
-  const operation = await readOperation(tree, now);
+  const operation = await readOperation(workTree, now);
   const heads = [...(head ? [head] : []), ...operation.merging];
   const [history, staged] = await Promise.all([
-    readHistory(tree, heads, branch),
-    stageAll(tree, now, { head, staged: now.git?.staged ?? head ?? emptyTree(tree) }, setup),
+    readHistory(workTree, heads, branch?.name),
+    stageAll(workTree, now, { head, staged: now.git?.staged ?? head ?? emptyTree(workTree) }, setup),
   ]);
   // A forge shows nothing for a history that does not lead back to the project's, as after `git init`.
   const isUnrelated = start !== null && history.published.length === 0;
   const published = isUnrelated ? [start] : history.published;
-  const screened = await screen(tree, staged, await filesOf(tree, published), history);
+  const screened = await screen(workTree, staged, await filesOf(workTree, published), history);
   const keepsCommits = now.git && !isUnrelated && !screened.mustSquash && !ingredients.hasDoubtfulCommits;
   const parents = keepsCommits ? heads : published;
 
   const { tip, target } = history;
   const work = { files: screened.files, parents };
-  const joined = tip ? await joinBranch(tree, work, { tip, target, sent }) : undefined;
-  const { files = work.files, conflicts = [] } = joined ?? {};
-  const withBranch = tip && joined && conflicts.length === 0 ? [tip, ...parents] : parents;
-  const { baseTree = emptyTree(tree), ...committed } = await commitOf(
-    tree,
+  const joined: Joined = tip && branch ? await joinBranch(workTree, work, tip, branch) : { type: "ahead" };
+  const { files, parents: withBranch } =
+    tip && joined.type === "merged" ? { files: joined.files, parents: [tip, ...parents] } : work;
+  const { baseTree = emptyTree(workTree), ...committed } = await commitOf(
+    workTree,
     { files, parents: withBranch, target },
     author,
   );
@@ -101,35 +97,34 @@ export async function buildCandidate(tree: WorkTree, ingredients: Ingredients): 
     leftOut: [...screened.leftOut].sort().map(([file, reason]) => ({ path: shown(file), reason })),
     lfs: screened.lfs,
     tip,
-    lacksTip: joined !== undefined,
+    joined,
     own: { tree: screened.files, onDisk: screened.onDisk },
-    bySetup: staged.bySetup,
+    passedOver: [...staged.bySetup, ...screened.leftOut.keys()],
     unfinished: operation.hasSteps || inConflict.length > 0 ? inConflict.map(shown) : undefined,
-    branchConflicts: conflicts.map(shown),
   };
 }
 
 /** `hasSteps`: a rebase or a series of picks is open, which one commit would not end. */
-async function readOperation(tree: WorkTree, { git }: Checkpoint) {
-  const isOpen = git && git.operation !== emptyTree(tree);
+async function readOperation(workTree: WorkTree, { git }: Checkpoint) {
+  const isOpen = git && git.operation !== emptyTree(workTree);
   const [names = [], merging = [], conflicts = []] = isOpen
-    ? listsIn(await tree.run(OPERATION, { args: [git.operation] }))
+    ? listsIn(await workTree.run(OPERATION, { args: [git.operation] }))
     : [];
   return { hasSteps: names.some((name) => /^(rebase-|sequencer)/.test(name)), merging, conflicts };
 }
 
 /** The files of these commits, merged. In a conflict, the earlier in the list wins. */
-async function filesOf(tree: WorkTree, [first, ...others]: string[]): Promise<string> {
-  let joined = first ?? emptyTree(tree);
+async function filesOf(workTree: WorkTree, [first, ...others]: string[]): Promise<string> {
+  let joined = first ?? emptyTree(workTree);
   for (const other of others) {
-    const { files, conflicts } = await merge(tree, joined, other);
-    const [changed] = await differences(tree, [joined, files]);
+    const { files, conflicts } = await merge(workTree, joined, other);
+    const [changed] = await differences(workTree, [joined, files]);
     const resolved = await edited(
-      tree,
+      workTree,
       files,
       new Map(conflicts.filter((file) => changed.has(file)).map((file) => [file, changed.get(file)?.from])),
     );
-    joined = await scratchCommit(tree, resolved, [joined, other]);
+    joined = await scratchCommit(workTree, resolved, [joined, other]);
   }
   return joined;
 }

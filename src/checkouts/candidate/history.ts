@@ -66,10 +66,10 @@ export interface Committed {
 }
 
 /** `heads` are what the next commit would have as its parents. */
-export async function readHistory(tree: WorkTree, heads: string[], branch = ""): Promise<History> {
-  const env = { REF: tree.record.ref, START: tree.record.commit ?? "", BRANCH: branch };
+export async function readHistory(workTree: WorkTree, heads: string[], branch = ""): Promise<History> {
+  const env = { REF: workTree.record.ref, START: workTree.record.commit ?? "", BRANCH: branch };
   const [[target, tip] = [], published = [], changes = []] = listsIn(
-    await tree.run(READ, { args: heads, env }),
+    await workTree.run(READ, { args: heads, env }),
   );
   const written: History["written"] = [];
   for await (const [record, file] of paced(pairsIn(changes))) {
@@ -83,13 +83,13 @@ export async function readHistory(tree: WorkTree, heads: string[], branch = ""):
 
 /** A commit that has these files and leads to all of the parents: one of them, if one will do. */
 export async function commitOf(
-  tree: WorkTree,
+  workTree: WorkTree,
   { files, parents, target = "" }: { files: string; parents: string[]; target?: string },
   author: Authorship,
 ): Promise<Committed> {
   const args = [files, target, String(Math.floor(author.time / 1000)), ...parents];
-  const env = { ...identityVariables(author), START: tree.record.commit ?? "" };
-  const output = await tree.run(COMMIT, { args, env, input: `${author.message.trim()}\n` });
+  const env = { ...identityVariables(author), START: workTree.record.commit ?? "" };
+  const output = await workTree.run(COMMIT, { args, env, input: `${author.message.trim()}\n` });
   const [[commit = "", base, baseTree] = [], log = []] = listsIn(output);
   const commits = log.map((record) => {
     const [, id = "", by = "", subject = ""] =
@@ -99,16 +99,16 @@ export async function commitOf(
   return { commit, base: orAbsent(base) ?? null, baseTree, commits };
 }
 
-/** A commit that is only a step on the way to another, and is never pushed. */
-export function scratchCommit(tree: WorkTree, files: string, parents: string[]): Promise<string> {
+/** A commit for the gateway's own use, which is never pushed. */
+export function scratchCommit(workTree: WorkTree, files: string, parents: string[]): Promise<string> {
   const env = identityVariables({ name: "acp-gateway", email: "" });
   const args = [files, ...parents.flatMap((parent) => ["-p", parent])];
-  return tree.line('git commit-tree -m step "$@"', { args, env });
+  return workTree.line('git commit-tree -m acp-gateway "$@"', { args, env });
 }
 
 /** The files of two commits, merged. Those in conflict hold git's markers. */
-export async function merge(tree: WorkTree, ours: string, theirs: string) {
-  const [[files = "", ...conflicts] = []] = listsIn(await tree.run(MERGE, { args: [ours, theirs] }));
+export async function merge(workTree: WorkTree, ours: string, theirs: string) {
+  const [[files = "", ...conflicts] = []] = listsIn(await workTree.run(MERGE, { args: [ours, theirs] }));
   return { files, conflicts };
 }
 

@@ -18,7 +18,7 @@ export interface LfsFile extends LfsObject {
 const known = new LRUCache<string, LfsFile>({ max: 10_000 });
 
 /** Reads a blob that is either a pointer or the content for one. */
-export async function lfsFileOf(tree: WorkTree, blob: string): Promise<LfsFile> {
+export async function lfsFileOf(workTree: WorkTree, blob: string): Promise<LfsFile> {
   const cached = known.get(blob);
   if (cached) return cached;
   const hash = createHash("sha256");
@@ -31,7 +31,7 @@ export async function lfsFileOf(tree: WorkTree, blob: string): Promise<LfsFile> 
       done();
     },
   });
-  await tree.run("git cat-file blob $1", { args: [blob], output });
+  await workTree.run("git cat-file blob $1", { args: [blob], output });
   const [, oid, named] = (size < MAX_POINTER_BYTES && POINTER.exec(start)) || [];
   const file = oid ? { oid, size: Number(named) } : { oid: hash.digest("hex"), size, content: blob };
   known.set(blob, file);
@@ -39,17 +39,17 @@ export async function lfsFileOf(tree: WorkTree, blob: string): Promise<LfsFile> 
 }
 
 /** Gives the id of the pointer's blob. */
-export function writePointer(tree: WorkTree, file: LfsObject): Promise<string> {
-  return tree.line("git hash-object -w --stdin", { input: pointerText(file) });
+export function writePointer(workTree: WorkTree, file: LfsObject): Promise<string> {
+  return workTree.line("git hash-object -w --stdin", { input: pointerText(file) });
 }
 
 /** Streams its content, from the blob or else from the checkout's own store. Writes nothing if neither has it. */
 export async function readContent(
-  tree: WorkTree,
+  workTree: WorkTree,
   { oid, content = "" }: LfsFile,
   output: Writable,
 ): Promise<void> {
   const stored = lfsPath(".git/lfs", oid);
   const script = 'enter; if [ -n "$1" ]; then git cat-file blob $1; elif [ -f $2 ]; then cat $2; fi';
-  await tree.run(script, { args: [content, stored], output });
+  await workTree.run(script, { args: [content, stored], output });
 }

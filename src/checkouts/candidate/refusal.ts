@@ -3,6 +3,7 @@ import { clip } from "../../audit.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import { MAX_LISTED } from "../changes.ts";
 import type { Sent } from "../records.ts";
+import { shown } from "../trees.ts";
 import type { Candidate } from "./candidate.ts";
 
 const PATHS_IN_A_MESSAGE = 20;
@@ -21,7 +22,7 @@ export function refusalOf(
   { branch, tree, leaveOut }: PushWish,
   { sent, ownBranches }: { sent: Sent[]; ownBranches: string[] },
 ): Refusal | undefined {
-  const { unfinished, branchConflicts, leftOut, tip } = candidate;
+  const { unfinished, joined, leftOut, tip } = candidate;
   const wasPushed = tip !== undefined && sent.some((push) => push.branch === branch);
   if (unfinished) {
     const what =
@@ -30,13 +31,17 @@ export function refusalOf(
         : "A rebase or a series of picks is still open";
     return new Refusal("unfinished_merge", `${what}. Have the agent finish or abort that, or undo the turn.`);
   }
-  if (candidate.lacksTip && !wasPushed && !ownBranches.includes(branch)) {
+  if (joined.type !== "ahead" && !wasPushed && !ownBranches.includes(branch)) {
     const message = `The branch ${branch} holds other work, and a push is never forced. Name another branch, or have the agent merge origin/${branch}.`;
     return new Refusal("push_rejected", message);
   }
-  if (branchConflicts.length > 0) {
+  if (joined.type === "rewritten") {
+    const message = `Someone has rewritten ${branch} since the last push, and a push is never forced. Have the agent run "git pull --rebase origin ${branch}", or name another branch.`;
+    return new Refusal("push_rejected", message);
+  }
+  if (joined.type === "conflict") {
     const message =
-      `What others have added to ${branch} conflicts with this work in ${listOf(branchConflicts)}, and a push is never forced. ` +
+      `What others have added to ${branch} conflicts with this work in ${listOf(joined.paths.map(shown))}, and a push is never forced. ` +
       `Have the agent fetch and merge origin/${branch}, or name another branch.`;
     return new Refusal("push_rejected", message);
   }

@@ -57,22 +57,22 @@ export interface Screened {
 
 /** Takes out of the staged files what must not be published, and gives large files to LFS. `published` is a tree. */
 export async function screen(
-  tree: WorkTree,
+  workTree: WorkTree,
   staged: Staged,
   published: string,
   { written }: History,
 ): Promise<Screened> {
-  const [changed] = await differences(tree, [published, staged.tree]);
+  const [changed] = await differences(workTree, [published, staged.tree]);
   const versions: Version[] = [
     ...[...changed].map(([file, { to }]) => ({ file, entry: to, isFinal: true })),
     ...written.map(([file, entry]) => ({ file, entry, isFinal: false })),
   ];
   const [filters, conflicts, links] = await Promise.all([
-    filtersOf(tree, versions, staged.tree, published),
-    newMarkers(tree, changed, published, staged.tree),
-    linksOf(tree, versions, staged.tree),
+    filtersOf(workTree, versions, staged.tree, published),
+    newMarkers(workTree, changed, published, staged.tree),
+    linksOf(workTree, versions, staged.tree),
   ]);
-  const isSensitive = sensitiveIn(tree);
+  const isSensitive = sensitiveIn(workTree);
   const leftOut = new Map(staged.leftOut);
   const [pointers, resets]: [Edits, Edits] = [new Map(), new Map()];
   const lfs = new Map<string, LfsFile>();
@@ -90,20 +90,20 @@ export async function screen(
       resets.set(file, changed.get(file)?.from);
     } else if (reason) mustSquash = true;
     else if (isFile(entry) && filters.staged.get(file) === "lfs") {
-      const object = await lfsFileOf(tree, idOf(entry));
+      const object = await lfsFileOf(workTree, idOf(entry));
       if (object.size === 0) continue;
       if (!isFinal) inCommits.push(object);
       else {
-        const pointer = object.content ? `${modeOf(entry)} ${await writePointer(tree, object)}` : entry;
+        const pointer = object.content ? `${modeOf(entry)} ${await writePointer(workTree, object)}` : entry;
         if (pointer !== entry) pointers.set(file, pointer);
         if (pointer !== changed.get(file)?.from) lfs.set(object.oid, object);
       }
     }
   }
   mustSquash ||= inCommits.some(({ content }) => content);
-  const onDisk = await edited(tree, staged.tree, pointers);
+  const onDisk = await edited(workTree, staged.tree, pointers);
   return {
-    files: await edited(tree, onDisk, resets),
+    files: await edited(workTree, onDisk, resets),
     onDisk,
     leftOut,
     mustSquash,
@@ -119,25 +119,30 @@ interface Version {
   isFinal: boolean;
 }
 
-async function filtersOf(tree: WorkTree, versions: Version[], staged: string, published: string) {
+async function filtersOf(workTree: WorkTree, versions: Version[], staged: string, published: string) {
   const files = new Set(versions.filter(({ entry }) => isFile(entry)).map(({ file }) => file));
   const output =
-    files.size > 0 && (await tree.run(FILTERS, { args: [staged, published], input: inputOf(files) }));
+    files.size > 0 && (await workTree.run(FILTERS, { args: [staged, published], input: inputOf(files) }));
   const [now = [], then = []] = output ? listsIn(output) : [];
   return { staged: attributesIn(now), published: attributesIn(then) };
 }
 
-async function newMarkers(tree: WorkTree, changed: Differences, from: string, to: string): Promise<string[]> {
+async function newMarkers(
+  workTree: WorkTree,
+  changed: Differences,
+  from: string,
+  to: string,
+): Promise<string[]> {
   if (changed.size === 0) return [];
-  const [now = [], then, sizes = []] = listsIn(await tree.run(MARKERS, { args: [from, to] }));
+  const [now = [], then, sizes = []] = listsIn(await workTree.run(MARKERS, { args: [from, to] }));
   const [hadThem, sizeOf] = [new Set(then), attributesIn(sizes)];
   return now.filter((file) => !hadThem.has(file) && !sizeOf.has(file));
 }
 
-async function linksOf(tree: WorkTree, versions: Version[], files: string) {
+async function linksOf(workTree: WorkTree, versions: Version[], files: string) {
   const links = versions.filter(({ entry }) => isGitlink(entry));
   const reasons = await brokenLinks(
-    tree,
+    workTree,
     files,
     links.map(({ file, entry = "" }) => [file, idOf(entry)]),
   );

@@ -10,13 +10,16 @@ export interface AfterSetup extends Checkpoint {
   changes?: [path: string, change: NonNullable<ReturnType<Differences["get"]>>][];
 }
 
-export async function recordSetup(tree: WorkTree): Promise<AfterSetup> {
-  const checkpoint = await takeCheckpoint(tree);
-  const changes = await changesOfSetup(tree, checkpoint);
+export async function recordSetup(workTree: WorkTree): Promise<AfterSetup> {
+  const checkpoint = await takeCheckpoint(workTree);
+  const changes = await changesOfSetup(workTree, checkpoint);
   return changes.size > MAX_STORED_CHANGES ? checkpoint : { ...checkpoint, changes: [...changes] };
 }
 
-export async function changesOfSetup(tree: WorkTree, setup: AfterSetup | undefined): Promise<Differences> {
-  if (!setup || setup.changes || !(await hasObjects(tree, [setup.files]))) return new Map(setup?.changes);
-  return (await differences(tree, [setup.git?.staged ?? tree.record.tree, setup.files]))[0];
+export async function changesOfSetup(
+  workTree: WorkTree,
+  setup: AfterSetup | undefined,
+): Promise<Differences> {
+  if (!setup || setup.changes || !(await hasObjects(workTree, [setup.files]))) return new Map(setup?.changes);
+  return (await differences(workTree, [setup.git?.staged ?? workTree.record.tree, setup.files]))[0];
 }

@@ -38,15 +38,15 @@ const STATUS = `
  * whose bytes are those in the index is not read again, so a new rule on line ends cannot change it.
  */
 export async function stageAll(
-  tree: WorkTree,
+  workTree: WorkTree,
   now: Checkpoint,
   { head, staged }: { head: string | null; staged: string },
   setup: AfterSetup | undefined,
 ): Promise<Staged> {
   const [[changed], bySetupThen, status] = await Promise.all([
-    differences(tree, [staged, now.files]),
-    changesOfSetup(tree, setup),
-    tree.run(STATUS, { args: [now.git ? "" : staged] }),
+    differences(workTree, [staged, now.files]),
+    changesOfSetup(workTree, setup),
+    workTree.run(STATUS, { args: [now.git ? "" : staged] }),
   ]);
   const [stale = [], untracked = [], flagged = [], gitlinks = [], filters = []] = listsIn(status);
   const leftOut: Reasons = new Map(now.skipped?.unreadable.map((file) => [file, "unreadable"]));
@@ -65,13 +65,16 @@ export async function stageAll(
     else if (isFile(change.to)) added.add(file);
     else edits.set(file, change.to);
   }
-  for await (const { file } of paced(flagged.map(parseEntry)))
-    if (changed.get(file)?.to && !isSetups(file)) leftOut.set(file, "assumed_unchanged");
+  for await (const { flag, file } of paced(flagged.map(parseEntry))) {
+    // A sparse checkout marks the files that it lacks with an S.
+    const hasChanged = /s/i.test(flag) ? changed.get(file)?.to !== undefined : changed.has(file);
+    if (hasChanged && !isSetups(file)) leftOut.set(file, "assumed_unchanged");
+  }
 
   const nested = untracked.filter((file) => file.endsWith("/")).map((folder) => folder.slice(0, -1));
   // A tracked file that has become a repository is not listed as new.
   for (const [file, { to }] of changed) if (isGitlink(to)) nested.push(file);
-  const found = await inspectRepositories(tree, {
+  const found = await inspectRepositories(workTree, {
     head,
     submodules: new Map(gitlinks.map(parseEntry).map(({ file, id }) => [file, id])),
     nested,
@@ -79,7 +82,7 @@ export async function stageAll(
   });
   for (const [file, entry] of found.edits) if (!edits.has(file)) edits.set(file, entry);
   return {
-    tree: await withAdded(tree, await edited(tree, staged, edits), [...added]),
+    tree: await withAdded(workTree, await edited(workTree, staged, edits), [...added]),
     added,
     bySetup,
     filters: new Set(filters.map((key) => key.replace(/^filter\.|\.\w+$/g, ""))),
@@ -88,6 +91,6 @@ export async function stageAll(
 }
 
 /** A line of `git ls-files -v --stage`. */
-function parseEntry(line: string): { id: string; file: string } {
-  return { id: line.split(" ")[2] ?? "", file: line.slice(line.indexOf("\t") + 1) };
+function parseEntry(line: string): { flag: string; id: string; file: string } {
+  return { flag: line.charAt(0), id: line.split(" ")[2] ?? "", file: line.slice(line.indexOf("\t") + 1) };
 }

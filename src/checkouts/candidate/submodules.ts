@@ -52,7 +52,7 @@ interface Repositories {
  * A submodule that was not updated after a merge keeps the merged commit, where git would take the merge's change back.
  */
 export async function inspectRepositories(
-  tree: WorkTree,
+  workTree: WorkTree,
   { head, submodules, nested, madeBySetup }: Repositories,
 ): Promise<{ edits: Edits; leftOut: Reasons }> {
   const edits: Edits = new Map();
@@ -62,7 +62,7 @@ export async function inspectRepositories(
     if (madeBySetup.has(folder)) asked.push([folder, "-"]);
     else leftOut.set(folder, "nested_repository");
   }
-  const answers = await ask(tree, INSPECT, asked, [head ?? "", tree.record.commit ?? ""]);
+  const answers = await ask(workTree, INSPECT, asked, [head ?? "", workTree.record.commit ?? ""]);
   for (const [index, [folder]] of asked.entries()) {
     const [state, commit] = answers[index]?.split(" ") ?? [];
     const isSubmodule = submodules.has(folder);
@@ -74,11 +74,15 @@ export async function inspectRepositories(
 }
 
 /** For each gitlink, why nobody could follow it once it is pushed with these files, if that is so. */
-export async function brokenLinks(tree: WorkTree, files: string, links: [path: string, commit: string][]) {
+export async function brokenLinks(
+  workTree: WorkTree,
+  files: string,
+  links: [path: string, commit: string][],
+) {
   if (links.length === 0) return [];
-  const [settings = []] = listsIn(await tree.run(LISTED, { args: [files] }));
+  const [settings = []] = listsIn(await workTree.run(LISTED, { args: [files] }));
   const listed = new Set(settings.map((setting) => setting.slice(setting.indexOf("\n") + 1)));
-  const answers = await ask(tree, FIND_LOCAL, links);
+  const answers = await ask(workTree, FIND_LOCAL, links);
   return links.map(([folder], index) => {
     if (!listed.has(folder)) return "nested_repository" as const;
     return answers[index] === "local" ? ("submodule" as const) : undefined;
@@ -86,7 +90,7 @@ export async function brokenLinks(tree: WorkTree, files: string, links: [path: s
 }
 
 async function ask(
-  tree: WorkTree,
+  workTree: WorkTree,
   script: string,
   asked: [string, string][],
   args?: string[],
@@ -95,5 +99,5 @@ async function ask(
   const escaped = (folder: string) =>
     folder.replace(/\W/g, (char) => `\\${char.charCodeAt(0).toString(8).padStart(3, "0")}`);
   const input = asked.map(([folder, commit]) => `${commit} ${escaped(folder)}\n`).join("");
-  return (await tree.line(script, { args, input })).split("\n");
+  return (await workTree.line(script, { args, input })).split("\n");
 }

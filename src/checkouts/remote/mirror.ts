@@ -32,13 +32,18 @@ type Step = Required<Pick<Job, "signal" | "onStderr">>;
 export class Mirror {
   readonly folder: string;
   private readonly updates = new SharedWork();
-  defaultBranch = "main";
+  /** As the remote last named it. */
+  private head?: string;
 
   constructor(
     private readonly context: CheckoutContext,
     readonly name: string,
   ) {
     this.folder = mirrorFolder(context.config, name);
+  }
+
+  get defaultBranch(): string {
+    return this.head ?? "main";
   }
 
   /** Those who ask together share one fetch. */
@@ -83,10 +88,10 @@ export class Mirror {
         : this.clone(repository, job));
       if (exitCode !== 0) throw unreachable(repository, job, stderr);
     }
-    const { defaultBranch = this.defaultBranch } = remote;
-    if (defaultBranch !== this.defaultBranch)
+    const { defaultBranch = this.head } = remote;
+    if (defaultBranch !== this.head)
       await this.run(repository, ["symbolic-ref", "HEAD", `refs/heads/${defaultBranch}`], job);
-    this.defaultBranch = defaultBranch;
+    this.head = defaultBranch;
   }
 
   /** Under another name until it is whole. */

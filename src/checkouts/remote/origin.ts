@@ -4,7 +4,7 @@ import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
-import { type Repository, repositoriesOf } from "../../config/repository-schema.ts";
+import { repositoriesOf } from "../../config/repository-schema.ts";
 import { refuseRequest } from "../../egress/listener.ts";
 import { CallRefused } from "../../egress/model-errors.ts";
 import { readBody } from "../../egress/model-request.ts";
@@ -17,7 +17,7 @@ import type { CheckoutContext } from "../context.ts";
 import { inTurn, runProgram } from "../programs.ts";
 import { downloadLfs } from "./lfs.ts";
 import { gitProgram } from "./remote-git.ts";
-import { findServed } from "./submodules.ts";
+import { findServed, type Served } from "./submodules.ts";
 
 const MAX_REQUEST_BYTES = 32 * 2 ** 20;
 const SERVICE = /^(.*?)\/(info\/refs|git-upload-pack|git-receive-pack|info\/lfs\/.*)$/;
@@ -31,8 +31,7 @@ const lfsBatch = z.object({
   objects: z.array(z.object({ oid: z.string().regex(/^[0-9a-f]{64}$/), size: z.int().min(0) })).max(1000),
 });
 
-interface Call {
-  repository: Repository;
+interface Call extends Served {
   /** The repository's URL on the listener. */
   url: string;
   request: IncomingMessage;
@@ -63,12 +62,12 @@ export class Origin implements GitOrigin {
     using memory = share.incoming.reserve();
     try {
       return await inTurn(share.originPrograms, signal, async () => {
-        const repository = await findServed(context, record, own, route, signal);
-        if (!repository) return false;
+        const served = await findServed(context, record, own, route, signal);
+        if (!served) return false;
         if (`${service}${query}`.includes("git-receive-pack")) throw new CallRefused(403, READ_ONLY);
         const body = await readBody(request, memory, share.pacer);
         await this.answer(service, {
-          repository,
+          ...served,
           url: `http://${request.headers.host}${route}`,
           request,
           response,
@@ -95,8 +94,10 @@ export class Origin implements GitOrigin {
   }
 
   private async advertise(call: Call): Promise<void> {
-    const { repository, request, response, signal } = call;
-    await this.context.mirrors.of(repository).update(repository, { signal, onStderr: ignore });
+    const { repository, pinned, request, response, signal } = call;
+    const [mirror, step] = [this.context.mirrors.of(repository), { signal, onStderr: ignore }];
+    await mirror.update(repository, step);
+    for (const commit of new Set(pinned)) await mirror.find(repository, commit, step).catch(logIfFault);
     response.writeHead(200, { "content-type": "application/x-git-upload-pack-advertisement" });
     if (!isVersion2(request)) response.write("001e# service=git-upload-pack\n0000");
     await this.uploadPack(call, ["--advertise-refs"]);

@@ -25,36 +25,36 @@ const PUSH = ["push", "--no-verify", "--no-follow-tags", "--no-signed", "--no-re
  * other users' checkouts are copies of that, and the remote may refuse it.
  */
 export async function send(
-  tree: WorkTree,
+  workTree: WorkTree,
   repository: Repository,
   { commit, lfs }: Candidate,
   branch: string,
 ): Promise<void> {
-  const draft = path.join(draftsFolder(tree.context.config), randomUUID());
+  const draft = path.join(draftsFolder(workTree.context.config), randomUUID());
   try {
     await mkdir(path.join(draft, "pack"), { recursive: true });
-    await sendLargeFiles(tree, repository, lfs, path.join(draft, "lfs"));
-    await sendCommit(tree, repository, { commit, branch }, draft);
+    await sendLargeFiles(workTree, repository, lfs, path.join(draft, "lfs"));
+    await sendCommit(workTree, repository, { commit, branch }, draft);
   } catch (error) {
-    throw error instanceof RpcError ? error : failure(tree.job.name, messageOf(error));
+    throw error instanceof RpcError ? error : failure(workTree.job.name, messageOf(error));
   } finally {
     await removeTree(draft).catch(logIfFault);
   }
 }
 
 async function sendCommit(
-  tree: WorkTree,
+  workTree: WorkTree,
   repository: Repository,
   { commit, branch }: { commit: string; branch: string },
   objects: string,
 ) {
-  const { job } = tree;
-  const mirror = tree.context.mirrors.of(repository);
+  const { job } = workTree;
+  const mirror = workTree.context.mirrors.of(repository);
   const env = { GIT_OBJECT_DIRECTORY: objects, GIT_ALTERNATE_OBJECT_DIRECTORIES: objectsOf([mirror.folder]) };
   const git = (args: string[], input?: PassThrough) => mirror.run(repository, args, { ...job, env, input });
   const pack = new PassThrough();
   const [, checked] = await Promise.all([
-    tree.run(PACK, { args: [commit], output: pack }).finally(() => pack.end()),
+    workTree.run(PACK, { args: [commit], output: pack }).finally(() => pack.end()),
     // If it stops early, the rest of the pack must still go somewhere.
     git(["index-pack", "--stdin", "--strict"], pack).finally(() => pack.unpipe().resume()),
   ]);
@@ -70,25 +70,25 @@ async function sendCommit(
 }
 
 /** Before the commit, so that no pointer on the remote leads to nothing. */
-async function sendLargeFiles(tree: WorkTree, repository: Repository, files: LfsFile[], storage: string) {
-  const mirror = tree.context.mirrors.of(repository);
+async function sendLargeFiles(workTree: WorkTree, repository: Repository, files: LfsFile[], storage: string) {
+  const mirror = workTree.context.mirrors.of(repository);
   const found: string[] = [];
   for (const file of files) {
-    if (await copyOut(tree, file, lfsPath(storage, file.oid))) found.push(file.oid);
+    if (await copyOut(workTree, file, lfsPath(storage, file.oid))) found.push(file.oid);
     // The checkout has only the pointer, as when it has moved one. This fails unless the remote has the rest.
-    else await downloadLfs(mirror, repository, file, tree.job);
+    else await downloadLfs(mirror, repository, file, workTree.job);
   }
-  await uploadLfs(mirror, repository, storage, found, tree.job);
+  await uploadLfs(mirror, repository, storage, found, workTree.job);
 }
 
 /** False if the checkout has no content with the file's hash. */
-async function copyOut(tree: WorkTree, file: LfsFile, copy: string): Promise<boolean> {
+async function copyOut(workTree: WorkTree, file: LfsFile, copy: string): Promise<boolean> {
   await mkdir(path.dirname(copy), { recursive: true });
   const hash = createHash("sha256");
   const content = new PassThrough();
   const written = pipeline(content, createWriteStream(copy));
   content.on("data", (chunk: Buffer) => hash.update(chunk));
-  await Promise.all([written, readContent(tree, file, content).finally(() => content.end())]);
+  await Promise.all([written, readContent(workTree, file, content).finally(() => content.end())]);
   return hash.digest("hex") === file.oid;
 }
 

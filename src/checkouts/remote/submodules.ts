@@ -11,12 +11,18 @@ const MAX_DEPTH = 4;
 /** It cannot be read as an option or a step upward. */
 const PLAIN_NAME = /^(?!\.+$|-)([\w.~+@-]|%20)+$/;
 
+export interface Served {
+  repository: Repository;
+  /** For a submodule, the commits at which it is wanted. No branch of its own need lead to them. */
+  pinned: string[];
+}
+
 /**
  * The repository that a checkout may read at this path of its listener: its own, or a submodule on the same host.
  *
  * The gateway reads a submodule with the operator's credential, which may open every repository on that host. So only
- * a `.gitmodules` that no user of the gateway can write counts: that of the default branch, and that of the task's ref if
- * it is a tag, or a branch which takes no push.
+ * the `.gitmodules` of the default branch counts, and that of the task's ref if it is a tag or a branch which takes no
+ * push. An agent's own pushed branch could name any.
  */
 export async function findServed(
   context: CheckoutContext,
@@ -24,25 +30,27 @@ export async function findServed(
   own: Repository,
   route: string,
   signal: AbortSignal,
-): Promise<Repository | undefined> {
-  if (isAt(own, route)) return own;
+): Promise<Served | undefined> {
+  if (isAt(own, route)) return { repository: own, pinned: [] };
   const { host, path: place } = addressOf(own.url);
   if (place === "" || !spellingsOf(host).some((spelling) => route.startsWith(routeOf(spelling))))
     return undefined;
 
   const name = ref.replace(/^refs\/(heads|tags)\//, "");
-  const ofTask = mayPushTo(own, name) ? [`refs/tags/${name}`] : [`refs/heads/${name}`, `refs/tags/${name}`];
-  const named = await Promise.all(
+  const ofTask = mayPushTo(own, name) ? [] : [`refs/heads/${name}`, `refs/tags/${name}`];
+  const tips = await Promise.all(
     ofTask.map((each) => read(context, own, ["rev-parse", "--verify", each], signal)),
   );
-  const trusted = ["HEAD", ...(named.some(Boolean) ? [...ofTask, commit ?? "HEAD"] : [])];
+  const named = tips.map((tip) => tip.trim()).filter(Boolean);
+  const trusted = [...new Set(["HEAD", ...named, ...(named.length > 0 && commit ? [commit] : [])])];
   let level = trusted.map((revision) => ({ repository: own, revision }));
   for (let depth = 0; depth < MAX_DEPTH && level.length > 0; depth++) {
     level = (
       await Promise.all(level.map((each) => submodulesOf(context, each.repository, each.revision, signal)))
     ).flat();
-    const found = level.find(({ repository }) => isAt(repository, route))?.repository;
-    if (found) return isClosedTo(context, owner, route) ? undefined : found;
+    const found = level.filter(({ repository }) => isAt(repository, route));
+    if (found[0] && isClosedTo(context, owner, route)) return undefined;
+    if (found[0]) return { repository: found[0].repository, pinned: found.map(({ revision }) => revision) };
   }
   return undefined;
 }

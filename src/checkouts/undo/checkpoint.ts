@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import { failure } from "../programs.ts";
 import { emptyTree, listsIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
@@ -7,10 +8,15 @@ const MAX_SKIPPED = 10_000;
 
 /** A checkout at one moment. Its objects are the gateway's own copies. */
 export interface Checkpoint {
-  /** A tree of exact bytes. It has the files that are not ignored, and those that git or an earlier checkpoint has. */
+  /**
+   * A tree of exact bytes, with no submodule in it. It has the files that are not ignored, those that git or an earlier
+   * checkpoint has, and each `.gitignore` that ignores itself.
+   */
   files: string;
   /** What it has no copy of, though no rule ignores it. */
   skipped?: { repositories: string[]; unreadable: string[] };
+  /** Folders that must be there though `files` may have nothing in them. Git takes a submodule with no folder for deleted. */
+  folders?: string[];
   /** Absent if the checkout's `.git` was gone or spoiled. */
   git?: GitState;
   /** Stored format 2 made it, so `files` has what `git add` would have made of the bytes. */
@@ -110,7 +116,7 @@ const FILES = `
   done
   changed() { git diff-files -z --name-only --ignore-submodules=dirty "$@"; }
   list() {
-    git ls-files -z --others --exclude-standard --exclude-from="$EXCLUDE" > "$TMPDIR/new" 2> "$TMPDIR/warnings" &
+    git ls-files -z --others --exclude-standard --exclude-from="$EXCLUDE" --exclude='!.gitignore' > "$TMPDIR/new" 2> "$TMPDIR/warnings" &
     changed > "$TMPDIR/paths" 2> /dev/null
     wait $!
     [ ! -s "$TMPDIR/new" ] || cat "$TMPDIR/new" >> "$TMPDIR/paths"
@@ -132,7 +138,7 @@ const FILES = `
   files=$(git write-tree)
   mv -f "$GIT_INDEX_FILE" "$CHECKPOINTS/files.index"`;
 
-/** Prints four lists: the tree of files, git's state, the new paths, and what could not be read. */
+/** Prints five lists: the tree of files, git's state, the submodules' folders, the new paths, and what could not be read. */
 const TAKE = `
   trap '[ ! -e "$DRAFT" ] || rm -f "$DRAFT"' EXIT
   [ -e "$GIT_WORK_TREE" ] || { printf '%s\\0\\0' $EMPTY_TREE; exit; }
@@ -145,28 +151,50 @@ const TAKE = `
   ${FILES}
   printf '%s\\0' $files; end_list
   [ ! -s "$TMPDIR/state" ] || { cat "$TMPDIR/state"; printf '\\0'; }; end_list
+  [ ! -e .gitmodules ] || git ls-tree -r -d -z $staged | sed -zn 's/^160000 [^\\t]*\\t//p' |
+    xargs -0 sh -c 'for folder; do [ ! -d "$folder" ] || printf "%s\\0" "$folder"; done' sh
+  end_list
   [ -s "$TMPDIR/warnings" ] || [ -s "$TMPDIR/unreadable" ] || exit 0
   cat "$TMPDIR/new"; end_list
   cat "$TMPDIR/unreadable"
   sed -n "s,^warning: could not open directory '\\(.*\\)/'.*,\\1,p; s,^Ignoring path \\(.*[^/]\\)$,\\1,p" "$TMPDIR/warnings" | tr '\\n' '\\0'`;
 
+const EMPTY_FOLDERS = `
+  enter
+  [ ! -e "$CHECKPOINTS/files.index" ] || cp -p "$CHECKPOINTS/files.index" "$GIT_INDEX_FILE"
+  git ls-files -z --others --directory --exclude-standard 2> /dev/null | sed -z 's,^,./,' |
+    xargs -0 -r sh -c 'find "$@" -maxdepth 4 -name .git -prune -o -type d -empty -print0 2> /dev/null || :' sh`;
+
 /** `alsoPathsOf` are trees. Whatever is on the disk at one of their paths is copied, even if it is ignored. */
-export async function takeCheckpoint(tree: WorkTree, alsoPathsOf: string[] = []): Promise<Checkpoint> {
-  const env = { EMPTY_TREE: emptyTree(tree), START_TREE: tree.record.tree };
-  const output = await tree.run(TAKE, { args: [...new Set(alsoPathsOf)], env });
-  const [[files = ""] = [], [state] = [], added = [], unreadable = []] = listsIn(output);
+export async function takeCheckpoint(workTree: WorkTree, alsoPathsOf: string[] = []): Promise<Checkpoint> {
+  const env = { EMPTY_TREE: emptyTree(workTree), START_TREE: workTree.record.tree };
+  const output = await workTree.run(TAKE, { args: [...new Set(alsoPathsOf)], env });
+  const [[files = ""] = [], [state] = [], folders = [], added = [], unreadable = []] = listsIn(output);
   // Git lists a nested repository as a folder.
   const repositories = added.filter((file) => file.endsWith("/")).map((folder) => folder.slice(0, -1));
   const count = repositories.length + unreadable.length;
   if (count > MAX_SKIPPED)
     throw failure(
-      tree.job.name,
+      workTree.job.name,
       `Over ${MAX_SKIPPED} paths cannot be read, or are repositories of their own.`,
     );
   return {
     files,
     ...(count > 0 && { skipped: { repositories, unreadable } }),
+    ...(folders.length > 0 && { folders }),
     ...(state && { git: gitStateOf(state) }),
+  };
+}
+
+/** Looking for these takes a scan of its own, which a turn's checkpoint is spared. */
+export async function withEmptyFolders(workTree: WorkTree, checkpoint: Checkpoint): Promise<Checkpoint> {
+  const [empty = []] = listsIn(await workTree.run(EMPTY_FOLDERS));
+  return {
+    ...checkpoint,
+    folders: [
+      ...(checkpoint.folders ?? []),
+      ...empty.map((folder) => posix.normalize(folder).replace(/\/$/, "")),
+    ],
   };
 }
 

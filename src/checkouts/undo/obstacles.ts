@@ -1,5 +1,5 @@
 import { lstatSync, readdirSync } from "node:fs";
-import { bytesOf, type Edits, foldersOf, paced, within } from "../trees.ts";
+import { type Edits, foldersOf, paced, pathOnDisk, within } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, skippedBy } from "./checkpoint.ts";
 
@@ -9,14 +9,14 @@ import { type Checkpoint, skippedBy } from "./checkpoint.ts";
  * that `now` has.
  */
 export async function blockedEdits(
-  { folder }: WorkTree,
+  workTree: WorkTree,
   now: Checkpoint,
   edits: Edits,
   present: Set<string>,
 ): Promise<string[]> {
   const isSkipped = within(skippedBy(now));
   const isRemoved = (file: string) => edits.has(file) && edits.get(file) === undefined && !isSkipped(file);
-  const onDisk = (file: string) => Buffer.concat([Buffer.from(`${folder}/`), bytesOf(file)]);
+  const onDisk = (file: string) => pathOnDisk(workTree, file);
   const statOf = (file: string) => lstatSync(onDisk(file), { throwIfNoEntry: false });
 
   const becomesEmpty = (inside: string): boolean =>

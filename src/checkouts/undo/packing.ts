@@ -24,8 +24,8 @@ const PACK = `
   echo packed`;
 
 /** `bytes` is the size of the checkpoints' objects. True if they were packed. */
-export async function packIfDue(tree: WorkTree, bytes: number): Promise<boolean> {
-  return bytes > WORTH_PACKING && (await tree.line(PACK, { isSlow: true })) === "packed";
+export async function packIfDue(workTree: WorkTree, bytes: number): Promise<boolean> {
+  return bytes > WORTH_PACKING && (await workTree.line(PACK, { isSlow: true })) === "packed";
 }
 
 /** Removes the half-written files that git and the gateway's scripts left in these folders before that time. */

@@ -1,5 +1,7 @@
+import { lstat } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
-import { bytesOf } from "../trees.ts";
+import { ignore } from "../../rpc/waiting.ts";
+import { bytesOf, differences, inputOf, isFile, paced, pathOnDisk, sensitiveIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, type GitState, OPERATION_FILES } from "./checkpoint.ts";
 
@@ -8,6 +10,7 @@ import { type Checkpoint, type GitState, OPERATION_FILES } from "./checkpoint.ts
  * it has changed anything, and after a crash each file is wholly old or wholly new.
  */
 
+/** Takes the paths of the files that only their owner may read. */
 const PREPARE = `
   [ ! -h "\${GIT_WORK_TREE%/*}" ] || fail "\${GIT_WORK_TREE%/*} is a link. Remove it."
   mkdir -p "$GIT_WORK_TREE"
@@ -18,7 +21,10 @@ const PREPARE = `
   mkdir "$new"
   git read-tree $2
   git diff-tree -r -z --name-only --diff-filter=d $1 $2 | git checkout-index -z --stdin --prefix="$new/" ||
-    { rm -rf "$new"; exit 1; }`;
+    # Git does not say that the disk is full. This write does.
+    { head -c 65536 /dev/zero > "$new/.room" || :; rm -rf "$new"; exit 1; }
+  cd "$new"
+  xargs -0 -r chmod go-rwx --`;
 
 const MOVE_FILES = `
   enter
@@ -85,30 +91,44 @@ const SET_GIT_STATE = `
   put index < "$GIT_INDEX_FILE"
   while read -r ref commit; do
     rm -f ".git/$ref.lock"
-    if [ -n "$commit" ]; then own update-ref -m acp-gateway "$ref" $commit; else own update-ref -d "$ref"; fi
+    if [ -n "$commit" ]; then own update-ref --create-reflog -m acp-gateway "$ref" $commit; else own update-ref -d "$ref"; fi ||
+      # The next fetch mends such a ref, as when an old one is in its way.
+      [ "\${ref#refs/remotes/}" != "$ref" ]
   done < "$TMPDIR/refs"
   if [ -n "$branch" ]; then echo "ref: $branch"; else echo $head; fi | put HEAD`;
 
 /** Writes the files that `restore` will need. It changes nothing in the checkout. */
-export async function prepareRestore(tree: WorkTree, now: Checkpoint, target: Checkpoint): Promise<void> {
-  if (now.files !== target.files) await tree.run(PREPARE, { args: [now.files, target.files] });
+export async function prepareRestore(workTree: WorkTree, now: Checkpoint, target: Checkpoint): Promise<void> {
+  if (now.files === target.files) return;
+  const [changed] = await differences(workTree, [now.files, target.files]);
+  const isSensitive = sensitiveIn(workTree);
+  const closed: string[] = [];
+  // Git keeps no permissions. A file stays as private as the one that it replaces, and a sensitive one starts so.
+  for await (const [file, { from, to }] of paced(changed)) {
+    const stats = isFile(from) ? await lstat(pathOnDisk(workTree, file)).catch(ignore) : undefined;
+    if (isFile(to) && (stats ? (stats.mode & 0o077) === 0 : isSensitive(file))) closed.push(file);
+  }
+  await workTree.run(PREPARE, { args: [now.files, target.files], input: inputOf(closed) });
 }
 
 /** Takes the checkout from the checkpoint that has just been taken to another. */
-export async function restore(tree: WorkTree, now: Checkpoint, target: Checkpoint): Promise<void> {
-  if (now.files !== target.files) await tree.run(MOVE_FILES, { args: [now.files, target.files] });
-  if (target.git && !isDeepStrictEqual(now.git, target.git)) await setGitState(tree, now.git, target.git);
+export async function restore(workTree: WorkTree, now: Checkpoint, target: Checkpoint): Promise<void> {
+  if (now.files !== target.files) await workTree.run(MOVE_FILES, { args: [now.files, target.files] });
+  // Where a file has taken a folder's place, that stays.
+  if (target.folders?.length)
+    await workTree.run("enter; xargs -0 mkdir -p -- || :", { input: inputOf(target.folders) });
+  if (target.git && !isDeepStrictEqual(now.git, target.git)) await setGitState(workTree, now.git, target.git);
 }
 
-async function setGitState(tree: WorkTree, now: GitState | undefined, target: GitState): Promise<void> {
+async function setGitState(workTree: WorkTree, now: GitState | undefined, target: GitState): Promise<void> {
   const { head, branch, refs, staged, operation, exclude } = target;
   const removed = Object.keys(now?.refs ?? {}).filter((ref) => !(ref in refs));
   const moved = Object.entries(refs).filter(([ref, commit]) => now?.refs[ref] !== commit);
   const lines = [branch ?? "", ...removed, ...moved.map((pair) => pair.join(" "))];
-  const url = tree.context.config.repositories[tree.record.repository]?.url ?? "";
-  await tree.run(SET_GIT_STATE, {
+  const url = workTree.context.config.repositories[workTree.record.repository]?.url ?? "";
+  await workTree.run(SET_GIT_STATE, {
     args: [head ?? "", staged, operation, exclude],
-    env: { HASH: tree.hash, URL: url, GIT_COMMITTER_NAME: "acp-gateway", GIT_COMMITTER_EMAIL: "" },
+    env: { HASH: workTree.hash, URL: url, GIT_COMMITTER_NAME: "acp-gateway", GIT_COMMITTER_EMAIL: "" },
     input: bytesOf(`${lines.join("\n")}\n`),
   });
 }

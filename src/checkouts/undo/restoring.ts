@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { scratchCommit } from "../candidate/history.ts";
 import type { Records, Restoring } from "../records.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, skippedBy, takeCheckpoint } from "./checkpoint.ts";
@@ -11,36 +12,57 @@ import { takeBack } from "./take-back.ts";
  * comes next finishes it first.
  */
 
+/** The files as `verify` left them. Nothing tells its changes from those that a person made on the disk meanwhile. */
+const AFTER_VERIFY = "refs/acp-gateway/after-verify";
+
 /** Takes the checkout from `now`, which has just been taken, to `restoring.to`. */
 export async function startRestoring(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   now: Checkpoint,
   restoring: Restoring,
 ) {
-  await prepareRestore(tree, now, restoring.to);
+  await prepareRestore(workTree, now, restoring.to);
   await records.save("restoring", restoring);
-  await restore(tree, now, restoring.to);
+  await restore(workTree, now, restoring.to);
   await records.endRestoring(restoring);
 }
 
-export async function finishRestoring(tree: WorkTree, records: Records, restoring: Restoring): Promise<void> {
+export async function finishRestoring(
+  workTree: WorkTree,
+  records: Records,
+  restoring: Restoring,
+): Promise<void> {
   const { from, to } = restoring;
-  const now = await takeCheckpoint(tree, from ? [from.files, to.files] : [to.files]);
-  const target = from ? await rest(tree, now, from, to) : await withoutLeftovers(tree, now, to);
-  await startRestoring(tree, records, now, { ...restoring, from: now, to: target });
+  const now = await takeCheckpoint(workTree, from ? [from.files, to.files] : [to.files]);
+  const target = from ? await rest(workTree, now, from, to) : await withoutLeftovers(workTree, now, to);
+  await startRestoring(workTree, records, now, { ...restoring, from: now, to: target });
 }
 
-async function rest(tree: WorkTree, now: Checkpoint, from: Checkpoint, to: Checkpoint): Promise<Checkpoint> {
-  const { target } = await takeBack(tree, now, [{ before: to, after: from, isWhole: true }]);
+/** What is left of the way from one checkpoint to the other. */
+async function rest(
+  workTree: WorkTree,
+  now: Checkpoint,
+  from: Checkpoint,
+  to: Checkpoint,
+): Promise<Checkpoint> {
+  const { target } = await takeBack(workTree, now, [{ before: to, after: from, isWhole: true }]);
   // Git's state may be half changed.
   return { ...target, git: isDeepStrictEqual(from.git, to.git) ? now.git : to.git };
 }
 
 /** For the end of `verify`. What it made that no checkpoint can hold, such as a repository, is ignored from now on. */
-async function withoutLeftovers(tree: WorkTree, now: Checkpoint, before: Checkpoint): Promise<Checkpoint> {
-  const { target } = await takeBack(tree, now, [{ before, after: now }]);
+async function withoutLeftovers(
+  workTree: WorkTree,
+  now: Checkpoint,
+  before: Checkpoint,
+): Promise<Checkpoint> {
+  const takenBack = await takeBack(workTree, now, [{ before, after: now }]);
   const known = new Set(skippedBy(before));
   const made = skippedBy(now).filter((file) => !known.has(file));
-  return excluding(tree, await keepIgnored(tree, now, target), made);
+  const cleaned = await excluding(workTree, await keepIgnored(workTree, now, takenBack), made);
+  const { git } = cleaned;
+  if (!git || now.files === cleaned.files) return cleaned;
+  const kept = await scratchCommit(workTree, now.files, git.head ? [git.head] : []);
+  return { ...cleaned, git: { ...git, refs: { ...git.refs, [AFTER_VERIFY]: kept } } };
 }

@@ -20,7 +20,7 @@ import { blockedEdits } from "./obstacles.ts";
 export interface Span {
   before: Checkpoint;
   after: Checkpoint;
-  /** Both checkpoints hold every file that changed, as those around an undo do. Those around a turn lack ignored ones. */
+  /** The gateway itself made this change, so a file that it added is surely new, and is removed even if it is ignored. */
   isWhole?: true;
 }
 
@@ -28,6 +28,8 @@ export interface TakenBack {
   target: Checkpoint;
   /** The paths that stay as they are, and `HEAD` if someone else's commits leave the branch. */
   clashes: string[];
+  /** Files that came into sight in a span, were out of sight before it, and stay. */
+  spared: string[];
 }
 
 interface Plan {
@@ -35,6 +37,7 @@ interface Plan {
   /** The edited paths that hold a file now. */
   present: Set<string>;
   clashes: Set<string>;
+  spared: string[];
 }
 
 /** Prints, for each line of three blobs, the first with the change from the second to the third, or `-` for a conflict. */
@@ -50,38 +53,62 @@ const MERGE = `
  * It changes nothing. `pushed` are the commits to which the gateway itself has moved HEAD.
  */
 export async function takeBack(
-  tree: WorkTree,
+  workTree: WorkTree,
   now: Checkpoint,
   spans: Span[],
   pushed = new Set<string | null>(),
 ): Promise<TakenBack> {
-  const plan: Plan = { edits: new Map(), present: new Set(), clashes: new Set() };
+  const plan: Plan = { edits: new Map(), present: new Set(), clashes: new Set(), spared: [] };
   const { edits, present, clashes } = plan;
   let { git } = now;
+  const folders = new Set(now.folders);
   let dropsCommits = false;
   for (const span of spans) {
-    await takeBackFiles(tree, now, span, plan);
+    await takeBackFiles(workTree, now, span, plan);
+    const kept = new Set(span.after.folders);
+    for (const folder of span.before.folders ?? []) if (!kept.has(folder)) folders.add(folder);
     const isOthers = Boolean(git && git.head !== span.after.git?.head && !pushed.has(git.head));
     const earlier = takeBackGit(git, span, isOthers);
     dropsCommits ||= isOthers && earlier?.head !== git?.head && earlier?.head !== span.after.git?.head;
     git = earlier;
   }
-  for (const file of await blockedEdits(tree, now, edits, present)) {
+  for (const file of await blockedEdits(workTree, now, edits, present)) {
     edits.delete(file);
     clashes.add(file);
   }
-  const target = { files: await edited(tree, now.files, edits), skipped: now.skipped, git };
-  return { target, clashes: [...[...clashes].sort(), ...(dropsCommits ? ["HEAD"] : [])] };
+  const target = {
+    files: await edited(workTree, now.files, edits),
+    skipped: now.skipped,
+    folders: [...folders],
+    git,
+  };
+  const wasSkipped = within(skippedBy(spans.at(-1)?.before ?? now));
+  const spared = plan.spared.filter((file) => !wasSkipped(file) && !edits.has(file));
+  return { target, spared, clashes: [...[...clashes].sort(), ...(dropsCommits ? ["HEAD"] : [])] };
 }
 
-async function takeBackFiles(tree: WorkTree, now: Checkpoint, span: Span, { edits, present, clashes }: Plan) {
+/** What the checkout would be with these edits, less those that something on the disk is in the way of. */
+export async function withEdits(workTree: WorkTree, now: Checkpoint, edits: Edits): Promise<TakenBack> {
+  const wanted = { files: await edited(workTree, now.files, edits) };
+  return takeBack(workTree, now, [{ before: wanted, after: now, isWhole: true }]);
+}
+
+async function takeBackFiles(
+  workTree: WorkTree,
+  now: Checkpoint,
+  span: Span,
+  { edits, present, clashes, spared }: Plan,
+) {
   const { before, after } = span;
-  const [made, since] = await differences(tree, [before.files, after.files], [after.files, now.files]);
-  const wasThere = span.isWhole ? () => false : await unseenBefore(tree, before, made);
+  const [made, since] = await differences(workTree, [before.files, after.files], [after.files, now.files]);
+  const wasThere = span.isWhole ? () => false : await outOfSight(workTree, span, made);
   const toMerge: { file: string; entries: [now: string, after: string, before: string] }[] = [];
   for await (const [file, { from, to }] of paced(made)) {
-    if (clashes.has(file) || isGitlink(from) || isGitlink(to) || (from === undefined && wasThere(file)))
+    if (clashes.has(file) || isGitlink(from) || isGitlink(to)) continue;
+    if (from === undefined && wasThere(file)) {
+      spared.push(file);
       continue;
+    }
     const onDisk = since.has(file) ? since.get(file)?.to : to;
     if (onDisk !== undefined) present.add(file);
     const current = edits.has(file) ? edits.get(file) : onDisk;
@@ -93,7 +120,7 @@ async function takeBackFiles(tree: WorkTree, now: Checkpoint, span: Span, { edit
   }
   if (toMerge.length === 0) return;
   const input = toMerge.map(({ entries }) => `${entries.map(idOf).join(" ")}\n`).join("");
-  const merged = (await tree.line(MERGE, { input })).split("\n");
+  const merged = (await workTree.line(MERGE, { input })).split("\n");
   for (const [index, { file, entries }] of toMerge.entries()) {
     const [current, to, from] = entries.map(modeOf);
     if (merged[index] === "-") clashes.add(file);
@@ -101,10 +128,14 @@ async function takeBackFiles(tree: WorkTree, now: Checkpoint, span: Span, { edit
   }
 }
 
-/** Tells the files that look new, but may have been there all along, where the first checkpoint did not look. */
-async function unseenBefore(tree: WorkTree, before: Checkpoint, made: Differences) {
+/**
+ * Tells the files that look new, but are not the span's to answer for: they may have been there all along, where the
+ * first checkpoint did not look, or they are ignored at its end.
+ */
+async function outOfSight(workTree: WorkTree, { before, after }: Span, made: Differences) {
   const added = [...made].filter(([, { from }]) => from === undefined).map(([file]) => file);
-  return within([...skippedBy(before), ...(await ignoredBy(tree, before, added))]);
+  const ignored = await Promise.all([before, after].map((edge) => ignoredBy(workTree, edge, added)));
+  return within([...skippedBy(before), ...ignored.flat()]);
 }
 
 /** `isOthers`: a person has moved HEAD since the span. */

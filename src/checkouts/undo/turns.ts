@@ -8,7 +8,7 @@ import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
 
 /** Throws if there is no such turn, or no checkpoint of its start. */
 export async function startOf(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   turn: number,
   turns: number,
@@ -26,35 +26,35 @@ export async function startOf(
       "checkout_failed",
       `No checkpoint could be taken before turn ${turn}. Name another turn.`,
     );
-  await checkKept(tree, [start, (await records.endOf(turn)) ?? start], turn);
+  await checkKept(workTree, [start, (await records.endOf(turn)) ?? start], turn);
   return start;
 }
 
-export async function checkKept(tree: WorkTree, checkpoints: Checkpoint[], turn: number): Promise<void> {
+export async function checkKept(workTree: WorkTree, checkpoints: Checkpoint[], turn: number): Promise<void> {
   if (
     await hasObjects(
-      tree,
+      workTree,
       checkpoints.map(({ files }) => files),
     )
   )
     return;
-  const message = `The checkpoints of turn ${turn} are gone from ${tree.checkpoints}. Name a later turn, or have the operator restore that folder.`;
+  const message = `The checkpoints of turn ${turn} are gone from ${workTree.checkpoints}. Name a later turn, or have the operator restore that folder.`;
   throw new Refusal("checkout_failed", message);
 }
 
 /** Makes a file that was uploaded during a turn part of the turn's start, so that an undo keeps it. */
 export async function creditUpload(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   turn: number,
   file: string,
 ): Promise<void> {
   const start = await records.get(`before ${turn}`);
   if (!start) return;
-  const [changed] = await differences(tree, [start.files, (await takeCheckpoint(tree)).files]);
+  const [changed] = await differences(workTree, [start.files, (await takeCheckpoint(workTree)).files]);
   const path = Buffer.from(file).toString("latin1");
   const uploaded = changed.get(path);
   if (!uploaded) return;
-  const files = await edited(tree, start.files, new Map([[path, uploaded.to]]));
+  const files = await edited(workTree, start.files, new Map([[path, uploaded.to]]));
   await records.save(`before ${turn}`, { ...start, files });
 }

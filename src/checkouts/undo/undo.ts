@@ -12,30 +12,30 @@ import { checkKept, startOf } from "./turns.ts";
 
 /** Takes back the turns from `turn` to `turns` that are not undone yet, as one step. */
 export async function undo(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   turn: number,
   turns: number,
 ): Promise<UndoResult> {
-  await startOf(tree, records, turn, turns);
-  const undos = await undosOf(tree, records, turns);
+  await startOf(workTree, records, turn, turns);
+  const undos = await undosOf(workTree, records, turns);
   const spans = await spansOf(records, undos.steps, turn, turns);
   if (spans.length === 0) return { turn, files: [] };
   if (spans.length > 1)
     await checkKept(
-      tree,
+      workTree,
       spans.flatMap(({ before, after }) => [before, after]),
       turn,
     );
-  const { now, target, clashes } = await plan(tree, records, spans);
-  const after = await keepIgnored(tree, now, target);
+  const { now, ...takenBack } = await plan(workTree, records, spans);
+  const after = await keepIgnored(workTree, now, takenBack);
   const steps = [...undos.steps, { turn, turns, before: now, after }];
-  return carryOut(tree, records, now, { target: after, clashes }, { turn, undos: { steps } });
+  return carryOut(workTree, records, now, { ...takenBack, target: after }, { turn, undos: { steps } });
 }
 
 /** Takes back the latest step. */
-export async function redo(tree: WorkTree, records: Records, turns: number): Promise<UndoResult> {
-  const undos = await undosOf(tree, records, turns);
+export async function redo(workTree: WorkTree, records: Records, turns: number): Promise<UndoResult> {
+  const undos = await undosOf(workTree, records, turns);
   const { turn = 0, before, after } = undos.steps.at(-1) ?? {};
   if (!before || !after) {
     if (undos.redone?.turns === turns) return { turn: undos.redone.turn, files: [] };
@@ -44,17 +44,17 @@ export async function redo(tree: WorkTree, records: Records, turns: number): Pro
       "Nothing has been undone since the last turn, so there is nothing to redo.",
     );
   }
-  await checkKept(tree, [before, after], turn);
-  const { now, ...takenBack } = await plan(tree, records, [{ before, after, isWhole: true }]);
+  await checkKept(workTree, [before, after], turn);
+  const { now, ...takenBack } = await plan(workTree, records, [{ before, after, isWhole: true }]);
   const rest = { steps: undos.steps.slice(0, -1), redone: { turn, turns } };
-  return carryOut(tree, records, now, takenBack, { turn, redo: true, undos: rest });
+  return carryOut(workTree, records, now, takenBack, { turn, redo: true, undos: rest });
 }
 
-async function undosOf(tree: WorkTree, records: Records, turns: number): Promise<Undos> {
+async function undosOf(workTree: WorkTree, records: Records, turns: number): Promise<Undos> {
   const { steps = [], redone } = (await records.get("undos")) ?? {};
   const standing: UndoStep[] = [];
   for (const { mayBeRedone, ...step } of steps) {
-    if (mayBeRedone && step.before && (await cameBack(tree, records, step.before, step.turns))) continue;
+    if (mayBeRedone && step.before && (await cameBack(workTree, records, step.before, step.turns))) continue;
     standing.push(step.turns === turns ? step : { turn: step.turn, turns: step.turns });
   }
   return { steps: standing, redone };
@@ -62,15 +62,15 @@ async function undosOf(tree: WorkTree, records: Records, turns: number): Promise
 
 /** Whether the files were as at this checkpoint again when the next turn began, or are so now. */
 async function cameBack(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   checkpoint: Checkpoint,
   turns: number,
 ): Promise<boolean> {
-  const next = (await records.get(`before ${turns + 1}`)) ?? (await takeCheckpoint(tree));
-  if (next.isConverted || !(await hasObjects(tree, [checkpoint.files])))
+  const next = (await records.get(`before ${turns + 1}`)) ?? (await takeCheckpoint(workTree));
+  if (next.isConverted || !(await hasObjects(workTree, [checkpoint.files])))
     return next.files === checkpoint.files;
-  return (await withExactBytes(tree, checkpoint, next)).files === next.files;
+  return (await withExactBytes(workTree, checkpoint, next)).files === next.files;
 }
 
 /** The newest first. */
@@ -87,43 +87,49 @@ async function spansOf(records: Records, steps: UndoStep[], first: number, last:
 }
 
 async function plan(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   spans: Span[],
 ): Promise<TakenBack & { now: Checkpoint }> {
   const now = await takeCheckpoint(
-    tree,
+    workTree,
     spans.flatMap(({ before, after }) => [before.files, after.files]),
   );
   const exact: Span[] = [];
   for (const span of spans) {
-    const before = await withExactBytes(tree, span.before, now);
-    exact.push({ ...span, before, after: await withExactBytes(tree, span.after, now) });
+    const before = await withExactBytes(workTree, span.before, now);
+    exact.push({ ...span, before, after: await withExactBytes(workTree, span.after, now) });
   }
   const pushed = new Set((await records.sent()).map(({ commit }) => commit));
-  return { now, ...(await takeBack(tree, now, exact, pushed)) };
+  return { now, ...(await takeBack(workTree, now, exact, pushed)) };
 }
 
 /** A converted checkpoint gets the disk's bytes where they convert to its own, and else what git would write. */
-async function withExactBytes(tree: WorkTree, checkpoint: Checkpoint, now: Checkpoint): Promise<Checkpoint> {
+async function withExactBytes(
+  workTree: WorkTree,
+  checkpoint: Checkpoint,
+  now: Checkpoint,
+): Promise<Checkpoint> {
   if (!checkpoint.isConverted) return checkpoint;
-  const [differing] = await differences(tree, [checkpoint.files, now.files]);
+  const [differing] = await differences(workTree, [checkpoint.files, now.files]);
   const inBoth = [...differing]
     .filter(([, { from, to }]) => isFile(from) && isFile(to))
     .map(([file]) => file);
-  const converted = await withAdded(tree, now.files, inBoth);
-  return { files: await edited(tree, now.files, await checkoutEdits(tree, converted, checkpoint.files)) };
+  const converted = await withAdded(workTree, now.files, inBoth);
+  return {
+    files: await edited(workTree, now.files, await checkoutEdits(workTree, converted, checkpoint.files)),
+  };
 }
 
 async function carryOut(
-  tree: WorkTree,
+  workTree: WorkTree,
   records: Records,
   now: Checkpoint,
   { target, clashes }: TakenBack,
   step: Pick<UndoResult, "turn" | "redo" | "undos">,
 ): Promise<UndoResult> {
-  const { files } = await listChanges(tree, now.files, target.files);
+  const { files } = await listChanges(workTree, now.files, target.files);
   const result = { ...step, files, ...(clashes.length > 0 && { clashes: clashes.map(shown) }) };
-  await startRestoring(tree, records, now, { from: now, to: target, undo: result });
+  await startRestoring(workTree, records, now, { from: now, to: target, undo: result });
   return result;
 }
