@@ -140,12 +140,7 @@ export class Checkout {
       const candidate = await this.review(workTree, branch);
       return [candidate.baseTree, candidate.tree];
     });
-    return patchOf(
-      new WorkTree(this.context, this.session.checkout, { name: "The diff", signal }),
-      from,
-      to,
-      path,
-    );
+    return patchOf(this.workTree("The diff", signal), from, to, path);
   }
 
   /** With no turn, it takes back the latest undo. */
@@ -173,7 +168,8 @@ export class Checkout {
         await this.alone(() => layOut(workTree, this.records, candidate));
         return { ...(await runCommand(workTree, caller, command, workTree.job)), tree: candidate.tree };
       });
-      await this.records.save("verified", verified);
+      // The caller gets the verdict also while the database is away.
+      await this.records.save("verified", verified).catch(logIfFault);
       return verified;
     } finally {
       // If this fails, whatever comes next tries again, and says why it cannot.
@@ -204,10 +200,7 @@ export class Checkout {
   /** Packs its checkpoints if that is due, and stores its size, which counts toward `maxStorage`. */
   measure(): Promise<void> {
     const work = async (signal: AbortSignal) => {
-      const workTree = new WorkTree(this.context, this.session.checkout, {
-        name: "Measuring the checkout",
-        signal,
-      });
+      const workTree = this.workTree("Measuring the checkout", signal);
       const { checkouts } = this.context.store;
       const { total, objects } = await sizeOnDisk(workTree);
       await checkouts.setBytes(this.session.id, total);
@@ -227,9 +220,11 @@ export class Checkout {
     signal: AbortSignal | undefined,
     work: (workTree: WorkTree) => Promise<T>,
   ): Promise<T> {
-    return this.jobs.run(signal, (stop) =>
-      work(new WorkTree(this.context, this.session.checkout, { name, signal: stop })),
-    );
+    return this.jobs.run(signal, (stop) => work(this.workTree(name, stop)));
+  }
+
+  private workTree(name: string, signal: AbortSignal): WorkTree {
+    return new WorkTree(this.context, this.session.checkout, { name, signal });
   }
 
   private async review(workTree: WorkTree, branch: string): Promise<Candidate> {

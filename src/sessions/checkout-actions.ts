@@ -4,7 +4,7 @@ import { auditRecordOf } from "../audit.ts";
 import type { Checkout } from "../checkouts/checkout.ts";
 import type { UndoResult } from "../checkouts/records.ts";
 import { branchNamed, mayPushTo } from "../checkouts/repositories.ts";
-import { isRefusal, Refusal } from "../rpc/errors.ts";
+import { isRefusal, logIfFault, Refusal } from "../rpc/errors.ts";
 import { onAbort } from "../rpc/waiting.ts";
 import { noticeEntry } from "./entries.ts";
 import type { SessionLog } from "./log.ts";
@@ -64,7 +64,7 @@ export async function verify(
     } finally {
       // A shutdown may have cut the clean-up. The next start finishes it for a session that is `running`.
       if (!session.context.stopped.aborted) writer.setState(state);
-      await writer.flushed();
+      await writer.flushed().catch(logIfFault);
     }
   }, options);
 }
