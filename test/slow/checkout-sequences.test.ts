@@ -14,16 +14,19 @@ test(
   async () => {
     const { gateway, remote } = await withRepository({ files: START, start: serve });
     const player = new TaskPlayer(gateway, remote);
+    const failed = [];
     for (const [index, sequence] of [
       ...fc.sample(steps, { seed: SEED, numRuns: SEQUENCES, unbiased: true }).entries(),
     ].slice(SKIP)) {
+      // One failure must not end a run of an hour.
       await player.play(sequence).catch((error) => {
-        error.message = `Sequence ${index} of seed ${SEED}: ${error.message}\n${sequence.map((step) => JSON.stringify(step)).join("\n")}`;
-        throw error;
+        failed.push(index);
+        console.error(`Sequence ${index} of seed ${SEED}:`, JSON.stringify(sequence), error);
       });
       if (index % 100 === 99) console.log(`${index + 1} sequences`);
     }
     console.log(player.tally);
+    expect(failed).toEqual([]);
     expect(player.tally.pushes).toBeGreaterThan((SEQUENCES - SKIP) / 2);
     expect(gateway.logs.filter(({ msg }) => /checkpoint|stays behind|put back/.test(msg))).toEqual([]);
   },

@@ -47,7 +47,9 @@ const command = fc.oneof(
     "rm -f .gitignore",
     "git add -f mine",
     "git rm -rq --cached mine/dir",
-    "git checkout -qb $TURN",
+
+    // With an open merge, git would forget that, and the agent itself would have made main's work its own.
+    "[ -e .git/MERGE_HEAD ] || git checkout -qb $TURN",
   ),
   { weight: 3, arbitrary: fc.constant(SAVE) },
   fc.constant(
