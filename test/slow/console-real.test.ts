@@ -65,7 +65,7 @@ describeUnder("bubblewrap", (sandbox) => {
       await button(page, "Push…").click();
       await page.getByLabel("Branch").fill("agents/average");
       await button(page, "Push").click();
-      await shows(page.getByRole("form", { name: "Push" }), "Pushed");
+      await shows(page.getByLabel("Review"), "Pushed");
       expect(remote.git("diff", "--name-only", "main", "agents/average")).toBe("average.ts\ngreeting.txt");
       expect(remote.git("show", "agents/average:average.ts")).toBe(AFTER.trimEnd());
       expect(remote.git("log", "-1", "--format=%an: %s", "agents/average")).toBe("dev: Mend average([])");
