@@ -5,6 +5,7 @@ import { ignore } from "../rpc/waiting.ts";
 import type { CheckoutRecord } from "../store/checkouts.ts";
 import { unwantedMarker } from "./places.ts";
 import { failure } from "./programs.ts";
+import { shortName } from "./repositories.ts";
 import type { Script, WorkTree } from "./work-tree.ts";
 
 /* A checkout's folder, from its clone to its removal. */
@@ -59,7 +60,7 @@ export async function cloneInto(
   onStderr: OnStderr,
 ) {
   const { ref, commit } = workTree.record;
-  const args = [workTree.mirrors[0] ?? "", url, ref.replace(/^refs\/heads\//, ""), commit ?? ""];
+  const args = [workTree.mirrors[0] ?? "", url, shortName(ref), commit ?? ""];
   await fill(workTree, CLONE, { args, env: { IGNORED: ignored }, onStderr });
 }
 

@@ -3,6 +3,7 @@ import { clip } from "../audit.ts";
 import { type Repository, repositoriesOf } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
+import type { CheckoutRecord } from "../store/checkouts.ts";
 import type { User } from "../users/user.ts";
 
 const MAX_REF_LENGTH = 250;
@@ -21,6 +22,14 @@ export function repositoryFor(config: Config, user: User, name: string): Reposit
   throw new Refusal("unknown_repository", `You have no repository "${clip(name)}". ${fix}`);
 }
 
+/** Undefined if the checkout's owner may no longer use its repository. */
+export function allowedRepository(
+  config: Config,
+  { owner, repository }: CheckoutRecord,
+): Repository | undefined {
+  return repositoriesOf(config, { name: owner }).find(({ name }) => name === repository);
+}
+
 export function checkRef(kind: "ref" | "branch", name: string): void {
   if (name.length <= MAX_REF_LENGTH && !NOT_IN_A_REF.test(name)) return;
   throw new Refusal(
@@ -30,9 +39,14 @@ export function checkRef(kind: "ref" | "branch", name: string): void {
   );
 }
 
+/** `main` for `refs/heads/main`. Any other name stays as it is. */
+export function shortName(ref: string): string {
+  return ref.replace(/^refs\/heads\//, "");
+}
+
 /** A branch's short name, from what a client has sent. */
 export function branchNamed(name: string | undefined): string | undefined {
-  const branch = name?.replace(/^refs\/heads\//, "");
+  const branch = name === undefined ? undefined : shortName(name);
   if (branch !== undefined) checkRef("branch", branch);
   return branch;
 }

@@ -1,5 +1,5 @@
 import type { Changes } from "../../client/checkouts.ts";
-import { type Repository, repositoriesOf } from "../config/repository-schema.ts";
+import type { Repository } from "../config/repository-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import { endsWithin, ignore, unlessAborted } from "../rpc/waiting.ts";
 import type { Destination } from "./candidate/branch.ts";
@@ -9,6 +9,7 @@ import { listChanges, MAX_LISTED } from "./changes.ts";
 import { authorOf } from "./own-settings.ts";
 import type { Records } from "./records.ts";
 import { isOtherRef } from "./remote/mirror.ts";
+import { allowedRepository, shortName } from "./repositories.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
 import type { WorkTree } from "./work-tree.ts";
 
@@ -38,7 +39,7 @@ export async function fetchRemote(
 
 /** The same, for work that can do with an older mirror. A slow fetch goes on, for the next review. */
 export async function tryFetch(workTree: WorkTree): Promise<void> {
-  const repository = allowedRepository(workTree);
+  const repository = allowedRepository(workTree.context.config, workTree.record);
   if (!repository) return;
   const { stopped } = workTree.context;
   const fetching = fetchRemote(workTree, repository, stopped);
@@ -80,7 +81,7 @@ export async function refusalFor(
   candidate: Candidate,
   wish: PushWish,
 ) {
-  const ownBranches = [record.branch, record.ref.replace(/^refs\/heads\//, "")];
+  const ownBranches = [record.branch, shortName(record.ref)];
   return refusalOf(candidate, wish, { sent: await records.sent(), ownBranches });
 }
 
@@ -116,21 +117,15 @@ async function destinationOf(
   records: Records,
   name: string,
 ): Promise<Destination | undefined> {
-  const repository = allowedRepository(workTree);
+  const repository = allowedRepository(workTree.context.config, workTree.record);
   if (!repository) return undefined;
   const others = [workTree.record.ref, workTree.context.mirrors.of(repository).defaultBranch];
   return {
     name,
     sent: (await records.sent()).filter(({ branch }) => branch === name),
     lastPush: await records.get(`arrived ${name}`),
-    upstreams: [...new Set(others)].filter((each) => each.replace(/^refs\/heads\//, "") !== name),
+    upstreams: [...new Set(others)].filter((each) => shortName(each) !== name),
   };
-}
-
-function allowedRepository({ context, record }: WorkTree): Repository | undefined {
-  return repositoriesOf(context.config, { name: record.owner }).find(
-    ({ name }) => name === record.repository,
-  );
 }
 
 /** Checkpoints of stored format 2 lack git's state, so their undo leaves a turn's commits. The next push drops those. */

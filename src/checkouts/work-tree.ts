@@ -44,6 +44,8 @@ const PRELUDE = `
     [ ! -f "$1/index" ] || cp -p "$1/index" "$GIT_INDEX_FILE"
     for part in "$1"/sharedindex.*; do [ ! -e "$part" ] || cp "$part" "$GIT_DIR"; done
   }
+  # Makes the index that of the latest checkpoint, which knows what each file held.
+  copy_last_checkpoint() { [ ! -e "$CHECKPOINTS/files.index" ] || cp -p "$CHECKPOINTS/files.index" "$GIT_INDEX_FILE"; }
   # Passes on the ids of the objects that the given git command lacks.
   missing_from() { "$@" cat-file --batch-check | sed -n 's/ missing$//p'; }
   # Ends one list of the output. See listsIn.

@@ -53,3 +53,8 @@ export function repositoriesOf(
 export function isLocalPath(url: string): boolean {
   return !/^[^/]*:/.test(url);
 }
+
+/** A path, or a `file://` URL. */
+export function isOnThisMachine(url: string): boolean {
+  return isLocalPath(url) || url.startsWith("file://");
+}

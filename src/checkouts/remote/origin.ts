@@ -4,7 +4,6 @@ import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
-import { repositoriesOf } from "../../config/repository-schema.ts";
 import { refuseRequest } from "../../egress/listener.ts";
 import { CallRefused } from "../../egress/model-errors.ts";
 import { readBody } from "../../egress/model-request.ts";
@@ -15,6 +14,7 @@ import { ignore } from "../../rpc/waiting.ts";
 import type { CheckoutRecord } from "../../store/checkouts.ts";
 import type { CheckoutContext } from "../context.ts";
 import { inTurn, runProgram } from "../programs.ts";
+import { allowedRepository } from "../repositories.ts";
 import { downloadLfs } from "./lfs.ts";
 import { gitProgram } from "./remote-git.ts";
 import { findServed, type Served } from "./submodules.ts";
@@ -51,9 +51,7 @@ export class Origin implements GitOrigin {
     const { context, record } = this;
     const [path = "", query = ""] = (request.url ?? "").split("?");
     const [, route = "", service = ""] = SERVICE.exec(path) ?? [];
-    const own = repositoriesOf(context.config, { name: record.owner }).find(
-      ({ name }) => name === record.repository,
-    );
+    const own = allowedRepository(context.config, record);
     if (!own || !service) return false;
     const share = context.shares.of(record.owner);
     const hangUp = new AbortController();

@@ -1,7 +1,7 @@
 import path from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Repository } from "../../config/repository-schema.ts";
-import { isLocalPath } from "../../config/repository-schema.ts";
+import { isOnThisMachine } from "../../config/repository-schema.ts";
 import type { Config } from "../../config/schema.ts";
 import { workspaceOnTheWay } from "../../launch/private-paths.ts";
 import { withTemp } from "../../launch/temp.ts";
@@ -76,8 +76,7 @@ export async function listRemote(
 
 /** A local repository may have another owner. Git passes none of its settings to the program that serves one. */
 export function trusting({ url }: Repository, server: "upload-pack" | "receive-pack"): string[] {
-  const isLocal = isLocalPath(url) || url.startsWith("file://");
-  return isLocal ? [`--${server}=git -c 'safe.directory=*' ${server}`] : [];
+  return isOnThisMachine(url) ? [`--${server}=git -c 'safe.directory=*' ${server}`] : [];
 }
 
 export function unreachable({ name }: Repository, job: Job, stderr: string): Refusal {

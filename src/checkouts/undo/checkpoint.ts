@@ -106,7 +106,7 @@ const GIT_STATE = `${READ_GIT_STATE}
  */
 const FILES = `
   export GIT_INDEX_FILE="$DRAFT"
-  [ ! -e "$CHECKPOINTS/files.index" ] || cp -p "$CHECKPOINTS/files.index" "$GIT_INDEX_FILE"
+  copy_last_checkpoint
   : > "$TMPDIR/began"
   # The files of these trees count even where they are ignored.
   for tree in $staged "$@"; do
@@ -161,7 +161,7 @@ const TAKE = `
 
 const EMPTY_FOLDERS = `
   enter
-  [ ! -e "$CHECKPOINTS/files.index" ] || cp -p "$CHECKPOINTS/files.index" "$GIT_INDEX_FILE"
+  copy_last_checkpoint
   git ls-files -z --others --directory --exclude-standard 2> /dev/null | sed -z 's,^,./,' |
     xargs -0 -r sh -c 'find "$@" -maxdepth 4 -name .git -prune -o -type d -empty -print0 2> /dev/null || :' sh`;
 

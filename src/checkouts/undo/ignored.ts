@@ -24,7 +24,7 @@ const IGNORED_BY = `
 const UNSEEN = `
   enter
   exact_bytes
-  [ ! -e "$CHECKPOINTS/files.index" ] || cp -p "$CHECKPOINTS/files.index" "$GIT_INDEX_FILE"
+  copy_last_checkpoint
   [ ! -f .git/info/exclude ] || cp .git/info/exclude "$GIT_DIR/info"
   git --no-optional-locks status -z --porcelain --no-renames --ignored=matching --untracked-files=all --ignore-submodules=all`;
 

@@ -31,7 +31,7 @@ const MOVE_FILES = `
   exact_bytes
   new=$GIT_WORK_TREE.restoring
   # This only looks. It fails if one of the files has changed since it was copied.
-  [ ! -e "$CHECKPOINTS/files.index" ] || cp -p "$CHECKPOINTS/files.index" "$GIT_INDEX_FILE"
+  copy_last_checkpoint
   git read-tree --dry-run -m -u $1 $2 || fail "Something is still changing the files. Stop that, and try again."
   git diff-tree -r -z --name-only --diff-filter=D $1 $2 > "$TMPDIR/removed"
   if [ -s "$TMPDIR/removed" ]; then

@@ -1,5 +1,5 @@
 import path from "node:path";
-import { isLocalPath } from "../../config/repository-schema.ts";
+import { isOnThisMachine } from "../../config/repository-schema.ts";
 import { findProgram } from "../locate.ts";
 import type { Entry } from "./config-file.ts";
 
@@ -14,8 +14,8 @@ export interface GitAddress {
 }
 
 export function addressOf(url: string): GitAddress {
-  const isLocal = isLocalPath(url) || url.startsWith("file://");
-  const [, host = url, rest = ""] = (!isLocal && /^(\w+:\/\/[^/]+\/|[^/:]+:)(.*)$/.exec(url)) || [];
+  const [, host = url, rest = ""] =
+    (!isOnThisMachine(url) && /^(\w+:\/\/[^/]+\/|[^/:]+:)(.*)$/.exec(url)) || [];
   return { host, path: rest };
 }
 
