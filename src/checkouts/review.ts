@@ -11,6 +11,7 @@ import type { Records } from "./records.ts";
 import { isOtherRef } from "./remote/mirror.ts";
 import { allowedRepository, shortName } from "./repositories.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
+import { undidFilesOnly } from "./undo/format-2.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 /** After this, a review goes by what the mirror has. A push waits for the remote, and checks the reviewed tree. */
@@ -126,13 +127,6 @@ async function destinationOf(
     lastPush: await records.get(`arrived ${name}`),
     upstreams: [...new Set(others)].filter((each) => shortName(each) !== name),
   };
-}
-
-/** Checkpoints of stored format 2 lack git's state, so their undo leaves a turn's commits. The next push drops those. */
-async function undidFilesOnly(records: Records): Promise<boolean> {
-  const turns = (await records.get("undos"))?.steps.map(({ turn }) => turn) ?? [];
-  if (turns.length === 0 || (await records.get("pushed"))) return false;
-  return (await records.get(`before ${Math.min(...turns)}`))?.isConverted === true;
 }
 
 async function lastHead(records: Records, turns: number): Promise<string | null | undefined> {

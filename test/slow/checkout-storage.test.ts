@@ -20,6 +20,8 @@ import { scratch, serve, until } from "../support/gateway.ts";
 import { gitIn, gitServer, writeFiles } from "../support/git-server.ts";
 import { hasPostgres, startPostgres } from "../support/postgres.ts";
 
+const DATABASES = ["SQLite", ...(hasPostgres ? ["PostgreSQL"] : [])];
+
 async function reopen(gateway, sessionId) {
   const { client } = await checkoutClient(gateway);
   return sessionOn(gateway, client, { ...(await client.load(sessionId)), sessionId });
@@ -41,26 +43,34 @@ async function restoreDatabase(gateway, file) {
   await gateway.start();
 }
 
-test("backup --all brings back a checkout with its past, after the data and the workspace are lost", async () => {
-  const { remote, gateway, open } = await withRepository({ start: serve });
-  const { id, shell } = await open();
-  await shell("echo 1 > one.txt; git add -A; git commit -qm One");
-  await shell("echo 2 > two.txt");
-  const archive = await backUp(gateway, "--all");
-  expect(statSync(archive).mode & 0o777).toBe(0o600);
-  await gateway.stop();
-  for (const folder of [gateway.dataDir, gateway.workspace]) rmSync(folder, { recursive: true });
-  execFileSync("tar", ["-xpf", archive, "-C", "/"]);
-  expect(statSync(gateway.dataDir).mode & 0o777).toBe(0o700);
-  await gateway.start();
+test.for(DATABASES)(
+  "backup --all brings back a checkout with its past after all is lost, on %s",
+  async (name) => {
+    const postgres = name === "PostgreSQL" ? await startPostgres() : undefined;
+    onTestFinished(() => postgres?.remove());
+    const database = await postgres?.createDatabase();
+    const { remote, gateway, repositories, open } = await withRepository({ start: serve, database });
+    const { id, shell } = await open();
+    await shell("echo 1 > one.txt; git add -A; git commit -qm One");
+    await shell("echo 2 > two.txt");
+    const restored = await postgres?.restoreDumpOf(database);
+    const archive = await backUp(gateway, "--all");
+    expect(statSync(archive).mode & 0o777).toBe(0o600);
+    await gateway.stop();
+    for (const folder of [gateway.dataDir, gateway.workspace]) rmSync(folder, { recursive: true });
+    execFileSync("tar", ["-xpf", archive, "-C", "/"]);
+    expect(statSync(gateway.dataDir).mode & 0o777).toBe(0o700);
+    gateway.configure({ repositories, database: restored });
+    await gateway.start();
 
-  const session = await reopen(gateway, id);
-  await session.undo();
-  expect(await reviewAndPush(remote, session)).toMatchObject({
-    paths: ["one.txt"],
-    commits: [{ subject: "One" }],
-  });
-});
+    const session = await reopen(gateway, id);
+    await session.undo();
+    expect(await reviewAndPush(remote, session)).toMatchObject({
+      paths: ["one.txt"],
+      commits: [{ subject: "One" }],
+    });
+  },
+);
 
 test("with only the database and the workspace, a checkout diffs, pushes and goes on", async () => {
   const { remote, gateway, open } = await withRepository({
@@ -163,48 +173,78 @@ describe("checkouts of stored format 2", () => {
     return { database };
   }
 
-  test.for(["SQLite", ...(hasPostgres ? ["PostgreSQL"] : [])])(
-    "still diff, undo, redo and push, on %s",
-    async (database) => {
-      const remove = () => rmSync(folder, { recursive: true, force: true });
-      remove();
-      onTestFinished(remove);
-      mkdirSync(folder);
-      execFileSync("tar", ["-xzf", join(import.meta.dirname, "../fixtures/checkouts/v2.tar.gz")], {
-        cwd: folder,
-      });
-      const dir = join(folder, "app.git");
-      const remote = { dir, git: (...args) => gitIn(dir, ...args) };
-      const config = {
-        repositories: { app: { url: dir } },
-        ...(database === "PostgreSQL" && (await onPostgres())),
-      };
-      const gateway = await serve(config, { folder });
-      const ids = JSON.parse(readFileSync(join(folder, "sessions.json"), "utf8"));
-      const [pushed, undone, redone] = await Promise.all(
-        [ids.pushed, ids.undone, ids.redone].map((id) => reopen(gateway, id)),
-      );
-      const files = (session) => [session.read("left.txt"), session.read("run.bat")];
-      const [afterFirst, afterSecond] = [
-        ["left\n", "one\r\n"],
-        ["later\n", "one\r\ntwo\r\n"],
-      ];
+  test.for(DATABASES)("still diff, undo, redo and push, on %s", async (database) => {
+    const remove = () => rmSync(folder, { recursive: true, force: true });
+    remove();
+    onTestFinished(remove);
+    mkdirSync(folder);
+    execFileSync("tar", ["-xzf", join(import.meta.dirname, "../fixtures/checkouts/v2.tar.gz")], {
+      cwd: folder,
+    });
+    const dir = join(folder, "app.git");
+    const remote = { dir, git: (...args) => gitIn(dir, ...args) };
+    const config = {
+      repositories: { app: { url: dir } },
+      ...(database === "PostgreSQL" && (await onPostgres())),
+    };
+    const gateway = await serve(config, { folder });
+    const ids = JSON.parse(readFileSync(join(folder, "sessions.json"), "utf8"));
+    const [pushed, undone, redone] = await Promise.all(
+      [ids.pushed, ids.undone, ids.redone].map((id) => reopen(gateway, id)),
+    );
+    const files = (session) => [session.read("left.txt"), session.read("run.bat")];
+    const [afterFirst, afterSecond] = [
+      ["left\n", "one\r\n"],
+      ["later\n", "one\r\ntwo\r\n"],
+    ];
 
-      expect(await pushed.changed("?turn=2")).toEqual(["modified left.txt", "modified run.bat"]);
-      expect(await reviewAndPush(remote, pushed)).toMatchObject({
-        branch: "agents/fix",
-        paths: ["a.txt", "left.txt", "run.bat"],
-      });
-      expect([(await pushed.undo()).clashes, files(pushed)]).toEqual([undefined, afterFirst]);
-      expect((await reviewAndPush(remote, pushed)).paths).toEqual(["a.txt", "left.txt"]);
+    expect(await pushed.changed("?turn=2")).toEqual(["modified left.txt", "modified run.bat"]);
+    expect(await reviewAndPush(remote, pushed)).toMatchObject({
+      branch: "agents/fix",
+      paths: ["a.txt", "left.txt", "run.bat"],
+    });
+    expect([(await pushed.undo()).clashes, files(pushed)]).toEqual([undefined, afterFirst]);
+    expect((await reviewAndPush(remote, pushed)).paths).toEqual(["a.txt", "left.txt"]);
 
-      expect([(await undone.redo()).clashes, files(undone)]).toEqual([undefined, afterSecond]);
-      await undone.shell("echo new > new.txt");
-      await undone.undo({ turn: 1 });
-      // Those checkpoints do not say which commits a turn made, so none of the agent's is published.
-      expect(await undone.changes()).toMatchObject({ files: [], commits: [] });
-      expect([(await redone.undo()).clashes, files(redone)]).toEqual([undefined, afterFirst]);
-      expect(readdirSync(redone.cwd)).toContain("by-setup.txt");
+    expect([(await undone.redo()).clashes, files(undone)]).toEqual([undefined, afterSecond]);
+    await undone.shell("echo new > new.txt");
+    await undone.undo({ turn: 1 });
+    // Those checkpoints do not say which commits a turn made, so none of the agent's is published.
+    expect(await undone.changes()).toMatchObject({ files: [], commits: [] });
+    expect([(await redone.undo()).clashes, files(redone)]).toEqual([undefined, afterFirst]);
+    expect(readdirSync(redone.cwd)).toContain("by-setup.txt");
+  });
+
+  test.for(["merge --no-edit", "rebase"])(
+    "undoing a turn's git %s reverts no colleague's work",
+    async (command) => {
+      const { remote, gateway, open } = await withRepository({ start: serve });
+      const { id, shell } = await open();
+      const catchUp = `git add -A; git commit -qm Work; git fetch -q; git ${command} origin/main`;
+      remote.commit({ "first.txt": "a colleague's" });
+      await shell(`echo 1 > one.txt; ${catchUp}`);
+      remote.commit({ "second.txt": "another", "a.txt": "changed" });
+      await shell(`echo 2 > two.txt; ${catchUp}`);
+      await gateway.stop();
+      const database = new Sqlite(join(gateway.dataDir, "gateway.db"));
+      database.exec(`
+      update checkpoints set value = json_object('files', value ->> 'files', 'isConverted', json('true'))
+      where name like 'before %' or name like 'after %'`);
+      database.close();
+      await gateway.start();
+
+      const session = await reopen(gateway, id);
+      const head = session.git("rev-parse", "HEAD");
+      await session.undo();
+      expect(await session.changed()).toEqual(["added one.txt"]);
+      await session.redo();
+      expect(session.git("rev-parse", "HEAD")).toBe(head);
+      await session.undo();
+      await session.shell(catchUp);
+      expect([(await reviewAndPush(remote, session)).paths, session.read("a.txt")]).toEqual([
+        ["one.txt"],
+        "changed",
+      ]);
     },
   );
 });

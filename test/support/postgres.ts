@@ -71,6 +71,13 @@ export async function startPostgres({ fsync = false } = {}) {
       await query(urlOf("postgres"), `create database ${name}`);
       return urlOf(name);
     },
+    /** The URL of a new database, restored from a `pg_dump` of this one. */
+    async restoreDumpOf(url: string) {
+      const [dump, restored] = [join(folder, "dump"), await server.createDatabase()];
+      await run("pg_dump", "--format=custom", "--file", dump, url);
+      await run("pg_restore", "--dbname", restored, dump);
+      return restored;
+    },
     async remove() {
       await control("-m", "immediate", "stop").catch(() => {});
       rmSync(folder, { recursive: true, force: true });

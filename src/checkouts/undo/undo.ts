@@ -1,10 +1,10 @@
 import { Refusal } from "../../rpc/errors.ts";
 import { listChanges } from "../changes.ts";
-import { checkoutEdits, withAdded } from "../conversions.ts";
 import type { Records, UndoResult, UndoStep, Undos } from "../records.ts";
-import { differences, edited, hasObjects, isFile, shown } from "../trees.ts";
+import { shown } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
+import { cameBack, withExactBytes, withoutLaterMerges } from "./format-2.ts";
 import { keepIgnored } from "./ignored.ts";
 import { startRestoring } from "./restoring.ts";
 import { type Span, type TakenBack, takeBack } from "./take-back.ts";
@@ -28,7 +28,8 @@ export async function undo(
       turn,
     );
   const { now, ...takenBack } = await plan(workTree, records, spans);
-  const after = await keepIgnored(workTree, now, takenBack);
+  const target = await withoutLaterMerges(workTree, takenBack.target, spans.at(-1)?.before);
+  const after = await keepIgnored(workTree, now, { ...takenBack, target });
   const steps = [...undos.steps, { turn, turns, before: now, after }];
   return carryOut(workTree, records, now, { ...takenBack, target: after }, { turn, undos: { steps } });
 }
@@ -60,19 +61,6 @@ async function undosOf(workTree: WorkTree, records: Records, turns: number): Pro
   return { steps: standing, redone };
 }
 
-/** Whether the files were as at this checkpoint again when the next turn began, or are so now. */
-async function cameBack(
-  workTree: WorkTree,
-  records: Records,
-  checkpoint: Checkpoint,
-  turns: number,
-): Promise<boolean> {
-  const next = (await records.get(`before ${turns + 1}`)) ?? (await takeCheckpoint(workTree));
-  if (next.isConverted || !(await hasObjects(workTree, [checkpoint.files])))
-    return next.files === checkpoint.files;
-  return (await withExactBytes(workTree, checkpoint, next)).files === next.files;
-}
-
 /** The newest first. */
 async function spansOf(records: Records, steps: UndoStep[], first: number, last: number): Promise<Span[]> {
   const spans: Span[] = [];
@@ -102,23 +90,6 @@ async function plan(
   }
   const pushed = new Set((await records.sent()).map(({ commit }) => commit));
   return { now, ...(await takeBack(workTree, now, exact, pushed)) };
-}
-
-/** A converted checkpoint gets the disk's bytes where they convert to its own, and else what git would write. */
-async function withExactBytes(
-  workTree: WorkTree,
-  checkpoint: Checkpoint,
-  now: Checkpoint,
-): Promise<Checkpoint> {
-  if (!checkpoint.isConverted) return checkpoint;
-  const [differing] = await differences(workTree, [checkpoint.files, now.files]);
-  const inBoth = [...differing]
-    .filter(([, { from, to }]) => isFile(from) && isFile(to))
-    .map(([file]) => file);
-  const converted = await withAdded(workTree, now.files, inBoth);
-  return {
-    files: await edited(workTree, now.files, await checkoutEdits(workTree, converted, checkpoint.files)),
-  };
 }
 
 async function carryOut(
