@@ -1,5 +1,6 @@
-import type { Changes, Checkout, Verified } from "./checkouts.ts";
+import type { Changes, Checkout, CommandResult, Verified } from "./checkouts.ts";
 import type { Usage } from "./usage.ts";
+import { fieldsOf } from "./wire.ts";
 
 /* What `/v2/runs` gives. `acp-gateway run --json` prints the same results. */
 
@@ -56,4 +57,11 @@ export function outcomeOf({ error, stopReason, changes, verify }: RunResult): Ru
   if (changes?.refusal && changes.refusal.code !== "nothing_to_push") return "incomplete";
   if (changes?.files.length === 0) return "no_changes";
   return verify?.exitCode ? "verify_failed" : "succeeded";
+}
+
+/** What a run's error takes from the `data` of `setup_failed`. An agent can send that code too, with any data. */
+export function failedSetupIn(data: unknown): CommandResult | undefined {
+  const { code, exitCode, output } = fieldsOf(data);
+  const isWhole = code === "setup_failed" && typeof exitCode === "number" && typeof output === "string";
+  return isWhole ? { exitCode, output } : undefined;
 }

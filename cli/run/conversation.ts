@@ -1,8 +1,9 @@
 import { fetchJson, routeOf } from "../../client/chat/http.ts";
-import type { Changes, CommandResult } from "../../client/checkouts.ts";
+import type { Changes } from "../../client/checkouts.ts";
 import { hasCode } from "../../client/error.ts";
 import { AgentChatClient, type ChatOptions, GatewayError } from "../../client/index.ts";
-import { outcomeOf, type RunResult } from "../../client/runs.ts";
+import { failedSetupIn, outcomeOf, type RunResult } from "../../client/runs.ts";
+import { fieldsOf } from "../../client/wire.ts";
 import { messageOf } from "../../src/rpc/errors.ts";
 import { ignore } from "../../src/rpc/waiting.ts";
 import { explained } from "../remote.ts";
@@ -85,11 +86,6 @@ export class Conversation {
   private fail(error: unknown): void {
     const code = error instanceof GatewayError ? error.code : "internal_error";
     if (hasCode(error, "closed", "request_cancelled")) this.result.stopReason = "cancelled";
-    else {
-      const { exitCode, output }: Partial<CommandResult> = hasCode(error, "setup_failed")
-        ? Object(error.data)
-        : {};
-      this.result.error ??= { code, message: messageOf(error), exitCode, output };
-    }
+    else this.result.error ??= { code, message: messageOf(error), ...failedSetupIn(fieldsOf(error).data) };
   }
 }

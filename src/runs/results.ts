@@ -1,5 +1,4 @@
-import type { CommandResult } from "../../client/checkouts.ts";
-import { outcomeOf, type Run, type RunResult } from "../../client/runs.ts";
+import { failedSetupIn, outcomeOf, type Run, type RunResult } from "../../client/runs.ts";
 import { isAuthRequired, reasonOf, toRpcError } from "../rpc/errors.ts";
 import { stringOf } from "../rpc/message.ts";
 import { interrupted } from "../sessions/refusals.ts";
@@ -16,8 +15,7 @@ export function blankResult(agent: string, sessionId?: string): RunResult {
 export function errorOf(error: unknown): NonNullable<RunResult["error"]> {
   const failure = toRpcError(error);
   const code = isAuthRequired(error) ? "auth_required" : stringOf(reasonOf(failure));
-  const { exitCode, output } = code === "setup_failed" ? (failure.data as Partial<CommandResult>) : {};
-  return { code, message: failure.message, exitCode, output };
+  return { code, message: failure.message, ...failedSetupIn(failure.data) };
 }
 
 /** How a turn went, without what was said or done in it. This much outlives the session. */

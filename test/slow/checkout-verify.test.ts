@@ -137,3 +137,11 @@ test("a run whose setup fails has the cause and the output, and the log has a li
     code: "setup_failed",
   });
 });
+
+test("an agent's error that calls itself setup_failed cannot change the types in a run's result", async () => {
+  const { gateway } = await withRepository();
+  const data = { code: "setup_failed", exitCode: "three", output: { not: "text" } };
+  const prompt = script(["fail", { code: 500, message: "Broken", data }]);
+  const [{ outcome, error }] = (await postRun(gateway, { repository: "app", prompt })).results;
+  expect([outcome, error]).toEqual(["failed", { code: "setup_failed", message: "Broken" }]);
+});
