@@ -26,7 +26,7 @@ import { packIfDue } from "./undo/packing.ts";
 import { finishRestoring } from "./undo/restoring.ts";
 import { creditUpload, startOf } from "./undo/turns.ts";
 import { redo, undo } from "./undo/undo.ts";
-import { layOut } from "./verify.ts";
+import { layOut, recordLeftovers } from "./verify.ts";
 import { WorkTree } from "./work-tree.ts";
 
 export interface ChangeQuery {
@@ -173,7 +173,7 @@ export class Checkout {
       return verified;
     } finally {
       // If this fails, whatever comes next tries again, and says why it cannot.
-      await this.finishCutWork().catch(logIfFault);
+      await this.cleanUpAfterVerify().catch(logIfFault);
       this.judged = undefined;
       this.measure().catch(logIfFault);
     }
@@ -193,6 +193,8 @@ export class Checkout {
       session.checkout = { ...session.checkout, branch };
       await context.store.checkouts.update(session.checkout);
       await this.alone(() => catchUp(workTree, records, candidate, branch));
+      // A review goes by the mirror if the remote is away, and must then find this push there.
+      await tryFetch(workTree).catch(logIfFault);
       return candidate.commit;
     });
   }
@@ -250,6 +252,12 @@ export class Checkout {
   private async lacksLastCheckpoint(): Promise<boolean> {
     const { turns } = this.session;
     return turns > 0 && !(await this.records.get(`after ${turns}`));
+  }
+
+  private async cleanUpAfterVerify(): Promise<void> {
+    await this.finishCutWork();
+    const { judged, records } = this;
+    if (judged) await this.job("verify", undefined, (workTree) => recordLeftovers(workTree, records, judged));
   }
 
   private async finishCutWork(): Promise<UndoResult | undefined> {

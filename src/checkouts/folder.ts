@@ -30,7 +30,9 @@ const CLONE = `${MAKE_PARENT}
   git config remote.origin.url "$url"
   [ -z "$IGNORED" ] || { mkdir -p .git/info; echo "$IGNORED" >> .git/info/exclude; }
   if [ -z "$commit" ]; then git symbolic-ref HEAD "refs/heads/$ref"; git read-tree --empty
-  elif git show-ref --quiet --verify "refs/remotes/origin/$ref"; then git checkout --progress -B "$ref" "$commit"
+  elif git show-ref --quiet --verify "refs/remotes/origin/$ref"; then
+    git checkout --progress -B "$ref" "$commit"
+    git branch --quiet --set-upstream-to="refs/remotes/origin/$ref"
   else git checkout --progress --detach "$commit"
   fi
   # This index spares the first checkpoint from reading every file, if it names their exact bytes and no submodule.

@@ -7,6 +7,7 @@ import type { Records } from "./records.ts";
 import { send } from "./remote/send.ts";
 import { differences, emptyTree, isGitlink, within } from "./trees.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
+import { firstUndoneTurn } from "./undo/format-2.ts";
 import { startRestoring } from "./undo/restoring.ts";
 import { withEdits } from "./undo/take-back.ts";
 import type { WorkTree } from "./work-tree.ts";
@@ -26,6 +27,7 @@ export async function publish(
     await inTurn(slowPrograms, workTree.job.signal, () => send(workTree, repository, candidate, branch));
   }
   await records.save(`arrived ${branch}`, commit);
+  await records.save("undone at push", await firstUndoneTurn(records));
   await records.save("pushed", { branch, commit, tree: candidate.tree });
 }
 

@@ -1,6 +1,7 @@
 import type { Pushed, Undone, Verified } from "../../client/checkouts.ts";
 import type { CheckoutTable } from "../store/checkouts.ts";
 import type { AfterSetup } from "./candidate/setup.ts";
+import type { Leftovers } from "./candidate/submodules.ts";
 import type { Checkpoint } from "./undo/checkpoint.ts";
 
 /** An undo that no redo has taken back. It took back the turns from `turn` to `turns`, which was then the last. */
@@ -32,6 +33,8 @@ export interface Restoring {
   /** Absent while `verify` runs: whatever is there when it ends. */
   from?: Checkpoint;
   to: Checkpoint;
+  /** What `verify` was given. */
+  laidOut?: Checkpoint;
   /** Present if it is an undo or a redo. */
   undo?: UndoResult;
 }
@@ -47,7 +50,10 @@ export interface Sent {
 interface Values {
   [edge: `${"before" | "after"} ${number}`]: Checkpoint;
   "after setup": AfterSetup;
+  leftovers: Leftovers;
   undos: Undos;
+  /** The first turn that was undone when the last push was made. */
+  "undone at push": number | null;
   restoring: Restoring | null;
   verified: Verified;
   pushed: Pushed & { tree: string };

@@ -56,15 +56,17 @@ export async function candidateFor(
 ): Promise<Candidate> {
   const { context, record } = workTree;
   const user = context.users.peek(record.owner);
-  const [now, setup, destination, identity] = await Promise.all([
+  const [now, setup, leftovers, destination, identity] = await Promise.all([
     takeCheckpoint(workTree),
     records.get("after setup"),
+    records.get("leftovers"),
     destinationOf(workTree, records, branch),
     user ? authorOf(context, user) : { name: record.owner, email: "" },
   ]);
   return buildCandidate(workTree, {
     now,
     setup,
+    leftovers,
     hasDoubtfulCommits: await undidFilesOnly(records),
     lastHead: now.git ? undefined : await lastHead(records, session.turns),
     branch: destination,
@@ -121,10 +123,11 @@ async function destinationOf(
   const repository = allowedRepository(workTree.context.config, workTree.record);
   if (!repository) return undefined;
   const others = [workTree.record.ref, workTree.context.mirrors.of(repository).defaultBranch];
+  const isOwnRef = shortName(workTree.record.ref) === name;
   return {
     name,
     sent: (await records.sent()).filter(({ branch }) => branch === name),
-    lastPush: await records.get(`arrived ${name}`),
+    lastSeen: (await records.get(`arrived ${name}`)) ?? (isOwnRef ? workTree.record.commit : null),
     upstreams: [...new Set(others)].filter((each) => shortName(each) !== name),
   };
 }

@@ -1,31 +1,56 @@
 import type { Candidate } from "./candidate/candidate.ts";
+import { leftoversIn } from "./candidate/submodules.ts";
 import { checkoutEdits } from "./conversions.ts";
 import { failure } from "./programs.ts";
 import type { Records } from "./records.ts";
 import { shown } from "./trees.ts";
 import { withEmptyFolders } from "./undo/checkpoint.ts";
 import { prepareRestore, restore } from "./undo/restore.ts";
+import { asInTree } from "./undo/submodules.ts";
 import { withEdits } from "./undo/take-back.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 /**
- * Makes the files on the disk the candidate's: with what others have added to the branch, and without the changes to
- * sensitive files. The record that it leaves puts everything back afterwards, also what `verify` has written.
+ * Makes the files on the disk the candidate's: with what others have added to the branch, with each submodule at its
+ * commit, and without the changes to sensitive files. The record that it leaves puts everything back afterwards, also what `verify` has written.
  */
 export async function layOut(workTree: WorkTree, records: Records, candidate: Candidate): Promise<void> {
   const now = await withEmptyFolders(workTree, candidate.checkpoint);
+  const edits = await checkoutEdits(workTree, candidate.own.onDisk, candidate.tree);
+  const whole = now.submodules?.filter(([folder]) => !candidate.passedOver.includes(folder)) ?? [];
   const { target, clashes } = await withEdits(
     workTree,
     now,
-    await checkoutEdits(workTree, candidate.own.onDisk, candidate.tree),
+    edits,
+    await asInTree(workTree, whole, candidate.tree),
   );
-  if (clashes[0] !== undefined)
+  const [clash] = clashes;
+  if (clash !== undefined && whole.some(([folder]) => folder === clash))
     throw failure(
       workTree.job.name,
-      `Something that git ignores is in the way of ${shown(clashes[0])}, which the branch has.`,
+      `The submodule ${shown(clash)} cannot be put at the commit that a push would name.`,
+      "Have the agent pull the branch and run git submodule update.",
+    );
+  if (clash !== undefined)
+    throw failure(
+      workTree.job.name,
+      `Something that git ignores is in the way of ${shown(clash)}, which the branch has.`,
       "Move it away.",
     );
-  await records.save("restoring", { to: now });
+  await records.save("restoring", { to: now, laidOut: target });
   await prepareRestore(workTree, now, target);
   await restore(workTree, now, target);
+}
+
+/** What `verify` has written into a submodule cannot be put back. This keeps it from counting as work. */
+export async function recordLeftovers(
+  workTree: WorkTree,
+  records: Records,
+  judged: Candidate,
+): Promise<void> {
+  const { folders = [], skipped } = judged.checkpoint;
+  const clean = [...folders, ...(skipped?.repositories ?? [])].filter(
+    (folder) => !judged.passedOver.includes(folder),
+  );
+  if (clean.length > 0) await records.save("leftovers", await leftoversIn(workTree, clean));
 }

@@ -140,6 +140,14 @@ test("a merge whose conflicts are all added is concluded, and a fixture may hold
   expect(session.git("status")).toContain("nothing to commit");
 });
 
+test("a file that already had markers can be moved", async () => {
+  const example = "<<<<<<< ours\n1\n=======\n2\n>>>>>>> theirs\n";
+  const { remote, open } = await withRepository({ files: { "docs/git.md": example } });
+  const session = await open();
+  await session.shell("git mv docs manual");
+  expect((await reviewAndPush(remote, session)).paths).toEqual(["manual/git.md"]);
+});
+
 test("no branch is made for no change, nor for files that have moved since the review", async () => {
   const { remote, open } = await withRepository();
   const session = await open();

@@ -97,6 +97,58 @@ test.for(["amended", "dropped"])(
   },
 );
 
+test("a commit that was forced off the task's own branch is not brought back", async () => {
+  const { remote, open } = await withRepository();
+  const clean = remote.commit({ "topic.txt": "1" }, "agents/topic");
+  remote.commit({ "leak.txt": "decoy" }, "agents/topic");
+  const session = await open({ ref: "agents/topic" });
+  await session.shell("echo work > a.txt");
+  remote.git("update-ref", "refs/heads/agents/topic", clean);
+  expect((await session.push({ branch: "agents/topic" })).detail).toContain("rewritten");
+  await session.shell(`${commit("Work")}; git pull -q --rebase`);
+  await session.push({ branch: "agents/topic" });
+  expect(remote.git("log", "--format=", "--name-only", `${clean}..agents/topic`)).toBe("a.txt");
+});
+
+test("while the remote is away, a review knows of the last push", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  for (const round of [1, 2]) {
+    await session.upload("a.txt", `${round}`);
+    await session.push();
+  }
+  remote.close();
+  const { refusal, commits } = await session.changes();
+  expect([refusal, commits]).toEqual([undefined, []]);
+});
+
+test.for([
+  ["a reviewer's commit", ["review.txt"], commit("Two")],
+  ["an earlier rebase", [], `${commit("Two")}; git pull -q --rebase origin main`],
+  ["an amend", [], "git rm -q dropped.txt; git add -A; git commit -q --amend -m Two"],
+])(
+  "after a push that had to merge because of %s, a rebase keeps all the work",
+  async ([, reviewed, command]) => {
+    const { remote, open } = await withRepository();
+    const session = await open();
+    await session.shell("echo 1 > one.txt; echo 0 > dropped.txt");
+    const { branch } = await session.push();
+    remote.commit({ "main.txt": "1" });
+    for (const name of reviewed) remote.commitOnto(branch, { [name]: "review" });
+    await session.shell(`echo 2 > two.txt; ${command}; echo 3 > three.txt; rm -f dropped.txt`);
+    await session.push();
+    expect(remote.git("rev-list", "--merges", "--count", branch)).toBe("1");
+    remote.commitOnto("main", { "main.txt": "2" });
+    await session.shell("git pull -q --rebase origin main");
+    expect((await reviewAndPush(remote, session)).paths).toEqual([
+      "one.txt",
+      ...reviewed,
+      "three.txt",
+      "two.txt",
+    ]);
+  },
+);
+
 test("a reviewer's commit stays theirs, also after it was pushed to another branch", async () => {
   const { remote, open } = await withRepository();
   const session = await open();
@@ -296,6 +348,48 @@ describe("a submodule", () => {
     remote.pin("lib", lib, "../lib.git");
     await merging.shell("git pull -q; echo more >> a.txt");
     expect((await reviewAndPush(remote, merging)).paths).toEqual(["a.txt"]);
+  });
+
+  describeUnderEachSandbox((sandbox) => {
+    test("goes back with an undo, or when the agent takes it back, unless an edit is in the way", async () => {
+      const { lib, open } = await withSubmodule({ sandbox, app: { setup: UPDATE } });
+      const [first, second] = [lib.git("rev-parse", "main"), lib.commit({ "lib.txt": "2" })];
+      const session = await open();
+      const state = async () => [session.read("lib/lib.txt"), await session.changed()];
+      await session.shell(`git -C lib checkout -q ${second}; ${commit("Bump")}`);
+      await session.undo();
+      expect([await state(), session.git("status", "--porcelain")]).toEqual([["1", []], ""]);
+      await session.redo();
+      expect(await state()).toEqual(["2", ["modified lib"]]);
+      await session.shell(`git -C lib checkout -q ${first}`);
+      expect(await state()).toEqual(["1", []]);
+      await session.upload("lib/lib.txt", "edited");
+      expect([(await session.undo()).clashes, session.read("lib/lib.txt")]).toEqual([["lib"], "edited"]);
+    });
+  });
+
+  test("is at the commit that a push would name while verify runs", async () => {
+    const { remote, lib, open } = await withSubmodule({ app: { setup: UPDATE, verify: "cat lib/lib.txt" } });
+    const session = await open();
+    lib.commit({ "lib.txt": "2" });
+    remote.pin("lib", lib, "../lib.git");
+    await session.shell("git pull -q --no-recurse-submodules; echo more >> a.txt");
+    expect((await session.json("/verify", { method: "POST" })).detail).toContain("git submodule update");
+    await session.shell("git -C lib fetch -q");
+    expect([(await session.verify()).output, session.read("lib/lib.txt")]).toEqual(["2", "1"]);
+    expect((await reviewAndPush(remote, session)).paths).toEqual(["a.txt"]);
+  });
+
+  test("has no work in what setup and verify write there, until the agent changes that", async () => {
+    const setup = `${UPDATE}; echo patched > lib/lib.txt; touch lib/inner/built.o`;
+    const session = await (await withSubmodule({ app: { setup, verify: "echo ok > lib/report" } })).open();
+    const leftOut = async () => (await session.changes()).leftOut.map(({ path }) => path);
+    expect(await leftOut()).toEqual([]);
+    await session.verify();
+    expect(await leftOut()).toEqual([]);
+    await session.shell("echo PATCHED > lib/lib.txt");
+    await session.verify();
+    expect(await leftOut()).toEqual(["lib"]);
   });
 });
 

@@ -215,36 +215,37 @@ describe("checkouts of stored format 2", () => {
     expect(readdirSync(redone.cwd)).toContain("by-setup.txt");
   });
 
-  test.for(["merge --no-edit", "rebase"])(
-    "undoing a turn's git %s reverts no colleague's work",
-    async (command) => {
-      const { remote, gateway, open } = await withRepository({ start: serve });
-      const { id, shell } = await open();
-      const catchUp = `git add -A; git commit -qm Work; git fetch -q; git ${command} origin/main`;
-      remote.commit({ "first.txt": "a colleague's" });
-      await shell(`echo 1 > one.txt; ${catchUp}`);
-      remote.commit({ "second.txt": "another", "a.txt": "changed" });
-      await shell(`echo 2 > two.txt; ${catchUp}`);
-      await gateway.stop();
-      const database = new Sqlite(join(gateway.dataDir, "gateway.db"));
-      database.exec(`
+  test.for([
+    ["merge --no-edit origin/main", "before"],
+    ["rebase origin/main", "before"],
+    ["merge --no-edit origin/agents/fix", "before"],
+    ["merge --no-edit origin/main", "after"],
+  ])("undoing a turn's git %s, %s it was pushed, reverts no colleague's work", async ([command, when]) => {
+    const { remote, gateway, open } = await withRepository({ start: serve });
+    const { id, shell, push } = await open();
+    const commitAnd = (git) => `git add -A; git commit -qm Work; git fetch -q; git ${git}`;
+    remote.commit({ "first.txt": "a colleague's" });
+    await shell(`echo 1 > one.txt; ${commitAnd("merge --no-edit origin/main")}`);
+    await push({ branch: "agents/fix" });
+    remote.commit({ "second.txt": "another", "a.txt": "changed" });
+    remote.commitOnto("agents/fix", { "review.txt": "review" });
+    await shell(`echo 2 > two.txt; ${commitAnd(command)}`);
+    await gateway.stop();
+    const database = new Sqlite(join(gateway.dataDir, "gateway.db"));
+    database.exec(`
+      delete from checkpoints where name in ('pushed', 'undone at push');
       update checkpoints set value = json_object('files', value ->> 'files', 'isConverted', json('true'))
       where name like 'before %' or name like 'after %'`);
-      database.close();
-      await gateway.start();
+    database.close();
+    await gateway.start();
 
-      const session = await reopen(gateway, id);
-      const head = session.git("rev-parse", "HEAD");
-      await session.undo();
-      expect(await session.changed()).toEqual(["added one.txt"]);
-      await session.redo();
-      expect(session.git("rev-parse", "HEAD")).toBe(head);
-      await session.undo();
-      await session.shell(catchUp);
-      expect([(await reviewAndPush(remote, session)).paths, session.read("a.txt")]).toEqual([
-        ["one.txt"],
-        "changed",
-      ]);
-    },
-  );
+    const session = await reopen(gateway, id);
+    if (when === "after") await session.push();
+    await session.undo();
+    expect((await reviewAndPush(remote, session)).paths).toEqual(["one.txt", "review.txt"]);
+    await session.shell(`echo 3 > three.txt; ${commitAnd("merge --no-edit origin/main")}`);
+    const { commits, paths } = await reviewAndPush(remote, session);
+    expect([paths, session.read("a.txt")]).toEqual([["one.txt", "review.txt", "three.txt"], "changed"]);
+    expect(commits.at(-1).subject).toBe("Work");
+  });
 });

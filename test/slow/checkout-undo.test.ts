@@ -10,6 +10,27 @@ import { hasSmallDisks, smallDisk } from "../support/small-disk.ts";
 
 const has = (session, name) => existsSync(join(session.cwd, name));
 
+test("an undo puts back the stash that a turn took work from, and a redo takes it again", async () => {
+  const session = await (await withRepository()).open();
+  await session.shell("echo older > a.txt; git stash -q; echo newer > a.txt; git stash -q");
+  const list = session.git("stash", "list");
+  await session.shell("git stash pop -q; git stash drop -q; git gc -q --prune=now");
+  await session.undo();
+  expect([session.git("stash", "list"), session.git("show", "stash@{1}:a.txt")]).toEqual([list, "older"]);
+  await session.redo();
+  expect([session.git("stash", "list"), session.read("a.txt")]).toEqual(["", "newer\n"]);
+});
+
+test("files that an undo takes out of a sparse checkout are not deleted by the push", async () => {
+  const session = await (await withRepository({ files: { ...PROJECT, "lib/é.txt": "c" } })).open();
+  await session.shell("git sparse-checkout set src; echo new > src/new.txt");
+  await session.shell("git sparse-checkout add lib; echo changed > lib/é.txt");
+  await session.undo();
+  expect([has(session, "lib"), await session.changed()]).toEqual([false, ["added src/new.txt"]]);
+  await session.redo();
+  expect(await session.changed()).toEqual(["modified lib/é.txt", "added src/new.txt"]);
+});
+
 test("a file that a turn ignores and rewrites comes back with each undo and redo", async () => {
   const session = await (await withRepository()).open();
   await session.shell("echo first > notes.db");

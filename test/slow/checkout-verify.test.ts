@@ -46,6 +46,16 @@ test("verify keeps an empty folder that it writes into, and a private file priva
   expect(statSync(join(session.cwd, ".env")).mode & 0o777).toBe(0o600);
 });
 
+test("verify takes away a reviewer's file that it was given, also if that is ignored", async () => {
+  const { remote, open } = await withRepository({ app: { verify: "cat build/kept" } });
+  const session = await open();
+  await session.shell("echo work > a.txt");
+  remote.commitOnto((await session.push()).branch, { "build/kept": "review" });
+  const passed = { exitCode: 0, output: "review" };
+  expect([await session.verify(), await session.verify()]).toMatchObject([passed, passed]);
+  expect(existsSync(join(session.cwd, "build/kept"))).toBe(false);
+});
+
 test("verify does not see a change that a push would leave out", async () => {
   const { open } = await withRepository({
     files: { ...PROJECT, ".env.test": "old decoy" },
@@ -65,6 +75,11 @@ test.for([
   ["cd src && (false; echo passed)", 1],
   ["cd src && for each in false true; do $each; done\necho passed", 1],
   ["false || true\nif false && true; then exit 9; fi\nfalse && true; echo passed", 0],
+  ["! grep -q one a.txt\necho passed", 1],
+  ["for each in nowhere src; do\n  cd $each && true\ndone\necho passed", 1],
+  ["check() {\n  if true; then\n    [ -e nothing ] && [ -e src ]\n    true\n  fi\n}\ncheck\necho passed", 1],
+  ["for each in false true; do\n  [ -e $each ] && echo no\n  $each && break\ndone\necho passed", 0],
+  ["grep -q absent a.txt && exit 9\n! grep -q absent a.txt\necho passed", 0],
   ["true\r\necho passed\r\n", 0],
   ["#!/bin/bash\nwords=(a passed)\nfalse\necho $${words[1]}", 0],
   ["#!/bin/sh -e\nfalse\necho passed", 1],

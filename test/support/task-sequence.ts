@@ -47,6 +47,7 @@ const command = fc.oneof(
     "rm -f .gitignore",
     "git add -f mine",
     "git rm -rq --cached mine/dir",
+    "[ -e .git/MERGE_HEAD ] || git stash -q -- mine",
 
     // With an open merge, git would forget that, and the agent itself would have made main's work its own.
     "[ -e .git/MERGE_HEAD ] || git checkout -qb $TURN",
@@ -210,6 +211,7 @@ export class TaskPlayer {
     expect(remote.git("rev-parse", branch, `${branch}^{tree}`)).toBe(`${pushed.commit}\n${changes.tree}`);
     expect(remote.git("ls-tree", "-r", branch, "--", "mine", "uploads", ".gitignore")).toBe(byGit);
     this.expectColleaguesWork();
+    this.expectNoWorkInMerges(changes.commits);
     const subjects = remote.git("log", "--format=%s", `main..${branch}`).split("\n");
     for (const turn of this.undone)
       if (!this.published.has(`turn-${turn}`)) expect(subjects).not.toContain(`turn-${turn}`);
@@ -230,6 +232,17 @@ export class TaskPlayer {
     }
   }
 
+  /** A rebase would drop it. The agent's own commits are named for their turn. */
+  expectNoWorkInMerges(commits) {
+    for (const { id } of commits.filter(({ subject }) => !subject.startsWith("turn-"))) {
+      const [tree, ...parents] = this.remote.git("rev-parse", `${id}^{tree}`, `${id}^@`).split("\n");
+      if (parents.length !== 2) continue;
+      const merged = spawnSync("git", ["merge-tree", "--write-tree", ...parents], { cwd: this.remote.dir });
+      if (merged.status === 0) expect(String(merged.stdout).trim()).toBe(tree);
+      this.count("merges");
+    }
+  }
+
   asGitWouldCommit() {
     const script = `export GIT_INDEX_FILE=.git/judge; cp -p .git/index .git/judge; git add -A
       git ls-tree -r $(git write-tree) -- mine uploads .gitignore; rm .git/judge`;
@@ -247,7 +260,7 @@ export class TaskPlayer {
   /** Every byte of the files, ignored ones too, and what git knows. */
   state() {
     const git =
-      "cat .git/HEAD .git/info/exclude .git/MERGE_HEAD 2> /dev/null; git rev-parse HEAD; git show-ref --heads; git ls-files --stage";
+      "cat .git/HEAD .git/info/exclude .git/MERGE_HEAD 2> /dev/null; git rev-parse HEAD; git show-ref --heads; git stash list; git ls-files --stage";
     return [...contentsOf(this.session.cwd), ...this.inCheckout(git).split("\n")];
   }
 

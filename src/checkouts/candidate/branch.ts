@@ -7,8 +7,8 @@ export interface Destination {
   name: string;
   /** What the checkout has sent there. */
   sent: Sent[];
-  /** The last of those that is known to have arrived. */
-  lastPush?: string;
+  /** The last of those that is known to have arrived, or else the task's start, if it started on this branch. */
+  lastSeen: string | null;
   /** The other branches whose commits a push may have brought along: the task's own ref, and the default branch. */
   upstreams: string[];
 }
@@ -23,7 +23,7 @@ export type Joined =
   | { type: "ahead" }
   | { type: "merged"; files: string }
   | { type: "conflict"; paths: string[] }
-  /** Someone has forced the last push off the branch. A merge would bring back what they took away. */
+  /** Someone has forced `lastSeen` off the branch. A merge would bring back what they took away. */
   | { type: "rewritten" };
 
 /** Prints `rewritten`, or else the commits of the tip `$1` that the work lacks, the oldest first. */
@@ -50,9 +50,9 @@ export async function joinBranch(
   workTree: WorkTree,
   work: Work,
   tip: string,
-  { sent, lastPush = "", upstreams }: Destination,
+  { sent, lastSeen, upstreams }: Destination,
 ): Promise<Joined> {
-  const lacked = await workTree.line(COMPARE, { args: [tip, lastPush, ...work.parents] });
+  const lacked = await workTree.line(COMPARE, { args: [tip, lastSeen ?? "", ...work.parents] });
   if (lacked === "") return { type: "ahead" };
   if (lacked === "rewritten") return { type: "rewritten" };
   const own = new Map(sent.map((push) => [push.commit, push]));

@@ -1,14 +1,16 @@
 import type { Commit, LeftOut } from "../../../client/checkouts.ts";
 import { failure } from "../programs.ts";
-import { differences, edited, emptyTree, listsIn, shown } from "../trees.ts";
+import { emptyTree, listsIn, shown } from "../trees.ts";
 import type { Checkpoint } from "../undo/checkpoint.ts";
+import { basesHeldBy } from "../undo/format-2.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Destination, type Joined, joinBranch } from "./branch.ts";
-import { type Authorship, commitOf, merge, readHistory, scratchCommit } from "./history.ts";
+import { type Authorship, commitOf, mergeAll, readHistory } from "./history.ts";
 import type { LfsFile } from "./lfs.ts";
 import { screen } from "./screen.ts";
 import type { AfterSetup } from "./setup.ts";
 import { stageAll } from "./stage.ts";
+import type { Leftovers } from "./submodules.ts";
 
 /** Prints the names in the tree `$1` of an open operation, the commits that are being merged, and the paths in conflict. */
 const OPERATION = `
@@ -45,7 +47,8 @@ export interface Candidate {
 export interface Ingredients {
   now: Checkpoint;
   setup?: AfterSetup;
-  /** Its unpublished commits may be those of a turn that was undone. */
+  leftovers?: Leftovers;
+  /** Its commits and merges may be those of a turn that was undone. */
   hasDoubtfulCommits: boolean;
   /** Git's last known state, for a checkout that has lost its `.git`. */
   lastHead?: string | null;
@@ -56,7 +59,7 @@ export interface Ingredients {
 
 /** The checkout's HEAD, plus one commit of what remains and of what others have added to the branch. */
 export async function buildCandidate(workTree: WorkTree, ingredients: Ingredients): Promise<Candidate> {
-  const { now, setup, branch, author } = ingredients;
+  const { now, branch, author } = ingredients;
   const start = workTree.record.commit;
   if (!now.git && now.files === emptyTree(workTree))
     throw failure(
@@ -69,12 +72,13 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const heads = [...(head ? [head] : []), ...operation.merging];
   const [history, staged] = await Promise.all([
     readHistory(workTree, heads, branch?.name),
-    stageAll(workTree, now, { head, staged: now.git?.staged ?? head ?? emptyTree(workTree) }, setup),
+    stageAll(workTree, now, { head, staged: now.git?.staged ?? head ?? emptyTree(workTree) }, ingredients),
   ]);
   // A forge shows nothing for a history that does not lead back to the project's, as after `git init`.
   const isUnrelated = start !== null && history.published.length === 0;
-  const published = isUnrelated ? [start] : history.published;
-  const screened = await screen(workTree, staged, await filesOf(workTree, published), history);
+  const bases = isUnrelated ? [start] : history.published;
+  const published = ingredients.hasDoubtfulCommits ? await basesHeldBy(workTree, staged.tree, bases) : bases;
+  const screened = await screen(workTree, staged, await mergeAll(workTree, published), history);
   const keepsCommits = now.git && !isUnrelated && !screened.mustSquash && !ingredients.hasDoubtfulCommits;
   const parents = keepsCommits ? heads : published;
 
@@ -111,20 +115,4 @@ async function readOperation(workTree: WorkTree, { git }: Checkpoint) {
     ? listsIn(await workTree.run(OPERATION, { args: [git.operation] }))
     : [];
   return { hasSteps: names.some((name) => /^(rebase-|sequencer)/.test(name)), merging, conflicts };
-}
-
-/** The files of these commits, merged. In a conflict, the earlier in the list wins. */
-async function filesOf(workTree: WorkTree, [first, ...others]: string[]): Promise<string> {
-  let joined = first ?? emptyTree(workTree);
-  for (const other of others) {
-    const { files, conflicts } = await merge(workTree, joined, other);
-    const [changed] = await differences(workTree, [joined, files]);
-    const resolved = await edited(
-      workTree,
-      files,
-      new Map(conflicts.filter((file) => changed.has(file)).map((file) => [file, changed.get(file)?.from])),
-    );
-    joined = await scratchCommit(workTree, resolved, [joined, other]);
-  }
-  return joined;
 }

@@ -1,5 +1,15 @@
 import type { Commit } from "../../../client/checkouts.ts";
-import { type Entry, entryOf, listsIn, paced, pairsIn } from "../trees.ts";
+import {
+  differences,
+  type Edits,
+  type Entry,
+  edited,
+  emptyTree,
+  entryOf,
+  listsIn,
+  paced,
+  pairsIn,
+} from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 
 const MAX_COMMITS_LISTED = 1000;
@@ -25,7 +35,6 @@ const READ = `${REMOTE}
  */
 const COMMIT = `
   tree=$1 target=$2 time=$3; shift 3
-  [ $# -lt 2 ] || { independent=$(git merge-base --independent "$@"); set -- $(printf '%s\\n' "$@" | grep -Fx "$independent" | awk '!seen[$0]++'); }
   if [ $# = 1 ] && [ $(git rev-parse $1^{tree}) = $tree ]; then commit=$1
   else
     [ $# = 0 ] || time=$({ echo $time; git log --no-walk --format=%ct "$@"; } | sort -n | tail -n 1)
@@ -57,6 +66,13 @@ export interface Authorship {
   time: number;
 }
 
+interface Wish {
+  files: string;
+  parents: string[];
+  /** The task's ref, as the remote has it. */
+  target?: string;
+}
+
 export interface Committed {
   commit: string;
   /** Its merge base with the task's ref. */
@@ -81,10 +97,44 @@ export async function readHistory(workTree: WorkTree, heads: string[], branch = 
   return { target: orAbsent(target), tip: orAbsent(tip), published, written };
 }
 
-/** A commit that has these files and leads to all of the parents: one of them, if one will do. */
-export async function commitOf(
+/**
+ * A commit that has these files and leads to all of the parents: one of them, if one will do. A rebase drops merge
+ * commits, so a merge holds only what git's own would, and the rest is an ordinary commit on top of it.
+ */
+export async function commitOf(workTree: WorkTree, wish: Wish, author: Authorship): Promise<Committed> {
+  const parents = await independent(workTree, wish.parents);
+  const merged = parents.length > 1 ? await mergeAll(workTree, parents, wish.files) : wish.files;
+  if (merged === wish.files) return oneCommit(workTree, { ...wish, parents }, author);
+  const message = `Merge ${parents.map((id) => id.slice(0, 7)).join(" and ")}`;
+  const { commit } = await oneCommit(workTree, { files: merged, parents }, { ...author, message });
+  return oneCommit(workTree, { ...wish, parents: [commit] }, author);
+}
+
+/** The files of these commits, merged. A path in conflict is as in the tree `winner`, or else as in the earlier commit. */
+export async function mergeAll(workTree: WorkTree, commits: string[], winner?: string): Promise<string> {
+  let [joined = emptyTree(workTree), ...others] = commits;
+  let files = joined;
+  for (const other of others) {
+    const merged = await merge(workTree, joined, other);
+    const [changed] = await differences(workTree, [merged.files, winner ?? joined]);
+    const resolved: Edits = new Map();
+    for (const file of merged.conflicts) if (changed.has(file)) resolved.set(file, changed.get(file)?.to);
+    files = await edited(workTree, merged.files, resolved);
+    joined = await scratchCommit(workTree, files, [joined, other]);
+  }
+  return files;
+}
+
+/** Those to which none of the others leads, in their order. */
+async function independent(workTree: WorkTree, commits: string[]): Promise<string[]> {
+  if (commits.length < 2) return commits;
+  const kept = await workTree.line('git merge-base --independent "$@"', { args: commits });
+  return [...new Set(commits)].filter((commit) => kept.includes(commit));
+}
+
+async function oneCommit(
   workTree: WorkTree,
-  { files, parents, target = "" }: { files: string; parents: string[]; target?: string },
+  { files, parents, target = "" }: Wish,
   author: Authorship,
 ): Promise<Committed> {
   const args = [files, target, String(Math.floor(author.time / 1000)), ...parents];

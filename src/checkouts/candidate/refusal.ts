@@ -36,7 +36,7 @@ export function refusalOf(
     return new Refusal("push_rejected", message);
   }
   if (joined.type === "rewritten") {
-    const message = `Someone has rewritten ${branch} since the last push, and a push is never forced. Have the agent run "git pull --rebase origin ${branch}", or name another branch.`;
+    const message = `Someone has rewritten ${branch}, and a push is never forced. Have the agent run "git pull --rebase origin ${branch}", or name another branch.`;
     return new Refusal("push_rejected", message);
   }
   if (joined.type === "conflict") {

@@ -32,8 +32,11 @@ const FILTERS = `
  * As in git, a file that must hold such lines gives its markers another size, by the attribute conflict-marker-size.
  */
 const MARKERS = `
-  git diff-tree -r -z --name-only --diff-filter=d -G'^<<<<<<< ' $1 $2 > "$TMPDIR/paths"
-  [ -s "$TMPDIR/paths" ] || exit 0
+  # A file that was moved has gained nothing. Finding those is slow, so it comes second.
+  for renames in --no-renames --find-renames; do
+    git diff-tree -r -z --name-only --diff-filter=d $renames -G'^<<<<<<< ' $1 $2 > "$TMPDIR/paths"
+    [ -s "$TMPDIR/paths" ] || exit 0
+  done
   for tree in $2 $1; do
     git read-tree $tree
     xargs -0 git grep --cached -z -l --all-match -e '^<<<<<<< ' -e '^>>>>>>> ' -- < "$TMPDIR/paths" || :; end_list

@@ -1,6 +1,7 @@
 import { type Differences, differences, hasObjects } from "../trees.ts";
 import { type Checkpoint, takeCheckpoint } from "../undo/checkpoint.ts";
 import type { WorkTree } from "../work-tree.ts";
+import { type Leftovers, leftoversIn } from "./submodules.ts";
 
 const MAX_STORED_CHANGES = 10_000;
 
@@ -8,10 +9,13 @@ const MAX_STORED_CHANGES = 10_000;
 export interface AfterSetup extends Checkpoint {
   /** How `files` differs from the index. In the database, it outlives the loss of the checkpoints' objects. */
   changes?: [path: string, change: NonNullable<ReturnType<Differences["get"]>>][];
+  leftovers?: Leftovers;
 }
 
 export async function recordSetup(workTree: WorkTree): Promise<AfterSetup> {
-  const checkpoint = await takeCheckpoint(workTree);
+  const taken = await takeCheckpoint(workTree);
+  const inner = [...(taken.folders ?? []), ...(taken.skipped?.repositories ?? [])];
+  const checkpoint = { ...taken, leftovers: await leftoversIn(workTree, inner) };
   const changes = await changesOfSetup(workTree, checkpoint);
   return changes.size > MAX_STORED_CHANGES ? checkpoint : { ...checkpoint, changes: [...changes] };
 }

@@ -4,7 +4,7 @@ import { differences, type Edits, edited, isFile, isGitlink, listsIn, paced, wit
 import type { Checkpoint } from "../undo/checkpoint.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type AfterSetup, changesOfSetup } from "./setup.ts";
-import { inspectRepositories } from "./submodules.ts";
+import { inspectRepositories, type Leftovers } from "./submodules.ts";
 
 /** By path. */
 export type Reasons = Map<string, LeftOut["reason"]>;
@@ -41,7 +41,7 @@ export async function stageAll(
   workTree: WorkTree,
   now: Checkpoint,
   { head, staged }: { head: string | null; staged: string },
-  setup: AfterSetup | undefined,
+  { setup, leftovers = setup?.leftovers }: { setup?: AfterSetup; leftovers?: Leftovers },
 ): Promise<Staged> {
   const [[changed], bySetupThen, status] = await Promise.all([
     differences(workTree, [staged, now.files]),
@@ -79,6 +79,7 @@ export async function stageAll(
     submodules: new Map(gitlinks.map(parseEntry).map(({ file, id }) => [file, id])),
     nested,
     madeBySetup: new Set(setup?.skipped?.repositories),
+    leftovers: new Map(leftovers),
   });
   for (const [file, entry] of found.edits) if (!edits.has(file)) edits.set(file, entry);
   return {

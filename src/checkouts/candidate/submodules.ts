@@ -3,30 +3,40 @@ import type { WorkTree } from "../work-tree.ts";
 import type { Reasons } from "./stage.ts";
 
 /** Sets `path` and `commit` for each line of stdin. A path is given as printf(1) escapes, since it may hold anything. */
-const FOR_EACH = `enter; while read -r commit escaped; do path=$(printf "$escaped/"); path=\${path%/}`;
+export const FOR_EACH = `enter; while read -r commit escaped; do path=$(printf "$escaped/"); path=\${path%/}`;
 
-/** Prints a word for each repository: `gone`, `dirty`, `same`, `moved` and the commit it is at, or `behind`. */
+/**
+ * Prints for each repository a checksum of what is uncommitted in it, or `-` for nothing. Then `gone`, `same`, `behind`,
+ * or `moved` and the commit it is at.
+ */
 const INSPECT = `
-  is_dirty() (
-    [ -e "./$1/.git" ] || { [ -n "$(ls -A "./$1")" ]; exit; }
-    folder=$(git_of "$1" rev-parse --absolute-git-dir) || exit 0
-    git_of "$1" diff-index --cached --quiet --ignore-submodules=none HEAD -- || exit 0
-    [ -z "$(git_of "$1" ls-files --others --exclude-standard)" ] || exit 0
+  uncommitted_in() (
+    [ -e "./$1/.git" ] || { find "./$1" -mindepth 1 -printf '%p %s %T@\\n' 2>&1; exit 0; }
+    folder=$(git_of "$1" rev-parse --absolute-git-dir) || { echo spoiled; exit; }
+    git_of "$1" diff-index --cached --ignore-submodules=none HEAD -- || echo spoiled
     cd "./$1"
     export GIT_WORK_TREE="$PWD" GIT_ALTERNATE_OBJECT_DIRECTORIES="$folder/objects"
     copy_index "$folder"
-    git update-index -q --ignore-submodules --refresh || exit 0
-    git diff-files --quiet --ignore-submodules=dirty || exit 0
+    git update-index -q --ignore-submodules --refresh || echo spoiled
+    { git_of . ls-files -z --others --exclude-standard; git diff-files -z --name-only --ignore-submodules=dirty; } |
+      xargs -0 -r stat -c '%n %s %y' -- 2>&1 || echo missing
     git -c core.quotePath=false ls-files --stage | sed -n 's/^160000 [^\t]*\t//p' |
-      { while read -r inner; do if is_dirty "$inner"; then exit 0; fi; done; exit 1; }
+      while read -r inner; do [ ! -d "./$inner" ] || uncommitted_in "$inner"; done
   ) 2> /dev/null < /dev/null
+  # Whether someone took it from the index's commit to where it is. The log's first two lines are those of its clone.
+  was_moved_back() {
+    log=$(git_of "$path" rev-parse --absolute-git-dir)/logs/HEAD
+    [ -f "$log" ] && tail -n +3 "$log" | grep -q $commit && [ "$(tail -n 1 "$log" | cut -d ' ' -f 2)" = $at ]
+  }
   ${FOR_EACH}
+    if [ -h "./$path" ] || [ ! -d "./$path" ]; then echo - gone; continue; fi
+    uncommitted_in "$path" > "$TMPDIR/uncommitted" || echo spoiled >> "$TMPDIR/uncommitted"
+    sum=$([ -s "$TMPDIR/uncommitted" ] && sha256sum < "$TMPDIR/uncommitted" | cut -c -32 || echo -)
     at=$(git_of "$path" rev-parse --quiet --verify HEAD 2> /dev/null || :)
-    if [ -h "./$path" ] || [ ! -d "./$path" ]; then echo gone
-    elif is_dirty "$path"; then echo dirty
-    elif [ -z "$at" ] || [ "$at" = "$commit" ]; then echo same
-    elif [ -n "$1" ] && [ -n "$(git log -1 -m --format=%H --find-object=$at $1 \${2:+^$2} -- "$path")" ]; then echo behind
-    else echo moved $at
+    if [ -z "$at" ] || [ "$at" = "$commit" ]; then echo $sum same
+    elif [ -n "$1" ] && [ -n "$(git log -1 -m --format=%H --find-object=$at $1 \${2:+^$2} -- "$path")" ] && ! was_moved_back
+    then echo $sum behind
+    else echo $sum moved $at
     fi
   done`;
 
@@ -37,6 +47,9 @@ const FIND_LOCAL = `${FOR_EACH}
 
 const LISTED = `git config -z --blob $1:.gitmodules --get-regexp '^submodule[.].*[.]path$' 2> /dev/null || :`;
 
+/** A checksum of what `setup` or `verify` left uncommitted in each inner repository. While it holds, that is not work. */
+export type Leftovers = [folder: string, checksum: string][];
+
 interface Repositories {
   /** The checkout's. */
   head: string | null;
@@ -45,6 +58,7 @@ interface Repositories {
   /** Those that the index does not know. */
   nested: string[];
   madeBySetup: Set<string>;
+  leftovers: Map<string, string>;
 }
 
 /**
@@ -53,7 +67,7 @@ interface Repositories {
  */
 export async function inspectRepositories(
   workTree: WorkTree,
-  { head, submodules, nested, madeBySetup }: Repositories,
+  { head, submodules, nested, madeBySetup, leftovers }: Repositories,
 ): Promise<{ edits: Edits; leftOut: Reasons }> {
   const edits: Edits = new Map();
   const leftOut: Reasons = new Map();
@@ -64,13 +78,23 @@ export async function inspectRepositories(
   }
   const answers = await ask(workTree, INSPECT, asked, [head ?? "", workTree.record.commit ?? ""]);
   for (const [index, [folder]] of asked.entries()) {
-    const [state, commit] = answers[index]?.split(" ") ?? [];
+    const [checksum, state, commit] = answers[index]?.split(" ") ?? [];
     const isSubmodule = submodules.has(folder);
-    if (state === "dirty") leftOut.set(folder, isSubmodule ? "submodule" : "nested_repository");
+    if (checksum !== "-" && checksum !== leftovers.get(folder))
+      leftOut.set(folder, isSubmodule ? "submodule" : "nested_repository");
     else if (state === "gone" && isSubmodule) edits.set(folder, undefined);
     else if (state === "moved" && isSubmodule) edits.set(folder, `160000 ${commit}`);
   }
   return { edits, leftOut };
+}
+
+export async function leftoversIn(workTree: WorkTree, folders: string[]): Promise<Leftovers> {
+  const answers = await ask(
+    workTree,
+    INSPECT,
+    folders.map((folder) => [folder, "-"]),
+  );
+  return folders.map((folder, index) => [folder, answers[index]?.split(" ")[0] ?? "-"]);
 }
 
 /** For each gitlink, why nobody could follow it once it is pushed with these files, if that is so. */
@@ -89,7 +113,8 @@ export async function brokenLinks(
   });
 }
 
-async function ask(
+/** Runs a script that starts with `FOR_EACH`, and gives the line that it prints for each path and commit. */
+export async function ask(
   workTree: WorkTree,
   script: string,
   asked: [string, string][],

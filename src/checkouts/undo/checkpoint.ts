@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import { failure } from "../programs.ts";
-import { emptyTree, listsIn } from "../trees.ts";
+import { emptyTree, listsIn, pairsIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 
 const MAX_BRANCHES = 200;
@@ -17,6 +17,8 @@ export interface Checkpoint {
   skipped?: { repositories: string[]; unreadable: string[] };
   /** Folders that must be there though `files` may have nothing in them. Git takes a submodule with no folder for deleted. */
   folders?: string[];
+  /** The commit of each submodule that is checked out. */
+  submodules?: [folder: string, commit: string][];
   /** Absent if the checkout's `.git` was gone or spoiled. */
   git?: GitState;
   /** Stored format 2 made it, so `files` has what `git add` would have made of the bytes. */
@@ -36,6 +38,10 @@ export interface GitState {
   operation: string;
   /** The blob of `.git/info/exclude`. */
   exclude: string;
+  /** A blob that lists the paths with the mark `skip-worktree`, as are those outside a sparse checkout. */
+  sparse?: string;
+  /** The blob of `.git/logs/refs/stash`, which is git's list of stashes. */
+  stash?: string;
 }
 
 /** What git keeps in `.git` while a merge, a rebase or the like is open. */
@@ -49,7 +55,10 @@ export const OPERATION_FILES =
 const READ_GIT_STATE = `
   read_git_state() (
     git_of . for-each-ref --count=${MAX_BRANCHES} --format='%(objectname) %(refname)' refs/heads > "$TMPDIR/refs" || exit 0
-    git_of . ls-files --stage > "$TMPDIR/entries" || exit 0
+    git_of . ls-files -t --stage > "$TMPDIR/tagged" || exit 0
+    sed -n 's/^S [^\\t]*\\t//p' "$TMPDIR/tagged" > "$TMPDIR/sparse"
+    STASH=.git/logs/refs/stash
+    [ -f $STASH ] && [ -r $STASH ] || STASH=/dev/null
     head=$(git_of . rev-parse --quiet --verify HEAD || :)
     both="$GIT_ALTERNATE_OBJECT_DIRECTORIES:.git/objects"
     import() {
@@ -57,7 +66,7 @@ const READ_GIT_STATE = `
       [ ! -s "$TMPDIR/missing" ] ||
         GIT_ALTERNATE_OBJECT_DIRECTORIES=$both git pack-objects -q --stdout < "$TMPDIR/missing" | git index-pack --stdin > /dev/null
     }
-    { echo $head; cut -d ' ' -f 1 "$TMPDIR/refs"; [ ! -f .git/MERGE_HEAD ] || cat .git/MERGE_HEAD; } |
+    { echo $head; cut -d ' ' -f 1 "$TMPDIR/refs"; [ ! -s $STASH ] || cut -d ' ' -f 2 $STASH; [ ! -f .git/MERGE_HEAD ] || cat .git/MERGE_HEAD; } |
       grep -x '[0-9a-f]\\{40,64\\}' | missing_from git > "$TMPDIR/commits"
     if [ -s "$TMPDIR/commits" ]; then
       GIT_ALTERNATE_OBJECT_DIRECTORIES=$both git rev-list --objects --no-object-names --stdin --not --all \\
@@ -69,6 +78,7 @@ const READ_GIT_STATE = `
     if [ -n "$head" ] && git_of . diff-index --cached --quiet --ignore-submodules=none $head --
     then staged=$(git rev-parse $head^{tree})
     else
+      cut -c 3- "$TMPDIR/tagged" > "$TMPDIR/entries"
       grep -v ^160000 "$TMPDIR/entries" | cut -d ' ' -f 2 | import
       grep '^[0-7]* [0-9a-f]* 0' "$TMPDIR/entries" | git update-index --index-info
       staged=$(git write-tree)
@@ -83,7 +93,8 @@ const READ_GIT_STATE = `
       git write-tree
     )
     exclude=$(git hash-object -w --stdin < "$EXCLUDE")
-    printf '%s\\n' $staged $operation $exclude "$head" "$(git_of . symbolic-ref --quiet HEAD || :)" |
+    blob_of() { [ ! -s "$1" ] || git hash-object -w --stdin < "$1"; }
+    printf '%s\\n' $staged $operation $exclude "$(blob_of "$TMPDIR/sparse")" "$(blob_of $STASH)" "$head" "$(git_of . symbolic-ref --quiet HEAD || :)" |
       cat - "$TMPDIR/refs" > "$TMPDIR/state"
   )`;
 
@@ -91,7 +102,7 @@ const READ_GIT_STATE = `
 const GIT_STATE = `${READ_GIT_STATE}
   : > "$TMPDIR/state"
   if [ -f .git/HEAD ]; then
-    sum=$(cd .git; find HEAD index packed-refs refs/heads reftable info/exclude ${OPERATION_FILES} -type f -exec cksum {} + 2> /dev/null | cksum)
+    sum=$(cd .git; find HEAD index packed-refs refs/heads reftable info/exclude logs/refs/stash ${OPERATION_FILES} -type f -exec cksum {} + 2> /dev/null | cksum)
     if [ -f "$CHECKPOINTS/git-state" ] && { read -r known; [ "$known" = "$sum" ] && cat > "$TMPDIR/state"; } < "$CHECKPOINTS/git-state"
     then :
     else
@@ -138,7 +149,7 @@ const FILES = `
   files=$(git write-tree)
   mv -f "$GIT_INDEX_FILE" "$CHECKPOINTS/files.index"`;
 
-/** Prints five lists: the tree of files, git's state, the submodules' folders, the new paths, and what could not be read. */
+/** Prints five lists: the tree of files, git's state, the submodules with their commits, the new paths, and what could not be read. */
 const TAKE = `
   trap '[ ! -e "$DRAFT" ] || rm -f "$DRAFT"' EXIT
   [ -e "$GIT_WORK_TREE" ] || { printf '%s\\0\\0' $EMPTY_TREE; exit; }
@@ -152,7 +163,9 @@ const TAKE = `
   printf '%s\\0' $files; end_list
   [ ! -s "$TMPDIR/state" ] || { cat "$TMPDIR/state"; printf '\\0'; }; end_list
   [ ! -e .gitmodules ] || git ls-tree -r -d -z $staged | sed -zn 's/^160000 [^\\t]*\\t//p' |
-    xargs -0 sh -c 'for folder; do [ ! -d "$folder" ] || printf "%s\\0" "$folder"; done' sh
+    xargs -0 sh -c 'for folder; do
+      [ ! -d "$folder" ] || printf "%s\\0" "$folder" "$(git --git-dir="./$folder/.git" rev-parse --quiet --verify HEAD 2> /dev/null || echo -)"
+    done' sh
   end_list
   [ -s "$TMPDIR/warnings" ] || [ -s "$TMPDIR/unreadable" ] || exit 0
   cat "$TMPDIR/new"; end_list
@@ -169,7 +182,9 @@ const EMPTY_FOLDERS = `
 export async function takeCheckpoint(workTree: WorkTree, alsoPathsOf: string[] = []): Promise<Checkpoint> {
   const env = { EMPTY_TREE: emptyTree(workTree), START_TREE: workTree.record.tree };
   const output = await workTree.run(TAKE, { args: [...new Set(alsoPathsOf)], env });
-  const [[files = ""] = [], [state] = [], folders = [], added = [], unreadable = []] = listsIn(output);
+  const [[files = ""] = [], [state] = [], gitlinks = [], added = [], unreadable = []] = listsIn(output);
+  const folders = [...pairsIn(gitlinks)].map(([folder]) => folder);
+  const submodules = [...pairsIn(gitlinks)].filter(([, commit]) => commit !== "-");
   // Git lists a nested repository as a folder.
   const repositories = added.filter((file) => file.endsWith("/")).map((folder) => folder.slice(0, -1));
   const count = repositories.length + unreadable.length;
@@ -182,6 +197,7 @@ export async function takeCheckpoint(workTree: WorkTree, alsoPathsOf: string[] =
     files,
     ...(count > 0 && { skipped: { repositories, unreadable } }),
     ...(folders.length > 0 && { folders }),
+    ...(submodules.length > 0 && { submodules }),
     ...(state && { git: gitStateOf(state) }),
   };
 }
@@ -203,8 +219,19 @@ export function skippedBy({ skipped }: Checkpoint): string[] {
 }
 
 function gitStateOf(text: string): GitState {
-  const [staged = "", operation = "", exclude = "", head, branch, ...lines] = text.split("\n").slice(0, -1);
+  const [staged = "", operation = "", exclude = "", sparse, stash, head, branch, ...lines] = text
+    .split("\n")
+    .slice(0, -1);
   const refs: GitState["refs"] = Object.fromEntries(lines.map((line) => line.split(" ").reverse()));
   if (head && branch) refs[branch] = head;
-  return { head: head || null, branch: branch || null, refs, staged, operation, exclude };
+  return {
+    head: head || null,
+    branch: branch || null,
+    refs,
+    staged,
+    operation,
+    exclude,
+    ...(sparse && { sparse }),
+    ...(stash && { stash }),
+  };
 }

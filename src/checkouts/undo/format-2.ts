@@ -1,4 +1,4 @@
-import { readHistory } from "../candidate/history.ts";
+import { scratchCommit } from "../candidate/history.ts";
 import { checkoutEdits, withAdded } from "../conversions.ts";
 import type { Records } from "../records.ts";
 import { differences, edited, hasObjects, isFile } from "../trees.ts";
@@ -10,18 +10,16 @@ import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
  * recorded either. This works out what an undo needs and those records lack.
  */
 
-const MAX_BASES_COMPARED = 1000;
+const MAX_BASES_TRIED = 200;
 
-/**
- * Prints the commit of the task's ref `$3` whose files are closest to the tree `$1`, from the start `$4` to the one that
- * the commit `$2` builds on. Of two as close, it takes the older. It prints nothing if `$2` builds on that one.
- */
-const EARLIER_BASE = `
-  base=$(git merge-base $2 $3) || exit 0
-  merged=$(git rev-list --topo-order --reverse -${MAX_BASES_COMPARED} $base --not $4)
-  [ -n "$merged" ] || exit 0
-  for commit in $4 $merged; do echo $(git diff-tree -r --name-only $commit $1 | wc -l) $commit; done |
-    sort -s -n -k 1,1 | sed -n "1{ /$base/d; s/.* //p; }"`;
+/** Prints, for each commit after `$3`, the newest on the way there from `$3` whose merge leaves `$2` at its tree `$1`. */
+const HELD = `
+  files=$1 ours=$2 start=$3; shift 3
+  for base; do
+    for commit in $(git rev-list --first-parent -${MAX_BASES_TRIED} $base --not $start); do
+      [ "$(git merge-tree --write-tree $ours $commit 2> /dev/null)" != $files ] || { echo $commit; break; }
+    done
+  done`;
 
 /** A converted checkpoint gets the disk's bytes where they convert to its own, and else what git would write. */
 export async function withExactBytes(
@@ -41,23 +39,14 @@ export async function withExactBytes(
 }
 
 /**
- * The undo's target, with HEAD moved back past what the turns since `start` merged from the task's ref. If HEAD kept
- * such a merge while the files lost it, a push would revert colleagues' work.
+ * Of the published commits that HEAD builds on, those whose changes the tree `files` still has. An undo may have taken
+ * a merge out of the files and left it in HEAD, and a push on top of that would revert colleagues' work.
  */
-export async function withoutLaterMerges(
-  workTree: WorkTree,
-  target: Checkpoint,
-  start: Checkpoint | undefined,
-): Promise<Checkpoint> {
-  const [{ git }, first] = [target, workTree.record.commit];
-  if (!start?.isConverted || !git?.head || !first) return target;
-  const { target: upstream = first } = await readHistory(workTree, []);
-  const head = await workTree.line(EARLIER_BASE, { args: [start.files, git.head, upstream, first] });
-  if (!head) return target;
-  return {
-    ...target,
-    git: { ...git, head, refs: { ...git.refs, ...(git.branch && { [git.branch]: head }) } },
-  };
+export async function basesHeldBy(workTree: WorkTree, files: string, bases: string[]): Promise<string[]> {
+  const start = workTree.record.commit;
+  if (!start) return bases;
+  const args = [files, await scratchCommit(workTree, files, [start]), start, ...bases];
+  return ((await workTree.line(HELD, { args })) || start).split("\n");
 }
 
 /** Whether the files were as at this checkpoint again when the next turn began, or are so now. */
@@ -73,9 +62,14 @@ export async function cameBack(
   return (await withExactBytes(workTree, checkpoint, next)).files === next.files;
 }
 
-/** Whether an undo may have left a turn's commits on the branch. The next push drops those. */
+/** Whether an undo since the last push has put back files alone, and left the turn's commits on the branch. */
 export async function undidFilesOnly(records: Records): Promise<boolean> {
+  const turn = await firstUndoneTurn(records);
+  if (turn === null || turn === (await records.get("undone at push"))) return false;
+  return (await records.get(`before ${turn}`))?.isConverted === true;
+}
+
+export async function firstUndoneTurn(records: Records): Promise<number | null> {
   const turns = (await records.get("undos"))?.steps.map(({ turn }) => turn) ?? [];
-  if (turns.length === 0 || (await records.get("pushed"))) return false;
-  return (await records.get(`before ${Math.min(...turns)}`))?.isConverted === true;
+  return turns.length > 0 ? Math.min(...turns) : null;
 }

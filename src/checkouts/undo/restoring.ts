@@ -33,9 +33,11 @@ export async function finishRestoring(
   records: Records,
   restoring: Restoring,
 ): Promise<void> {
-  const { from, to } = restoring;
-  const now = await takeCheckpoint(workTree, from ? [from.files, to.files] : [to.files]);
-  const target = from ? await rest(workTree, now, from, to) : await withoutLeftovers(workTree, now, to);
+  const { from, to, laidOut = to } = restoring;
+  const now = await takeCheckpoint(workTree, [(from ?? laidOut).files, to.files]);
+  const target = from
+    ? await rest(workTree, now, from, to)
+    : await withoutLeftovers(workTree, now, laidOut, to);
   await startRestoring(workTree, records, now, { ...restoring, from: now, to: target });
 }
 
@@ -55,9 +57,13 @@ async function rest(
 async function withoutLeftovers(
   workTree: WorkTree,
   now: Checkpoint,
+  laidOut: Checkpoint,
   before: Checkpoint,
 ): Promise<Checkpoint> {
-  const takenBack = await takeBack(workTree, now, [{ before, after: now }]);
+  const takenBack = await takeBack(workTree, now, [
+    { before: laidOut, after: now },
+    { before, after: laidOut, isWhole: true },
+  ]);
   const known = new Set(skippedBy(before));
   const made = skippedBy(now).filter((file) => !known.has(file));
   const cleaned = await excluding(workTree, await keepIgnored(workTree, now, takenBack), made);

@@ -15,6 +15,7 @@ import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, type GitState, skippedBy } from "./checkpoint.ts";
 import { ignoredBy } from "./ignored.ts";
 import { blockedEdits } from "./obstacles.ts";
+import { takeBackSubmodules } from "./submodules.ts";
 
 /** The checkout before and after something that is to be taken back, such as a turn. */
 export interface Span {
@@ -76,20 +77,27 @@ export async function takeBack(
     edits.delete(file);
     clashes.add(file);
   }
+  const { submodules, clashes: stuck } = await takeBackSubmodules(workTree, now, spans);
   const target = {
     files: await edited(workTree, now.files, edits),
     skipped: now.skipped,
     folders: [...folders],
+    submodules,
     git,
   };
   const wasSkipped = within(skippedBy(spans.at(-1)?.before ?? now));
   const spared = plan.spared.filter((file) => !wasSkipped(file) && !edits.has(file));
-  return { target, spared, clashes: [...[...clashes].sort(), ...(dropsCommits ? ["HEAD"] : [])] };
+  return { target, spared, clashes: [...[...clashes, ...stuck].sort(), ...(dropsCommits ? ["HEAD"] : [])] };
 }
 
 /** What the checkout would be with these edits, less those that something on the disk is in the way of. */
-export async function withEdits(workTree: WorkTree, now: Checkpoint, edits: Edits): Promise<TakenBack> {
-  const wanted = { files: await edited(workTree, now.files, edits) };
+export async function withEdits(
+  workTree: WorkTree,
+  now: Checkpoint,
+  edits: Edits,
+  submodules?: Checkpoint["submodules"],
+): Promise<TakenBack> {
+  const wanted = { files: await edited(workTree, now.files, edits), submodules };
   return takeBack(workTree, now, [{ before: wanted, after: now, isWhole: true }]);
 }
 
@@ -151,10 +159,20 @@ function takeBackGit(current: GitState | undefined, span: Span, isOthers: boolea
     else delete refs[ref];
   }
   // HEAD, the index and an open merge only make sense together.
-  const moves = changed("head", "branch", "operation") || (changed("staged") && !isOthers);
-  const { head, branch, staged, operation } = moves ? before : current;
+  const moves = changed("head", "branch", "operation") || (changed("staged", "sparse") && !isOthers);
+  const { head, branch, staged, sparse, operation } = moves ? before : current;
   if (branch && head) refs[branch] = head;
   else if (branch) delete refs[branch];
   const { exclude } = current.exclude === after.exclude ? before : current;
-  return { head, branch, refs, staged, operation, exclude };
+  const { stash } = current.stash === after.stash ? before : current;
+  return {
+    head,
+    branch,
+    refs,
+    staged,
+    operation,
+    exclude,
+    ...(sparse && { sparse }),
+    ...(stash && { stash }),
+  };
 }

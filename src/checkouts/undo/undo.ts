@@ -4,7 +4,7 @@ import type { Records, UndoResult, UndoStep, Undos } from "../records.ts";
 import { shown } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
-import { cameBack, withExactBytes, withoutLaterMerges } from "./format-2.ts";
+import { cameBack, withExactBytes } from "./format-2.ts";
 import { keepIgnored } from "./ignored.ts";
 import { startRestoring } from "./restoring.ts";
 import { type Span, type TakenBack, takeBack } from "./take-back.ts";
@@ -28,8 +28,7 @@ export async function undo(
       turn,
     );
   const { now, ...takenBack } = await plan(workTree, records, spans);
-  const target = await withoutLaterMerges(workTree, takenBack.target, spans.at(-1)?.before);
-  const after = await keepIgnored(workTree, now, { ...takenBack, target });
+  const after = await keepIgnored(workTree, now, takenBack);
   const steps = [...undos.steps, { turn, turns, before: now, after }];
   return carryOut(workTree, records, now, { ...takenBack, target: after }, { turn, undos: { steps } });
 }
