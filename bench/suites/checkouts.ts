@@ -43,21 +43,20 @@ export async function checkouts(): Promise<Table> {
     1,
   );
   const bare = await client.newSession("/");
-  const { sessionId, cwd } = await open(client);
-  const turns = await many(
-    TURNS,
-    async (turn) => {
-      const plain = await measure(() => client.prompt(bare, "stream 2 10"));
-      // The load agent changes no file, so this does, between the turn's two chunks.
-      client.onChunk = () => {
-        client.onChunk = undefined;
-        for (let file = 0; file < CHANGED; file++)
-          appendFileSync(join(cwd, nameOf(turn * 600 + file * 50)), "more\n");
-      };
-      return { plain, checkout: await measure(() => client.prompt(sessionId, "stream 2 10")) };
-    },
-    1,
-  );
+  const measureTurn = async ({ sessionId, cwd }: Awaited<ReturnType<typeof open>>, turn: number) => {
+    const plain = await measure(() => client.prompt(bare, "stream 2 10"));
+    // The load agent changes no file, so this does, between the turn's two chunks.
+    client.onChunk = () => {
+      client.onChunk = undefined;
+      for (let file = 0; file < CHANGED; file++)
+        appendFileSync(join(cwd, nameOf(turn * 600 + file * 50)), "more\n");
+    };
+    return { plain, checkout: await measure(() => client.prompt(sessionId, "stream 2 10")) };
+  };
+  // A first turn reads again the files of the clone's last second, so one alone says little.
+  const firstTurns = await many(CLONES, async () => measureTurn(await open(client), 0), 1);
+  const session = await open(client);
+  const turns = await many(TURNS, (turn) => measureTurn(session, turn), 1);
   client.transport.close();
 
   const added = ({ plain, checkout }: (typeof turns)[number]) => checkout.time - plain.time;
@@ -75,9 +74,9 @@ export async function checkouts(): Promise<Table> {
     ],
     [
       "Checkpoints add to the first turn",
-      figure(median(turns.slice(0, 1).map(added)), " ms"),
-      hold(turns.slice(0, 1), "checkout"),
-      hold(turns.slice(0, 1), "plain"),
+      figure(median(firstTurns.map(added)), " ms"),
+      hold(firstTurns, "checkout"),
+      hold(firstTurns, "plain"),
     ],
     [
       `And to a later one that changes ${CHANGED} files`,

@@ -107,7 +107,7 @@ const GIT_STATE = `${READ_GIT_STATE}
     then :
     else
       read_git_state
-      [ ! -s "$TMPDIR/state" ] || { echo "$sum" | cat - "$TMPDIR/state" > "$DRAFT"; mv -f "$DRAFT" "$CHECKPOINTS/git-state"; }
+      [ ! -s "$TMPDIR/state" ] || { echo "$sum" | cat - "$TMPDIR/state" > "$DRAFT.state"; mv -f "$DRAFT.state" "$CHECKPOINTS/git-state"; }
     fi
   fi`;
 
@@ -119,12 +119,6 @@ const FILES = `
   export GIT_INDEX_FILE="$DRAFT"
   copy_last_checkpoint
   : > "$TMPDIR/began"
-  # The files of these trees count even where they are ignored.
-  for tree in $staged "$@"; do
-    git diff-index --cached --diff-filter=D $tree > "$TMPDIR/absent"
-    [ ! -s "$TMPDIR/absent" ] ||
-      sed -n 's/^:\\(1[02][0-7]*\\) 0* \\([0-9a-f]*\\) 0* D/\\1 \\2/p' "$TMPDIR/absent" | git update-index --index-info
-  done
   changed() { git diff-files -z --name-only --ignore-submodules=dirty "$@"; }
   list() {
     git ls-files -z --others --exclude-standard --exclude-from="$EXCLUDE" --exclude='!.gitignore' > "$TMPDIR/new" 2> "$TMPDIR/warnings" &
@@ -134,6 +128,14 @@ const FILES = `
   }
   add() { git update-index -z --add --remove --replace --stdin 2>> "$TMPDIR/warnings"; }
   list
+  wait $reading_state
+  read -r staged < "$TMPDIR/state" || staged=$START_TREE
+  # The files of these trees count even where they are ignored.
+  for tree in $staged "$@"; do git diff-index --cached --diff-filter=D $tree; done > "$TMPDIR/absent"
+  if [ -s "$TMPDIR/absent" ]; then
+    sed -n 's/^:\\(1[02][0-7]*\\) 0* \\([0-9a-f]*\\) 0* D/\\1 \\2/p' "$TMPDIR/absent" | git update-index --index-info
+    list
+  fi
   : > "$TMPDIR/unreadable"
   # Git reads again each file that is as new as the index, as a clone's are, so the index gets the time of this scan.
   if [ ! -s "$TMPDIR/paths" ]; then [ ! -e "$GIT_INDEX_FILE" ] || touch -r "$TMPDIR/began" "$GIT_INDEX_FILE"
@@ -157,8 +159,8 @@ const TAKE = `
   exact_bytes
   EXCLUDE=.git/info/exclude
   [ -f $EXCLUDE ] && [ -r $EXCLUDE ] || EXCLUDE=/dev/null
-  ${GIT_STATE}
-  read -r staged < "$TMPDIR/state" || staged=$START_TREE
+  ( ${GIT_STATE} ) &
+  reading_state=$!
   ${FILES}
   printf '%s\\0' $files; end_list
   [ ! -s "$TMPDIR/state" ] || { cat "$TMPDIR/state"; printf '\\0'; }; end_list
