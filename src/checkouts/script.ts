@@ -2,7 +2,10 @@ import { type AndOr, type CompoundList, parse, type Statement } from "unbash";
 import { findSystemProgram } from "../launch/locate.ts";
 
 const JUMPS = new Set(["break", "continue", "return", "exit"]);
-const TESTS = new Set(["[", "[[", "test"]);
+const TESTS = new Set(["[", "test"]);
+const END_OF_LINE = /^[ \t]*;?[ \t]*(#.*)?(\n|$)/;
+
+type Node = Statement["command"] | CompoundList | undefined;
 
 /** How a `setup` or `verify` is run: under its `#!` line, or else so that it fails at its first failing line or pipe. */
 export function scriptOf(command: string): { interpreter: string[]; text: string } {
@@ -23,41 +26,46 @@ export function scriptOf(command: string): { interpreter: string[]; text: string
 function withLinesChecked(text: string): string {
   const { commands, errors } = parse(text);
   if (errors?.length) return text;
-  const endsLine = (at: number) => /^[ \t]*;?[ \t]*(#.*)?(\n|$)/.test(text.slice(at));
-  const ends = uncheckedEnds(commands, false).filter(endsLine);
+  const ends = uncheckedEnds(text, commands, false);
   return ends.reduceRight((checked, at) => `${checked.slice(0, at)}; (exit $?)${checked.slice(at)}`, text);
 }
 
-/** Where the statements end whose failure `-e` would miss, in order. */
-function uncheckedEnds(statements: readonly Statement[], isInBlock: boolean): number[] {
-  return statements.flatMap(({ command, background }) => {
+/** Where the lines and blocks end whose failure `-e` would miss, in order. */
+function uncheckedEnds(text: string, statements: readonly Statement[], isInBlock: boolean): number[] {
+  return statements.flatMap((statement) => {
+    const { command, background } = statement;
+    const isLast =
+      (isInBlock && statement === statements.at(-1)) || END_OF_LINE.test(text.slice(command.end));
     const isNegated = command.type === "Pipeline" && command.prefixes.some(({ type }) => type === "Negation");
     const isUnchecked = command.type === "AndOr" ? !isCondition(command, isInBlock) : isNegated;
-    return [
-      ...uncheckedEnds(statementsIn(command), true),
-      ...(isUnchecked && !background ? [command.end] : []),
-    ];
+    const inner = blocksIn(command).flatMap((block) => uncheckedEnds(text, block.commands, true));
+    return isLast && isUnchecked && !background ? [...inner, command.end] : inner;
   });
 }
 
 /** A short way to write `if`, as in `pg_isready && break`, or in a loop's `[ -f $each ] && . $each`. */
 function isCondition({ commands }: AndOr, isInBlock: boolean): boolean {
-  const names = commands.map((each) => {
-    if (each.type === "TestCommand") return "[[";
-    return each.type === "Command" ? (each.name?.text ?? "") : "";
-  });
-  const isGuard = TESTS.has(names[0] ?? "") && !TESTS.has(names.at(-1) ?? "");
-  return JUMPS.has(names.at(-1) ?? "") || (isInBlock && isGuard);
+  const action = commands.at(-1);
+  const final = action?.type === "BraceGroup" ? action.body.commands.at(-1)?.command : action;
+  return JUMPS.has(nameOf(final)) || (isInBlock && commands.slice(0, -1).every(isTest) && !isTest(action));
 }
 
-/** Those of the blocks in a command, such as a loop's body. */
-function statementsIn(node: Statement["command"] | CompoundList | undefined): readonly Statement[] {
+function isTest(node: Node): boolean {
+  return node?.type === "TestCommand" || node?.type === "ArithmeticCommand" || TESTS.has(nameOf(node));
+}
+
+function nameOf(node: Node): string {
+  return (node?.type === "Command" && node.name?.text) || "";
+}
+
+/** Such as a loop's body. */
+function blocksIn(node: Node): CompoundList[] {
   if (!node) return [];
-  if (node.type === "CompoundList") return node.commands;
-  if (node.type === "AndOr" || node.type === "Pipeline") return node.commands.flatMap(statementsIn);
-  if (node.type === "Redirected") return statementsIn(node.command);
-  if (node.type === "Case") return node.items.flatMap(({ body }) => body.commands);
+  if (node.type === "CompoundList") return [node];
+  if (node.type === "AndOr" || node.type === "Pipeline") return node.commands.flatMap(blocksIn);
+  if (node.type === "Redirected") return blocksIn(node.command);
+  if (node.type === "Case") return node.items.map(({ body }) => body);
   if (node.type === "If")
-    return [node.then, ...node.elif.map(({ then }) => then), node.else].flatMap(statementsIn);
-  return "body" in node && typeof node.body !== "string" ? statementsIn(node.body) : [];
+    return [node.then, ...node.elif.map(({ then }) => then), node.else].flatMap(blocksIn);
+  return "body" in node && typeof node.body !== "string" ? blocksIn(node.body) : [];
 }
