@@ -19,10 +19,10 @@ export async function publish(
   candidate: Candidate,
   branch: string,
 ): Promise<void> {
-  const { commit, tip } = candidate;
+  const { commit, tip, links } = candidate;
   if (commit !== tip) {
     // First, since the push may arrive though its answer is lost.
-    await records.save(`sent ${commit} ${branch}`, { branch, commit, onto: tip });
+    await records.save(`sent ${commit} ${branch}`, { branch, commit, onto: tip, links });
     const { slowPrograms } = workTree.context.shares.of(workTree.record.owner);
     await inTurn(slowPrograms, workTree.job.signal, () => send(workTree, repository, candidate, branch));
   }

@@ -45,6 +45,8 @@ export interface Sent {
   commit: string;
   /** What the branch was at. */
   onto?: string;
+  /** The commits to which it moves submodules. */
+  links?: string[];
 }
 
 interface Values {

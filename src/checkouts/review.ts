@@ -67,6 +67,7 @@ export async function candidateFor(
     now,
     setup,
     leftovers,
+    pushedLinks: (await records.sent()).flatMap(({ links = [] }) => links),
     hasDoubtfulCommits: await undidFilesOnly(records),
     lastHead: now.git ? undefined : await lastHead(records, session.turns),
     branch: destination,

@@ -3,7 +3,7 @@ import { leftoversIn } from "./candidate/submodules.ts";
 import { checkoutEdits } from "./conversions.ts";
 import { failure } from "./programs.ts";
 import type { Records } from "./records.ts";
-import { shown } from "./trees.ts";
+import { edited, shown } from "./trees.ts";
 import { withEmptyFolders } from "./undo/checkpoint.ts";
 import { prepareRestore, restore } from "./undo/restore.ts";
 import { asInTree } from "./undo/submodules.ts";
@@ -12,18 +12,15 @@ import type { WorkTree } from "./work-tree.ts";
 
 /**
  * Makes the files on the disk the candidate's: with what others have added to the branch, with each submodule at its
- * commit, and without the changes to sensitive files. The record that it leaves puts everything back afterwards, also what `verify` has written.
+ * commit, and without the changes to sensitive files. The record that it leaves puts everything back afterwards,
+ * also what `verify` has written.
  */
 export async function layOut(workTree: WorkTree, records: Records, candidate: Candidate): Promise<void> {
   const now = await withEmptyFolders(workTree, candidate.checkpoint);
   const edits = await checkoutEdits(workTree, candidate.own.onDisk, candidate.tree);
   const whole = now.submodules?.filter(([folder]) => !candidate.passedOver.includes(folder)) ?? [];
-  const { target, clashes } = await withEdits(
-    workTree,
-    now,
-    edits,
-    await asInTree(workTree, whole, candidate.tree),
-  );
+  const submodules = await asInTree(workTree, whole, candidate.tree);
+  const { target, clashes } = await withEdits(workTree, now, edits, submodules);
   const [clash] = clashes;
   if (clash !== undefined && whole.some(([folder]) => folder === clash))
     throw failure(
@@ -37,6 +34,9 @@ export async function layOut(workTree: WorkTree, records: Records, candidate: Ca
       `Something that git ignores is in the way of ${shown(clash)}, which the branch has.`,
       "Move it away.",
     );
+  // The script may run `git submodule update`, which goes by the index.
+  const links = new Map(submodules.map(([folder, commit]) => [folder, `160000 ${commit}`]));
+  target.git &&= { ...target.git, staged: await edited(workTree, target.git.staged, links) };
   await records.save("restoring", { to: now, laidOut: target });
   await prepareRestore(workTree, now, target);
   await restore(workTree, now, target);
@@ -52,5 +52,7 @@ export async function recordLeftovers(
   const clean = [...folders, ...(skipped?.repositories ?? [])].filter(
     (folder) => !judged.passedOver.includes(folder),
   );
-  if (clean.length > 0) await records.save("leftovers", await leftoversIn(workTree, clean));
+  if (clean.length === 0) return;
+  const earlier = (await records.get("leftovers")) ?? (await records.get("after setup"))?.leftovers ?? [];
+  await records.save("leftovers", [...new Map([...earlier, ...(await leftoversIn(workTree, clean))])]);
 }

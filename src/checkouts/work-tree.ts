@@ -147,7 +147,7 @@ export class WorkTree {
     writeFileSync(path.join(folder, "config"), format);
     if (mirror === undefined) mkdirSync(path.join(folder, "refs"));
     else
-      for (const name of ["refs", "packed-refs", "shallow"])
+      for (const name of ["refs", "packed-refs", "logs", "shallow"])
         symlinkSync(path.join(mirror, name), path.join(folder, name));
   }
 

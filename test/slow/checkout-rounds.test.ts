@@ -149,6 +149,34 @@ test.for([
   },
 );
 
+test("a rebase keeps the uncommitted lines of a file in which a push had to pass over its own earlier one", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  await session.shell("echo 1 > fix.js");
+  await session.push();
+  remote.commit({ "main.txt": "1" });
+  await session.shell(
+    `echo 2 >> fix.js; ${commit("Two")}; git pull -q --rebase origin main; echo 3 >> fix.js`,
+  );
+  await session.push();
+  remote.commit({ "main.txt": "2" });
+  await session.shell("git pull -q --rebase origin main");
+  expect(session.read("fix.js")).toBe("1\n2\n3\n");
+});
+
+test("a reviewer's commit that the agent pulled, and that was then forced off, is not brought back", async () => {
+  const { remote, open } = await withRepository();
+  const session = await open();
+  await session.shell("echo fix > fix.js");
+  const { branch, commit: clean } = await session.push();
+  remote.commitOnto(branch, { "leak.txt": "decoy" });
+  await session.shell(`git pull -q origin ${branch}; echo more >> fix.js`);
+  remote.git("update-ref", `refs/heads/${branch}`, clean);
+  expect((await session.push()).detail).toContain("rewritten");
+  await session.shell(`${commit("More")}; git pull -q --rebase origin ${branch}`);
+  expect((await reviewAndPush(remote, session)).paths).toEqual(["fix.js"]);
+});
+
 test("a reviewer's commit stays theirs, also after it was pushed to another branch", async () => {
   const { remote, open } = await withRepository();
   const session = await open();
@@ -259,7 +287,7 @@ describe("a submodule", () => {
     ];
     lib.pin("inner", inner);
     found.remote.pin("lib", lib, "../lib.git");
-    return { ...found, lib };
+    return { ...found, lib, inner };
   }
 
   test("that is private comes through origin, unless only the checkout or a pushed branch lists it", async () => {
@@ -346,6 +374,7 @@ describe("a submodule", () => {
     expect(remote.git("rev-parse", `${branch}:lib`)).toBe(newer);
 
     remote.pin("lib", lib, "../lib.git");
+    await merging.shell(`git fetch -q; git checkout -q origin/main; ${UPDATE}; git checkout -q -; ${UPDATE}`);
     await merging.shell("git pull -q; echo more >> a.txt");
     expect((await reviewAndPush(remote, merging)).paths).toEqual(["a.txt"]);
   });
@@ -366,6 +395,37 @@ describe("a submodule", () => {
       await session.upload("lib/lib.txt", "edited");
       expect([(await session.undo()).clashes, session.read("lib/lib.txt")]).toEqual([["lib"], "edited"]);
     });
+  });
+
+  test("goes back with those inside it, also if the turn first checked it out and was pushed", async () => {
+    const { remote, lib, inner, open } = await withSubmodule();
+    const session = await open();
+    inner.commit({ "inner.txt": "newer" });
+    lib.pin("inner", inner);
+    await session.shell(`${UPDATE}; cd lib; git pull -q origin main; ${UPDATE}`);
+    expect((await reviewAndPush(remote, session)).paths).toEqual(["lib"]);
+    expect([(await session.undo()).clashes, session.read("lib/inner/inner.txt")]).toEqual([
+      undefined,
+      "inner",
+    ]);
+    expect(await reviewAndPush(remote, session)).toMatchObject({ paths: [], leftOut: [] });
+  });
+
+  test("keeps a person's edits that an undone turn has committed there", async () => {
+    const session = await (await withSubmodule({ app: { setup: UPDATE } })).open();
+    await session.upload("lib/lib.txt", "edited");
+    await session.shell(`cd lib; ${commit("Edit")}`);
+    expect([(await session.undo()).clashes, session.read("lib/lib.txt")]).toEqual([["lib"], "edited"]);
+  });
+
+  test("stays at the agent's commit when verify updates the submodules", async () => {
+    const { lib, open } = await withSubmodule({
+      app: { setup: UPDATE, verify: `${UPDATE}; cat lib/lib.txt` },
+    });
+    const session = await open();
+    lib.commit({ "lib.txt": "2" });
+    await session.shell("git -C lib pull -q origin main");
+    expect([(await session.verify()).output, session.git("status", "--porcelain")]).toEqual(["2", " M lib"]);
   });
 
   test("is at the commit that a push would name while verify runs", async () => {

@@ -5,6 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { expect } from "vitest";
 import { checkoutClient, comparable, contentsOf, forgeDiff, sessionOn } from "./checkouts.ts";
+import { scratch } from "./gateway.ts";
+import { gitIn } from "./git-server.ts";
 
 /*
  * One task, as a random list of what its agent, its owner and their colleagues do. Each has a line of `shared.txt`
@@ -211,7 +213,7 @@ export class TaskPlayer {
     expect(remote.git("rev-parse", branch, `${branch}^{tree}`)).toBe(`${pushed.commit}\n${changes.tree}`);
     expect(remote.git("ls-tree", "-r", branch, "--", "mine", "uploads", ".gitignore")).toBe(byGit);
     this.expectColleaguesWork();
-    this.expectNoWorkInMerges(changes.commits);
+    if (changes.commits.length > 0) this.expectRebaseToKeepTheWork();
     const subjects = remote.git("log", "--format=%s", `main..${branch}`).split("\n");
     for (const turn of this.undone)
       if (!this.published.has(`turn-${turn}`)) expect(subjects).not.toContain(`turn-${turn}`);
@@ -232,15 +234,22 @@ export class TaskPlayer {
     }
   }
 
-  /** A rebase would drop it. The agent's own commits are named for their turn. */
-  expectNoWorkInMerges(commits) {
-    for (const { id } of commits.filter(({ subject }) => !subject.startsWith("turn-"))) {
-      const [tree, ...parents] = this.remote.git("rev-parse", `${id}^{tree}`, `${id}^@`).split("\n");
-      if (parents.length !== 2) continue;
-      const merged = spawnSync("git", ["merge-tree", "--write-tree", ...parents], { cwd: this.remote.dir });
-      if (merged.status === 0) expect(String(merged.stdout).trim()).toBe(tree);
-      this.count("merges");
+  /** A rebase drops merge commits, so no work may be in the gateway's. The agent's own are named for their turn. */
+  expectRebaseToKeepTheWork() {
+    const { remote, branch } = this;
+    const merges = remote.git("log", "--merges", "--format=%s", `main..${branch}`);
+    if (merges === "" || /^turn-/m.test(merges)) return;
+    const copy = scratch();
+    gitIn(copy, "clone", "--shared", "--branch", branch, remote.dir, ".");
+    const files = () => gitIn(copy, "ls-tree", "-r", "HEAD", "--", "mine", "uploads", ".gitignore");
+    const pushed = files();
+    try {
+      gitIn(copy, "rebase", "--force-rebase", "origin/main");
+    } catch {
+      return this.count("rebases that stop at a conflict");
     }
+    expect(files()).toBe(pushed);
+    this.count("rebases of a pushed merge");
   }
 
   asGitWouldCommit() {

@@ -23,16 +23,26 @@ export type Joined =
   | { type: "ahead" }
   | { type: "merged"; files: string }
   | { type: "conflict"; paths: string[] }
-  /** Someone has forced `lastSeen` off the branch. A merge would bring back what they took away. */
+  /** Someone has forced a commit off the branch. A merge would bring back what they took away. */
   | { type: "rewritten" };
 
-/** Prints `rewritten`, or else the commits of the tip `$1` that the work lacks, the oldest first. */
+/**
+ * Prints `rewritten`, or else the commits of the tip `$1` that the work lacks, the oldest first. The mirror's reflog
+ * tells which commits have been forced off the branch.
+ */
 const COMPARE = `
   tip=$1 last=$2; shift 2
   git rev-list --topo-order --reverse $tip --not "$@" > "$TMPDIR/lacked"
   leads() { git merge-base --is-ancestor $1 $2 2> /dev/null; }
   holds_last() { for parent; do if leads $last $parent; then return; fi; done; false; }
-  if [ -n "$last" ] && ! leads $last $tip && { [ -s "$TMPDIR/lacked" ] || { leads $tip $last && holds_last "$@"; }; }
+  holds_dropped() {
+    [ -f "$GIT_DIR/logs/refs/heads/$BRANCH" ] || return 1
+    cut -d ' ' -f 1 "$GIT_DIR/logs/refs/heads/$BRANCH" |
+      git rev-list --ignore-missing --stdin --not $tip $UPSTREAMS -- > "$TMPDIR/dropped"
+    [ -s "$TMPDIR/dropped" ] && git rev-list "$@" --not $tip | grep -qFf "$TMPDIR/dropped"
+  }
+  if holds_dropped "$@"; then echo rewritten
+  elif [ -n "$last" ] && ! leads $last $tip && { [ -s "$TMPDIR/lacked" ] || { leads $tip $last && holds_last "$@"; }; }
   then echo rewritten
   else cat "$TMPDIR/lacked"
   fi`;
@@ -50,9 +60,10 @@ export async function joinBranch(
   workTree: WorkTree,
   work: Work,
   tip: string,
-  { sent, lastSeen, upstreams }: Destination,
+  { name, sent, lastSeen, upstreams }: Destination,
 ): Promise<Joined> {
-  const lacked = await workTree.line(COMPARE, { args: [tip, lastSeen ?? "", ...work.parents] });
+  const env = { BRANCH: name, UPSTREAMS: upstreams.join(" ") };
+  const lacked = await workTree.line(COMPARE, { args: [tip, lastSeen ?? "", ...work.parents], env });
   if (lacked === "") return { type: "ahead" };
   if (lacked === "rewritten") return { type: "rewritten" };
   const own = new Map(sent.map((push) => [push.commit, push]));

@@ -32,6 +32,8 @@ export interface Candidate {
   commits: Commit[];
   leftOut: LeftOut[];
   lfs: LfsFile[];
+  /** The commits to which it moves submodules. */
+  links: string[];
   /** What the branch is at on the remote. */
   tip?: string;
   /** How it stands to that. Only if it is `merged` does it hold others' commits that the checkout lacks. */
@@ -48,6 +50,8 @@ export interface Ingredients {
   now: Checkpoint;
   setup?: AfterSetup;
   leftovers?: Leftovers;
+  /** The `links` of its earlier pushes. */
+  pushedLinks: string[];
   /** Its commits and merges may be those of a turn that was undone. */
   hasDoubtfulCommits: boolean;
   /** Git's last known state, for a checkout that has lost its `.git`. */
@@ -70,10 +74,9 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const head = now.git?.head ?? ingredients.lastHead ?? start;
   const operation = await readOperation(workTree, now);
   const heads = [...(head ? [head] : []), ...operation.merging];
-  const [history, staged] = await Promise.all([
-    readHistory(workTree, heads, branch?.name),
-    stageAll(workTree, now, { head, staged: now.git?.staged ?? head ?? emptyTree(workTree) }, ingredients),
-  ]);
+  const history = await readHistory(workTree, heads, branch?.name);
+  const index = now.git?.staged ?? head ?? emptyTree(workTree);
+  const staged = await stageAll(workTree, now, index, { ...ingredients, published: history.published });
   // A forge shows nothing for a history that does not lead back to the project's, as after `git init`.
   const isUnrelated = start !== null && history.published.length === 0;
   const bases = isUnrelated ? [start] : history.published;
@@ -85,21 +88,18 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const { tip, target } = history;
   const work = { files: screened.files, parents };
   const joined: Joined = tip && branch ? await joinBranch(workTree, work, tip, branch) : { type: "ahead" };
-  const { files, parents: withBranch } =
-    tip && joined.type === "merged" ? { files: joined.files, parents: [tip, ...parents] } : work;
-  const { baseTree = emptyTree(workTree), ...committed } = await commitOf(
-    workTree,
-    { files, parents: withBranch, target },
-    author,
-  );
+  const merged = joined.type === "merged" ? { files: joined.files, tip } : undefined;
+  const wish = { ...work, ...merged, target, resolved: operation.merging };
+  const { baseTree = emptyTree(workTree), ...committed } = await commitOf(workTree, wish, author);
   const inConflict = [...new Set([...operation.conflicts, ...screened.conflicts])];
   return {
     ...committed,
     checkpoint: now,
-    tree: files,
+    tree: wish.files,
     baseTree,
     leftOut: [...screened.leftOut].sort().map(([file, reason]) => ({ path: shown(file), reason })),
     lfs: screened.lfs,
+    links: screened.links,
     tip,
     joined,
     own: { tree: screened.files, onDisk: screened.onDisk },

@@ -69,6 +69,10 @@ export interface Authorship {
 interface Wish {
   files: string;
   parents: string[];
+  /** The branch's commit, if that is to be merged in. */
+  tip?: string;
+  /** The parents whose conflicts the agent has resolved in `files`. */
+  resolved?: string[];
   /** The task's ref, as the remote has it. */
   target?: string;
 }
@@ -99,24 +103,33 @@ export async function readHistory(workTree: WorkTree, heads: string[], branch = 
 
 /**
  * A commit that has these files and leads to all of the parents: one of them, if one will do. A rebase drops merge
- * commits, so a merge holds only what git's own would, and the rest is an ordinary commit on top of it.
+ * commits, so a merge holds only what its parents have, and the rest is an ordinary commit on top of it.
  */
 export async function commitOf(workTree: WorkTree, wish: Wish, author: Authorship): Promise<Committed> {
-  const parents = await independent(workTree, wish.parents);
-  const merged = parents.length > 1 ? await mergeAll(workTree, parents, wish.files) : wish.files;
-  if (merged === wish.files) return oneCommit(workTree, { ...wish, parents }, author);
+  const { files, tip, resolved = [] } = wish;
+  const parents = await independent(workTree, tip ? [tip, ...wish.parents] : wish.parents);
+  const ownFirst = [...parents.filter((id) => id !== tip), ...parents.filter((id) => id === tip)];
+  const merged =
+    parents.length > 1
+      ? await mergeAll(workTree, ownFirst, new Map(resolved.map((id) => [id, files])))
+      : files;
+  if (merged === files) return oneCommit(workTree, { ...wish, parents }, author);
   const message = `Merge ${parents.map((id) => id.slice(0, 7)).join(" and ")}`;
   const { commit } = await oneCommit(workTree, { files: merged, parents }, { ...author, message });
   return oneCommit(workTree, { ...wish, parents: [commit] }, author);
 }
 
-/** The files of these commits, merged. A path in conflict is as in the tree `winner`, or else as in the earlier commit. */
-export async function mergeAll(workTree: WorkTree, commits: string[], winner?: string): Promise<string> {
+/** The files of these commits, merged. In a conflict the earlier wins, unless `resolutions` has a tree for the later. */
+export async function mergeAll(
+  workTree: WorkTree,
+  commits: string[],
+  resolutions?: Map<string, string>,
+): Promise<string> {
   let [joined = emptyTree(workTree), ...others] = commits;
   let files = joined;
   for (const other of others) {
     const merged = await merge(workTree, joined, other);
-    const [changed] = await differences(workTree, [merged.files, winner ?? joined]);
+    const [changed] = await differences(workTree, [merged.files, resolutions?.get(other) ?? joined]);
     const resolved: Edits = new Map();
     for (const file of merged.conflicts) if (changed.has(file)) resolved.set(file, changed.get(file)?.to);
     files = await edited(workTree, merged.files, resolved);

@@ -54,6 +54,8 @@ export interface Screened {
   mustSquash: boolean;
   /** What the LFS server needs. */
   lfs: LfsFile[];
+  /** The commits to which submodules are moved. */
+  links: string[];
   /** The files with new conflict markers. */
   conflicts: string[];
 }
@@ -111,6 +113,7 @@ export async function screen(
     leftOut,
     mustSquash,
     lfs: [...lfs.values(), ...(mustSquash ? [] : inCommits.filter(({ oid }) => !lfs.has(oid)))],
+    links: [...links].flatMap(([{ entry }, reason]) => (entry && !reason ? [idOf(entry)] : [])),
     conflicts,
   };
 }

@@ -20,6 +20,15 @@ export interface Staged {
   leftOut: Reasons;
 }
 
+interface Past {
+  setup?: AfterSetup;
+  leftovers?: Leftovers;
+  /** The newest commits that the checkout builds on and that the remote has. */
+  published: string[];
+  /** The commits to which its own pushes have moved submodules. */
+  pushedLinks: string[];
+}
+
 /** Prints five lists: what git would look at again, what is new, what it is told to skip, the gitlinks and the filters. */
 const STATUS = `
   enter
@@ -40,8 +49,8 @@ const STATUS = `
 export async function stageAll(
   workTree: WorkTree,
   now: Checkpoint,
-  { head, staged }: { head: string | null; staged: string },
-  { setup, leftovers = setup?.leftovers }: { setup?: AfterSetup; leftovers?: Leftovers },
+  staged: string,
+  { setup, leftovers = setup?.leftovers, published, pushedLinks }: Past,
 ): Promise<Staged> {
   const [[changed], bySetupThen, status] = await Promise.all([
     differences(workTree, [staged, now.files]),
@@ -75,7 +84,8 @@ export async function stageAll(
   // A tracked file that has become a repository is not listed as new.
   for (const [file, { to }] of changed) if (isGitlink(to)) nested.push(file);
   const found = await inspectRepositories(workTree, {
-    head,
+    published,
+    pushedLinks,
     submodules: new Map(gitlinks.map(parseEntry).map(({ file, id }) => [file, id])),
     nested,
     madeBySetup: new Set(setup?.skipped?.repositories),

@@ -6,10 +6,11 @@ import type { Reasons } from "./stage.ts";
 export const FOR_EACH = `enter; while read -r commit escaped; do path=$(printf "$escaped/"); path=\${path%/}`;
 
 /**
- * Prints for each repository a checksum of what is uncommitted in it, or `-` for nothing. Then `gone`, `same`, `behind`,
- * or `moved` and the commit it is at.
+ * Prints for each repository a checksum of what is uncommitted in it, or `-` for nothing. Then `gone` or `same`,
+ * or else `moved` and the commit it is at. It is `behind` instead if a published commit has moved it on from there.
  */
 const INSPECT = `
+  START=$1 PUBLISHED=$2
   uncommitted_in() (
     [ -e "./$1/.git" ] || { find "./$1" -mindepth 1 -printf '%p %s %T@\\n' 2>&1; exit 0; }
     folder=$(git_of "$1" rev-parse --absolute-git-dir) || { echo spoiled; exit; }
@@ -23,10 +24,9 @@ const INSPECT = `
     git -c core.quotePath=false ls-files --stage | sed -n 's/^160000 [^\t]*\t//p' |
       while read -r inner; do [ ! -d "./$inner" ] || uncommitted_in "$inner"; done
   ) 2> /dev/null < /dev/null
-  # Whether someone took it from the index's commit to where it is. The log's first two lines are those of its clone.
-  was_moved_back() {
-    log=$(git_of "$path" rev-parse --absolute-git-dir)/logs/HEAD
-    [ -f "$log" ] && tail -n +3 "$log" | grep -q $commit && [ "$(tail -n 1 "$log" | cut -d ' ' -f 2)" = $at ]
+  is_behind() {
+    for each in $PUBLISHED; do git rev-parse --quiet --verify "$each:$path" || :; done | grep -qx $commit &&
+      [ -n "$(git log -1 -m --format=%H --find-object=$at $PUBLISHED \${START:+^$START} -- "$path")" ]
   }
   ${FOR_EACH}
     if [ -h "./$path" ] || [ ! -d "./$path" ]; then echo - gone; continue; fi
@@ -34,8 +34,7 @@ const INSPECT = `
     sum=$([ -s "$TMPDIR/uncommitted" ] && sha256sum < "$TMPDIR/uncommitted" | cut -c -32 || echo -)
     at=$(git_of "$path" rev-parse --quiet --verify HEAD 2> /dev/null || :)
     if [ -z "$at" ] || [ "$at" = "$commit" ]; then echo $sum same
-    elif [ -n "$1" ] && [ -n "$(git log -1 -m --format=%H --find-object=$at $1 \${2:+^$2} -- "$path")" ] && ! was_moved_back
-    then echo $sum behind
+    elif is_behind; then echo $sum behind $at
     else echo $sum moved $at
     fi
   done`;
@@ -51,8 +50,8 @@ const LISTED = `git config -z --blob $1:.gitmodules --get-regexp '^submodule[.].
 export type Leftovers = [folder: string, checksum: string][];
 
 interface Repositories {
-  /** The checkout's. */
-  head: string | null;
+  published: string[];
+  pushedLinks: string[];
   /** The commit that the index names at each path. */
   submodules: Map<string, string>;
   /** Those that the index does not know. */
@@ -63,11 +62,11 @@ interface Repositories {
 
 /**
  * What `git add --all` would do about the repositories inside the checkout, and the work in them that it would miss.
- * A submodule that was not updated after a merge keeps the merged commit, where git would take the merge's change back.
+ * A submodule that a colleague has moved on keeps that commit, also if it was not updated and git would move it back.
  */
 export async function inspectRepositories(
   workTree: WorkTree,
-  { head, submodules, nested, madeBySetup, leftovers }: Repositories,
+  { published, pushedLinks, submodules, nested, madeBySetup, leftovers }: Repositories,
 ): Promise<{ edits: Edits; leftOut: Reasons }> {
   const edits: Edits = new Map();
   const leftOut: Reasons = new Map();
@@ -76,14 +75,15 @@ export async function inspectRepositories(
     if (madeBySetup.has(folder)) asked.push([folder, "-"]);
     else leftOut.set(folder, "nested_repository");
   }
-  const answers = await ask(workTree, INSPECT, asked, [head ?? "", workTree.record.commit ?? ""]);
-  for (const [index, [folder]] of asked.entries()) {
+  const answers = await ask(workTree, INSPECT, asked, [workTree.record.commit ?? "", published.join(" ")]);
+  for (const [index, [folder, inIndex]] of asked.entries()) {
     const [checksum, state, commit] = answers[index]?.split(" ") ?? [];
     const isSubmodule = submodules.has(folder);
+    const isMoved = state === "moved" || (state === "behind" && pushedLinks.includes(inIndex));
     if (checksum !== "-" && checksum !== leftovers.get(folder))
       leftOut.set(folder, isSubmodule ? "submodule" : "nested_repository");
     else if (state === "gone" && isSubmodule) edits.set(folder, undefined);
-    else if (state === "moved" && isSubmodule) edits.set(folder, `160000 ${commit}`);
+    else if (isMoved && isSubmodule) edits.set(folder, `160000 ${commit}`);
   }
   return { edits, leftOut };
 }

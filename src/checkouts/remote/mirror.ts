@@ -14,6 +14,16 @@ import { type RemoteJob, remoteGit } from "./remote-git.ts";
 import { SharedWork } from "./shared-work.ts";
 
 const CLONE = ["clone", "--bare", "--no-local", "--template=", "--progress", "--"];
+/** The reflog tells a push which commits were forced off its branch. */
+const FETCH = [
+  "-c",
+  "core.logAllRefUpdates=true",
+  "fetch",
+  "--prune",
+  "--progress",
+  "--no-write-fetch-head",
+  "--",
+];
 const BRANCHES_AND_TAGS = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
 const MAX_FETCH_TRIES = 5;
 const COMMIT_ID = /^[0-9a-f]{4,64}$/i;
@@ -113,7 +123,7 @@ export class Mirror {
   }
 
   private async fetch(repository: Repository, refspecs: string[], step: Step) {
-    const args = ["--git-dir", this.folder, "fetch", "--prune", "--progress", "--no-write-fetch-head", "--"];
+    const args = ["--git-dir", this.folder, ...FETCH];
     const job = { ...step, name: `The fetch of "${repository.name}"` };
     for (let tries = 1; ; tries++) {
       const result = await readRemote(this.context, repository, [...args, repository.url, ...refspecs], job);
