@@ -2,8 +2,8 @@ import { posix } from "node:path";
 import { failure } from "../programs.ts";
 import { emptyTree, listsIn, pairsIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
+import { GIT_STATE, type GitState, gitStateOf } from "./git-state.ts";
 
-const MAX_BRANCHES = 200;
 const MAX_SKIPPED = 10_000;
 
 /** A checkout at one moment. Its objects are the gateway's own copies. */
@@ -24,92 +24,6 @@ export interface Checkpoint {
   /** Stored format 2 made it, so `files` has what `git add` would have made of the bytes. */
   isConverted?: true;
 }
-
-export interface GitState {
-  /** Null before the first commit. */
-  head: string | null;
-  /** Such as `refs/heads/main`. Null if HEAD is detached. */
-  branch: string | null;
-  /** The commit of each local branch. */
-  refs: Record<string, string>;
-  /** The index as a tree, less the paths that are in conflict. */
-  staged: string;
-  /** A tree of the `OPERATION_FILES`, and of the index's conflicts as the file `conflicts`. */
-  operation: string;
-  /** The blob of `.git/info/exclude`. */
-  exclude: string;
-  /** A blob that lists the paths with the mark `skip-worktree`, as are those outside a sparse checkout. */
-  sparse?: string;
-  /** The blob of `.git/logs/refs/stash`, which is git's list of stashes. */
-  stash?: string;
-}
-
-/** What git keeps in `.git` while a merge, a rebase or the like is open. */
-export const OPERATION_FILES =
-  "MERGE_HEAD MERGE_MSG MERGE_MODE CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD rebase-merge rebase-apply sequencer";
-
-/**
- * Writes the state to the file `state`, one value to a line, or nothing if `.git` is spoiled. Each object is hashed
- * again as it is copied, so an agent cannot show one content and later give another the same id.
- */
-const READ_GIT_STATE = `
-  read_git_state() (
-    git_of . for-each-ref --count=${MAX_BRANCHES} --format='%(objectname) %(refname)' refs/heads > "$TMPDIR/refs" || exit 0
-    git_of . ls-files -t --stage > "$TMPDIR/tagged" || exit 0
-    sed -n 's/^S [^\\t]*\\t//p' "$TMPDIR/tagged" > "$TMPDIR/sparse"
-    STASH=.git/logs/refs/stash
-    [ -f $STASH ] && [ -r $STASH ] || STASH=/dev/null
-    head=$(git_of . rev-parse --quiet --verify HEAD || :)
-    both="$GIT_ALTERNATE_OBJECT_DIRECTORIES:.git/objects"
-    import() {
-      missing_from git > "$TMPDIR/missing"
-      [ ! -s "$TMPDIR/missing" ] ||
-        GIT_ALTERNATE_OBJECT_DIRECTORIES=$both git pack-objects -q --stdout < "$TMPDIR/missing" | git index-pack --stdin > /dev/null
-    }
-    { echo $head; cut -d ' ' -f 1 "$TMPDIR/refs"; [ ! -s $STASH ] || cut -d ' ' -f 2 $STASH; [ ! -f .git/MERGE_HEAD ] || cat .git/MERGE_HEAD; } |
-      grep -x '[0-9a-f]\\{40,64\\}' | missing_from git > "$TMPDIR/commits"
-    if [ -s "$TMPDIR/commits" ]; then
-      GIT_ALTERNATE_OBJECT_DIRECTORIES=$both git rev-list --objects --no-object-names --stdin --not --all \\
-        < "$TMPDIR/commits" > "$TMPDIR/objects" || exit 0
-      import < "$TMPDIR/objects"
-    fi
-
-    mkdir "$TMPDIR/operation"
-    if [ -n "$head" ] && git_of . diff-index --cached --quiet --ignore-submodules=none $head --
-    then staged=$(git rev-parse $head^{tree})
-    else
-      cut -c 3- "$TMPDIR/tagged" > "$TMPDIR/entries"
-      grep -v ^160000 "$TMPDIR/entries" | cut -d ' ' -f 2 | import
-      grep '^[0-7]* [0-9a-f]* 0' "$TMPDIR/entries" | git update-index --index-info
-      staged=$(git write-tree)
-      grep '^[0-7]* [0-9a-f]* [1-3]' "$TMPDIR/entries" > "$TMPDIR/operation/conflicts" || rm "$TMPDIR/operation/conflicts"
-    fi
-    for name in ${OPERATION_FILES}; do [ ! -e .git/$name ] || cp -RP .git/$name "$TMPDIR/operation"; done
-    operation=$EMPTY_TREE
-    rmdir "$TMPDIR/operation" 2> /dev/null || operation=$(
-      cd "$TMPDIR/operation"
-      export GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$TMPDIR/operation.index"
-      git ls-files -z --others | git update-index -z --add --stdin
-      git write-tree
-    )
-    exclude=$(git hash-object -w --stdin < "$EXCLUDE")
-    blob_of() { [ ! -s "$1" ] || git hash-object -w --stdin < "$1"; }
-    printf '%s\\n' $staged $operation $exclude "$(blob_of "$TMPDIR/sparse")" "$(blob_of $STASH)" "$head" "$(git_of . symbolic-ref --quiet HEAD || :)" |
-      cat - "$TMPDIR/refs" > "$TMPDIR/state"
-  )`;
-
-/** Most turns leave `.git` alone, so the last state is kept, under a checksum of the files that it was read from. */
-const GIT_STATE = `${READ_GIT_STATE}
-  : > "$TMPDIR/state"
-  if [ -f .git/HEAD ]; then
-    sum=$(cd .git; find HEAD index packed-refs refs/heads reftable info/exclude logs/refs/stash ${OPERATION_FILES} -type f -exec cksum {} + 2> /dev/null | cksum)
-    if [ -f "$CHECKPOINTS/git-state" ] && { read -r known; [ "$known" = "$sum" ] && cat > "$TMPDIR/state"; } < "$CHECKPOINTS/git-state"
-    then :
-    else
-      read_git_state
-      [ ! -s "$TMPDIR/state" ] || { echo "$sum" | cat - "$TMPDIR/state" > "$DRAFT.state"; mv -f "$DRAFT.state" "$CHECKPOINTS/git-state"; }
-    fi
-  fi`;
 
 /**
  * Only git's plumbing is used: `git add` would run `git status` in a nested repository, under that one's settings.
@@ -218,22 +132,4 @@ export async function withEmptyFolders(workTree: WorkTree, checkpoint: Checkpoin
 
 export function skippedBy({ skipped }: Checkpoint): string[] {
   return skipped ? [...skipped.repositories, ...skipped.unreadable] : [];
-}
-
-function gitStateOf(text: string): GitState {
-  const [staged = "", operation = "", exclude = "", sparse, stash, head, branch, ...lines] = text
-    .split("\n")
-    .slice(0, -1);
-  const refs: GitState["refs"] = Object.fromEntries(lines.map((line) => line.split(" ").reverse()));
-  if (head && branch) refs[branch] = head;
-  return {
-    head: head || null,
-    branch: branch || null,
-    refs,
-    staged,
-    operation,
-    exclude,
-    ...(sparse && { sparse }),
-    ...(stash && { stash }),
-  };
 }

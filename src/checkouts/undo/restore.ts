@@ -1,9 +1,10 @@
 import { lstat } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
 import { ignore } from "../../rpc/waiting.ts";
-import { bytesOf, differences, inputOf, isFile, paced, pathOnDisk, sensitiveIn } from "../trees.ts";
+import { differences, inputOf, isFile, paced, pathOnDisk, sensitiveIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
-import { type Checkpoint, type GitState, OPERATION_FILES } from "./checkpoint.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import { setGitState } from "./git-state.ts";
 import { restoreSubmodules } from "./submodules.ts";
 
 /*
@@ -55,62 +56,6 @@ const MOVE_FILES = `
   cd /
   rm -rf "$new"`;
 
-/**
- * Takes the branch and then, on each line, a ref and its commit. A ref with no commit is deleted. `sparse` and `stash`
- * are a blob, `none`, or `same`.
- */
-const SET_GIT_STATE = `
-  head=$1 staged=$2 operation=$3 exclude=$4 sparse=$5 stash=$6
-  read -r branch
-  cat > "$TMPDIR/refs"
-  enter
-  if ! git_of . rev-parse --git-dir > /dev/null 2>&1; then
-    git_of . init --quiet --object-format=$HASH
-    git_of . config remote.origin.url "$URL"
-    git_of . config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
-    [ ! -e "$GIT_DIR/shallow" ] || cp "$GIT_DIR/shallow" .git
-  fi
-
-  # A git folder with the checkout's refs and objects, but not its settings.
-  mkdir -p "$TMPDIR/own" .git/info .git/logs/refs
-  cp "$GIT_DIR/config" "$GIT_DIR/HEAD" "$TMPDIR/own"
-  ln -s "$PWD/.git/refs" "$PWD/.git/packed-refs" "$PWD/.git/objects" "$PWD/.git/logs" "$TMPDIR/own"
-  own() (unset GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES; GIT_DIR=$TMPDIR/own exec git "$@")
-  lines_of() { case $1 in none | same) ;; *) git cat-file blob $1; esac; }
-  stashed=$(lines_of $stash | cut -d ' ' -f 2 | grep -x '[0-9a-f]\\{40,64\\}' || :)
-  { printf '%s\\n' $staged $head $stashed; sed -n 's/.* \\(.\\)/\\1/p' "$TMPDIR/refs"; } | missing_from own > "$TMPDIR/wanted"
-  if [ -s "$TMPDIR/wanted" ]; then
-    git rev-list --objects --no-object-names --ignore-missing --stdin --not $(git_of . rev-parse --quiet --verify HEAD || :) \\
-      < "$TMPDIR/wanted" | missing_from own | git pack-objects -q --stdout | own index-pack --stdin > /dev/null
-  fi
-
-  put() { rm -f ".git/$1.restoring"; cat > ".git/$1.restoring"; mv -f ".git/$1.restoring" ".git/$1"; }
-  git read-tree $operation
-  (cd .git; rm -rf ${OPERATION_FILES})
-  exact_bytes
-  git checkout-index --all --prefix="$PWD/.git/" --force
-  git cat-file blob $exclude | put info/exclude
-  # Starting from the old index keeps what it knows of the files that stay, and which of them it skips.
-  copy_index .git
-  git read-tree --reset -i $staged 2> /dev/null || { rm -f "$GIT_INDEX_FILE"; git read-tree $staged; }
-  [ ! -e .git/conflicts ] || { git update-index --index-info < .git/conflicts; rm .git/conflicts; }
-  if [ $sparse != same ]; then
-    git ls-files -t | sed -n 's/^S //p' | git update-index --no-skip-worktree --stdin
-    lines_of $sparse | git update-index --skip-worktree --stdin
-  fi
-  put index < "$GIT_INDEX_FILE"
-  while read -r ref commit; do
-    rm -f ".git/$ref.lock"
-    if [ -n "$commit" ]; then own update-ref --create-reflog -m acp-gateway "$ref" $commit; else own update-ref -d "$ref"; fi ||
-      # The next fetch mends such a ref, as when an old one is in its way.
-      [ "\${ref#refs/remotes/}" != "$ref" ]
-  done < "$TMPDIR/refs"
-  if [ $stash != same ]; then
-    own update-ref -d refs/stash
-    [ -z "$stashed" ] || ! own update-ref refs/stash $(echo "$stashed" | tail -n 1) || lines_of $stash | put logs/refs/stash
-  fi
-  if [ -n "$branch" ]; then echo "ref: $branch"; else echo $head; fi | put HEAD`;
-
 /** Writes the files that `restore` will need. It changes nothing in the checkout. */
 export async function prepareRestore(workTree: WorkTree, now: Checkpoint, target: Checkpoint): Promise<void> {
   if (now.files === target.files) return;
@@ -133,18 +78,4 @@ export async function restore(workTree: WorkTree, now: Checkpoint, target: Check
     await workTree.run("enter; xargs -0 mkdir -p -- || :", { input: inputOf(target.folders) });
   await restoreSubmodules(workTree, now, target);
   if (target.git && !isDeepStrictEqual(now.git, target.git)) await setGitState(workTree, now.git, target.git);
-}
-
-async function setGitState(workTree: WorkTree, now: GitState | undefined, target: GitState): Promise<void> {
-  const { head, branch, refs, staged, operation, exclude } = target;
-  const removed = Object.keys(now?.refs ?? {}).filter((ref) => !(ref in refs));
-  const moved = Object.entries(refs).filter(([ref, commit]) => now?.refs[ref] !== commit);
-  const lines = [branch ?? "", ...removed, ...moved.map((pair) => pair.join(" "))];
-  const blobOf = (key: "sparse" | "stash") => (now?.[key] === target[key] ? "same" : (target[key] ?? "none"));
-  const url = workTree.context.config.repositories[workTree.record.repository]?.url ?? "";
-  await workTree.run(SET_GIT_STATE, {
-    args: [head ?? "", staged, operation, exclude, blobOf("sparse"), blobOf("stash")],
-    env: { HASH: workTree.hash, URL: url, GIT_COMMITTER_NAME: "acp-gateway", GIT_COMMITTER_EMAIL: "" },
-    input: bytesOf(`${lines.join("\n")}\n`),
-  });
 }

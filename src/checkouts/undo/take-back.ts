@@ -12,7 +12,8 @@ import {
   within,
 } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
-import { type Checkpoint, type GitState, skippedBy } from "./checkpoint.ts";
+import { type Checkpoint, skippedBy } from "./checkpoint.ts";
+import type { GitState } from "./git-state.ts";
 import { ignoredBy } from "./ignored.ts";
 import { blockedEdits } from "./obstacles.ts";
 import { takeBackSubmodules } from "./submodules.ts";
@@ -165,14 +166,5 @@ function takeBackGit(current: GitState | undefined, span: Span, isOthers: boolea
   else if (branch) delete refs[branch];
   const { exclude } = current.exclude === after.exclude ? before : current;
   const { stash } = current.stash === after.stash ? before : current;
-  return {
-    head,
-    branch,
-    refs,
-    staged,
-    operation,
-    exclude,
-    ...(sparse && { sparse }),
-    ...(stash && { stash }),
-  };
+  return { head, branch, refs, staged, operation, exclude, sparse, stash };
 }
