@@ -6,6 +6,7 @@ import { userNameFor } from "../src/checkouts/remote/remote-git.ts";
 import { SharedWork } from "../src/checkouts/remote/shared-work.ts";
 import { defaultBranch } from "../src/checkouts/repositories.ts";
 import { loadConfig } from "../src/config/load.ts";
+import { isConversation } from "../src/egress/model-request.ts";
 import { addressOf, routeOf } from "../src/launch/git/origin.ts";
 import { folderWith } from "./support/folder.ts";
 
@@ -107,4 +108,21 @@ test.for([
 ])("a listener serves %s at %s", ([url, route]) => {
   const { host, path } = addressOf(url);
   expect(routeOf(host) + path).toBe(route);
+});
+
+test("only a call that carries on the conversation can fail a turn, or clear its failure", () => {
+  const tools = [{ type: "function", name: "shell" }];
+  const format = { type: "json_schema", schema: {} };
+  const bodies = [
+    { tools },
+    { input: [{ tools }, JSON.stringify(format)] },
+    { tools: [] },
+    { input: [{ tools }], text: { format } },
+  ];
+  expect(bodies.map((body) => isConversation(Buffer.from(JSON.stringify(body))))).toEqual([
+    true,
+    true,
+    false,
+    false,
+  ]);
 });

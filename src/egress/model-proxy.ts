@@ -11,7 +11,7 @@ import type { Meter } from "../usage/meter.ts";
 import type { CallingWorker } from "./calling-worker.ts";
 import { KEY_HEADERS } from "./listener.ts";
 import { CallRefused, refusalFor, refuse } from "./model-errors.ts";
-import { offersTools, readModelRequest } from "./model-request.ts";
+import { isConversation, readModelRequest } from "./model-request.ts";
 import { relayAnswer, secretsInUrl, sendUpstream } from "./model-upstream.ts";
 
 const MAX_CALLS = 64;
@@ -94,7 +94,7 @@ export class ModelProxy {
           ...who,
           model,
           requestBytes: body.length,
-          offersTools: offersTools(body),
+          isConversation: isConversation(body),
         });
       const answer = await sendUpstream(request, { base, headers, body, signal, metered });
       seen.firstByteMs = Date.now() - startedAt;

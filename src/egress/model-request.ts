@@ -50,8 +50,12 @@ export async function readModelRequest(
   return { ...countable(body, path), generates: true };
 }
 
-/** All three APIs name the field alike. Within a string, its quotes would be escaped. */
-export function offersTools(body: Buffer): boolean {
+/**
+ * Whether the call offers tools and leaves the answer's form open. An agent may offer them when it asks for a title, too.
+ * All three APIs name the field `tools` alike. Within a string, the quotes would be escaped.
+ */
+export function isConversation(body: Buffer): boolean {
+  if (body.includes('"type":"json_schema"')) return false;
   const field = '"tools":';
   for (let at = body.lastIndexOf(field); at > 0; at = body.lastIndexOf(field, at - 1))
     if (/^\s*\[\s*\{/.test(body.toString("latin1", at + field.length, at + 64))) return true;

@@ -29,7 +29,7 @@ export interface CallRequest {
   model?: string;
   requestBytes: number;
   /** It carries on the conversation. An agent's other calls, as for a title, may fail and harm nothing. */
-  offersTools?: boolean;
+  isConversation?: boolean;
 }
 
 type Choice = Pick<MeteredTurn, "user" | "agent" | "model">;
@@ -57,7 +57,7 @@ export class Meter {
     sessionIds,
     model,
     requestBytes,
-    offersTools,
+    isConversation,
   }: CallRequest): Promise<MeteredCall> {
     const startedAt = Date.now();
     const tallies = sessionIds.flatMap((id) => this.tallies.get(id) ?? []);
@@ -74,7 +74,7 @@ export class Meter {
       const counting = answer && this.ledger.add(spender, answer.measure(requestBytes));
       if (counting) own?.add(counting);
       void verdict.then((failure) => {
-        if (offersTools) for (const tally of tallies) tally.noteVerdict(failure, tally === own);
+        if (isConversation) for (const tally of tallies) tally.noteVerdict(failure, tally === own);
         ended.resolve();
       });
       return counting;
