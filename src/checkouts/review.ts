@@ -7,7 +7,7 @@ import { buildCandidate, type Candidate } from "./candidate/candidate.ts";
 import { type PushWish, refusalOf } from "./candidate/refusal.ts";
 import { listChanges, MAX_LISTED } from "./changes.ts";
 import { authorOf } from "./own-settings.ts";
-import type { Records } from "./records.ts";
+import type { Records, Sent } from "./records.ts";
 import { isOtherRef } from "./remote/mirror.ts";
 import { allowedRepository, shortName } from "./repositories.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
@@ -56,18 +56,19 @@ export async function candidateFor(
 ): Promise<Candidate> {
   const { context, record } = workTree;
   const user = context.users.peek(record.owner);
+  const sent = await records.sent();
   const [now, setup, leftovers, destination, identity] = await Promise.all([
     takeCheckpoint(workTree),
     records.get("after setup"),
     records.get("leftovers"),
-    destinationOf(workTree, records, branch),
+    destinationOf(workTree, records, branch, sent),
     user ? authorOf(context, user) : { name: record.owner, email: "" },
   ]);
   return buildCandidate(workTree, {
     now,
     setup,
     leftovers,
-    pushedLinks: (await records.sent()).flatMap(({ links = [] }) => links),
+    pushedLinks: sent.flatMap(({ links = [] }) => links),
     hasDoubtfulCommits: await undidFilesOnly(records),
     lastHead: now.git ? undefined : await lastHead(records, session.turns),
     branch: destination,
@@ -120,6 +121,7 @@ async function destinationOf(
   workTree: WorkTree,
   records: Records,
   name: string,
+  sent: Sent[],
 ): Promise<Destination | undefined> {
   const repository = allowedRepository(workTree.context.config, workTree.record);
   if (!repository) return undefined;
@@ -127,7 +129,7 @@ async function destinationOf(
   const isOwnRef = shortName(workTree.record.ref) === name;
   return {
     name,
-    sent: (await records.sent()).filter(({ branch }) => branch === name),
+    sent: sent.filter(({ branch }) => branch === name),
     lastSeen: (await records.get(`arrived ${name}`)) ?? (isOwnRef ? workTree.record.commit : null),
     upstreams: [...new Set(others)].filter((each) => shortName(each) !== name),
   };

@@ -4,7 +4,7 @@ import { checkoutEdits } from "./conversions.ts";
 import { failure } from "./programs.ts";
 import type { Records } from "./records.ts";
 import { edited, shown } from "./trees.ts";
-import { withEmptyFolders } from "./undo/checkpoint.ts";
+import { repositoriesIn, withEmptyFolders } from "./undo/checkpoint.ts";
 import { prepareRestore, restore } from "./undo/restore.ts";
 import { asInTree } from "./undo/submodules.ts";
 import { withEdits } from "./undo/take-back.ts";
@@ -48,10 +48,7 @@ export async function recordLeftovers(
   records: Records,
   judged: Candidate,
 ): Promise<void> {
-  const { folders = [], skipped } = judged.checkpoint;
-  const clean = [...folders, ...(skipped?.repositories ?? [])].filter(
-    (folder) => !judged.passedOver.includes(folder),
-  );
+  const clean = repositoriesIn(judged.checkpoint).filter((folder) => !judged.passedOver.includes(folder));
   if (clean.length === 0) return;
   const earlier = (await records.get("leftovers")) ?? (await records.get("after setup"))?.leftovers ?? [];
   await records.save("leftovers", [...new Map([...earlier, ...(await leftoversIn(workTree, clean))])]);

@@ -1,5 +1,5 @@
 import { type Differences, differences, hasObjects } from "../trees.ts";
-import { type Checkpoint, takeCheckpoint } from "../undo/checkpoint.ts";
+import { type Checkpoint, repositoriesIn, takeCheckpoint } from "../undo/checkpoint.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Leftovers, leftoversIn } from "./submodules.ts";
 
@@ -14,8 +14,7 @@ export interface AfterSetup extends Checkpoint {
 
 export async function recordSetup(workTree: WorkTree): Promise<AfterSetup> {
   const taken = await takeCheckpoint(workTree);
-  const inner = [...(taken.folders ?? []), ...(taken.skipped?.repositories ?? [])];
-  const checkpoint = { ...taken, leftovers: await leftoversIn(workTree, inner) };
+  const checkpoint = { ...taken, leftovers: await leftoversIn(workTree, repositoriesIn(taken)) };
   const changes = await changesOfSetup(workTree, checkpoint);
   return changes.size > MAX_STORED_CHANGES ? checkpoint : { ...checkpoint, changes: [...changes] };
 }

@@ -130,6 +130,11 @@ export async function withEmptyFolders(workTree: WorkTree, checkpoint: Checkpoin
   };
 }
 
+/** The folders of its submodules and nested repositories. */
+export function repositoriesIn({ folders = [], skipped }: Checkpoint): string[] {
+  return [...folders, ...(skipped?.repositories ?? [])];
+}
+
 export function skippedBy({ skipped }: Checkpoint): string[] {
   return skipped ? [...skipped.repositories, ...skipped.unreadable] : [];
 }
