@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { request } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { ignore } from "../src/async/waiting.ts";
 import { MAX_VALUES } from "../src/rpc/limits.ts";
 import { fieldsOf, type Params } from "../src/rpc/message.ts";
-import { ignore } from "../src/rpc/waiting.ts";
 import { many } from "./work.ts";
 
 /* What one user can do to a gateway that others share. The steps are those of test/agents/scripted.mjs. */

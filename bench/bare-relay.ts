@@ -4,8 +4,8 @@ import { spawn } from "node:child_process";
 import type { ServerResponse } from "node:http";
 import Fastify from "fastify";
 import Sqlite from "libsql";
+import { ignore } from "../src/async/waiting.ts";
 import { LineSplitter } from "../src/rpc/lines.ts";
-import { ignore } from "../src/rpc/waiting.ts";
 import { LOAD_AGENT, SESSIONS_PER_PROCESS } from "./servers/gateway.ts";
 
 interface Client {

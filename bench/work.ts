@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Deferred } from "../src/rpc/waiting.ts";
+import { Deferred } from "../src/async/waiting.ts";
 import type { Client } from "./clients/client.ts";
 
 /* The kinds of work, which are the same whatever carries them. */

@@ -43,7 +43,7 @@ async function check({ config: file }: { config?: string }): Promise<void> {
 }
 
 async function faultOfDatabase(url: string): Promise<string | undefined> {
-  const { ping } = await import("../src/store/postgres.ts");
+  const { ping } = await import("../src/store/postgres/database.ts");
   return ping(url).then(() => undefined, messageOf);
 }
 

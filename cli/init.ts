@@ -6,7 +6,7 @@ import { ConfigError } from "../src/config/error.ts";
 import { configFrom, DEFAULT_FILE } from "../src/config/load.ts";
 import { installedPresets, presetNames } from "../src/config/presets.ts";
 import { missingProtections } from "../src/config/protections.ts";
-import { chooseSandbox } from "../src/launch/sandbox.ts";
+import { chooseSandbox } from "../src/environments/local/sandbox.ts";
 import { oneLine } from "./terminal.ts";
 
 const HEADER = "# Every key is optional. `acp-gateway check` tries this file and each of its agents.\n";

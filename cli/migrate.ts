@@ -8,7 +8,7 @@ export const migrateCommand = new Command("migrate")
     const { dataDir, database } = loadStorage(file);
     if (!database)
       throw new Error("There is nowhere to copy to. Set database in the config, or ACP_GATEWAY_DATABASE.");
-    const { copyToPostgres } = await import("../src/store/copy-to-postgres.ts");
+    const { copyToPostgres } = await import("../src/store/postgres/copy-from-sqlite.ts");
     const { sessions, turns, audit } = await copyToPostgres(dataDir, database);
     console.log(
       `Copied ${sessions} sessions, ${turns} turns and ${audit} audit records. ${dataDir} keeps its own copy.`,

@@ -5,7 +5,7 @@ import { loadConfig } from "../src/config/load.ts";
 import { toolKind } from "../src/config/policy-schema.ts";
 import type { Config } from "../src/config/schema.ts";
 import { hostActorOf } from "../src/egress/egress.ts";
-import { modelRoutesOf } from "../src/launch/model-routes.ts";
+import { modelRoutesOf } from "../src/launch/model-keys/routes.ts";
 import { decideHost, type HostActor } from "../src/policy/hosts.ts";
 import { Policy } from "../src/policy/policy.ts";
 import type { Ruling } from "../src/policy/rules.ts";

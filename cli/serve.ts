@@ -1,8 +1,8 @@
 import { Command } from "commander";
 import { listen, type Server } from "../routes/start.ts";
+import { ignore } from "../src/async/waiting.ts";
 import { loadConfig } from "../src/config/load.ts";
-import { reportFault } from "../src/rpc/faults.ts";
-import { ignore } from "../src/rpc/waiting.ts";
+import { reportFault } from "../src/faults.ts";
 
 interface Flags {
   config?: string;

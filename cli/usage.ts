@@ -1,6 +1,6 @@
 import { Command } from "commander";
 import { addUsage, type Balance, type Usage } from "../client/usage.ts";
-import type { Group, UsageRow } from "../src/store/usage.ts";
+import type { Group, UsageRow } from "../src/store/tables/usage.ts";
 import { peopleAt } from "./people.ts";
 import { callGateway, urlOption } from "./remote.ts";
 import { dollars, tableOf } from "./terminal.ts";

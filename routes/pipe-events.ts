@@ -3,7 +3,7 @@ import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import type { ReadableStream } from "node:stream/web";
 import type { FastifyReply } from "fastify";
-import { ignore } from "../src/rpc/waiting.ts";
+import { ignore } from "../src/async/waiting.ts";
 
 /** Sends a response's events as they come. However they stop, the reply ends cleanly, so that a client reconnects. */
 export async function pipeEvents(response: Response, reply: FastifyReply): Promise<void> {

@@ -1,7 +1,7 @@
 import { STATUS_CODES } from "node:http";
 import type { FastifyError, FastifyInstance, FastifyReply } from "fastify";
+import { reportFault } from "../src/faults.ts";
 import { Refusal, RpcError } from "../src/rpc/errors.ts";
-import { reportFault } from "../src/rpc/faults.ts";
 
 /** A refusal at the level of HTTP. Its message says what to do. */
 export class Problem extends Error {

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyReply, FastifyRequest } from "fastify";
+import { asDelay, ignore } from "../src/async/waiting.ts";
 import type { Connection } from "../src/connections/connection.ts";
 import type { Gateway } from "../src/gateway.ts";
 import { logIfFault, Refusal } from "../src/rpc/errors.ts";
-import { asDelay, ignore } from "../src/rpc/waiting.ts";
 import { isStoredToken, TRUSTED_FOR } from "../src/tokens/stored-tokens.ts";
 
 type Bearer = Pick<FastifyRequest, "token" | "access">;

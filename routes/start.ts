@@ -1,9 +1,9 @@
 import type { AddressInfo } from "node:net";
+import { Deferred } from "../src/async/waiting.ts";
 import type { Config } from "../src/config/schema.ts";
 import { keepWorkersFrom } from "../src/egress/addresses.ts";
 import { Gateway } from "../src/gateway.ts";
 import { Reloads } from "../src/reloads.ts";
-import { Deferred } from "../src/rpc/waiting.ts";
 import { isLoopback } from "./access.ts";
 import { buildApp } from "./app.ts";
 

@@ -1,5 +1,7 @@
 import { EventEmitter, setMaxListeners } from "node:events";
 import type { Logger } from "pino";
+import { chore } from "./async/chores.ts";
+import { endsWithin, onAbort } from "./async/waiting.ts";
 import type { AuditRecord } from "./audit.ts";
 import { Checkouts } from "./checkouts/checkouts.ts";
 import { Mirrors } from "./checkouts/remote/mirror.ts";
@@ -7,23 +9,21 @@ import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
 import { Connections } from "./connections/connections.ts";
 import type { ConnectionContext } from "./connections/context.ts";
+import { startReaper } from "./environments/local/processes/reaper.ts";
+import { killOrphans } from "./environments/local/processes/terminate.ts";
+import { onFault } from "./faults.ts";
 import { Launcher } from "./launch/launcher.ts";
 import { createLogger } from "./logger.ts";
 import { Gate } from "./policy/gate.ts";
 import { Resources } from "./resources/resources.ts";
-import { chore } from "./rpc/chores.ts";
 import { isRefusal, logIfFault } from "./rpc/errors.ts";
-import { onFault } from "./rpc/faults.ts";
-import { endsWithin, onAbort } from "./rpc/waiting.ts";
 import { Runs } from "./runs/runs.ts";
 import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
 import { interrupted } from "./sessions/refusals.ts";
 import { Sessions } from "./sessions/sessions.ts";
-import { startReaper } from "./spawner/reaper.ts";
-import { killOrphans } from "./spawner/terminate.ts";
 import type { Database } from "./store/database.ts";
-import { SqliteDatabase } from "./store/sqlite.ts";
+import { SqliteDatabase } from "./store/sqlite/database.ts";
 import { type Store, storeOn } from "./store/store.ts";
 import { Streams } from "./streams/streams.ts";
 import { sweepInterval } from "./sweep-interval.ts";
@@ -242,5 +242,5 @@ function usersOf(config: Config, logger: Logger, roster?: Roster): Users {
 /** PostgreSQL's driver, like the cluster, is loaded only where it is used. */
 async function openDatabase({ database, dataDir }: Config): Promise<Database> {
   if (!database) return new SqliteDatabase(dataDir);
-  return (await import("./store/postgres.ts")).PostgresDatabase.open(database);
+  return (await import("./store/postgres/database.ts")).PostgresDatabase.open(database);
 }

@@ -1,7 +1,7 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { ConnectionContext } from "./connections/context.ts";
 import type { TurnReport } from "./sessions/context.ts";
-import type { UsageRecord } from "./store/usage.ts";
+import type { UsageRecord } from "./store/tables/usage.ts";
 import { type AgentStatus, statusOf } from "./workers/status.ts";
 
 const PREFIX = "acp_gateway_";

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
-import { AuditTable } from "../src/store/audit.ts";
 import { sql } from "../src/store/sql.ts";
-import { SqliteDatabase } from "../src/store/sqlite.ts";
+import { SqliteDatabase } from "../src/store/sqlite/database.ts";
+import { AuditTable } from "../src/store/tables/audit.ts";
 import { scratch } from "./support/gateway.ts";
 
 test("every search of a large audit finds all its records, and lets other work run meanwhile", async () => {

@@ -1,8 +1,8 @@
 import { setImmediate as settle } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { chore } from "../src/rpc/chores.ts";
-import { onFault } from "../src/rpc/faults.ts";
-import { Deferred } from "../src/rpc/waiting.ts";
+import { chore } from "../src/async/chores.ts";
+import { Deferred } from "../src/async/waiting.ts";
+import { onFault } from "../src/faults.ts";
 
 test("a chore never overlaps itself, and starts again after a fault, which is reported", async () => {
   const faults = [];

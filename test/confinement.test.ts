@@ -1,8 +1,8 @@
 import { chmodSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
-import { findSystemProgram } from "../src/launch/locate.ts";
-import { accessAt, planView } from "../src/launch/view.ts";
+import { accessAt, planView } from "../src/environments/local/view.ts";
+import { findSystemProgram } from "../src/files/programs.ts";
 import { folderWith } from "./support/folder.ts";
 import { gatewayEnv, hostWith } from "./support/host.ts";
 import { describeUnder, describeUnderEachSandbox } from "./support/sandboxes.ts";

@@ -3,8 +3,8 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, statSync } from "node
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { configFrom } from "../src/config/load.ts";
-import { hasOperatorCredentials, secretsOf } from "../src/launch/environment.ts";
-import { holdingsOf } from "../src/spawner/trees.ts";
+import { holdingsOf } from "../src/environments/local/processes/trees.ts";
+import { hasOperatorCredentials, secretsOf } from "../src/launch/variables.ts";
 import { folderWith } from "./support/folder.ts";
 import { gatewayEnv, hostWith } from "./support/host.ts";
 import { describeUnderEachSandbox } from "./support/sandboxes.ts";

@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { Deferred } from "../src/async/waiting.ts";
 import { Refusal } from "../src/rpc/errors.ts";
-import { Deferred } from "../src/rpc/waiting.ts";
-import { LogWriter } from "../src/sessions/writer.ts";
+import { LogWriter } from "../src/sessions/log/writer.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.runAllTimers().useRealTimers());

@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Refusal } from "../src/rpc/errors.ts";
 import { sql } from "../src/store/sql.ts";
-import { SqliteDatabase } from "../src/store/sqlite.ts";
+import { SqliteDatabase } from "../src/store/sqlite/database.ts";
 import { storeOn } from "../src/store/store.ts";
 import { periodOf } from "../src/usage/budget.ts";
 import { estimateCall } from "../src/usage/estimate.ts";

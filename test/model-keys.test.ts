@@ -1,10 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { configFrom } from "../src/config/load.ts";
-import { environmentOf } from "../src/launch/environment.ts";
-import { describeKeys } from "../src/launch/key-report.ts";
-import { modelRoutesOf } from "../src/launch/model-routes.ts";
-import { withStandIns } from "../src/launch/stand-ins.ts";
+import { describeKeys } from "../src/launch/model-keys/report.ts";
+import { modelRoutesOf } from "../src/launch/model-keys/routes.ts";
+import { withStandIns } from "../src/launch/model-keys/stand-ins.ts";
+import { environmentOf } from "../src/launch/variables.ts";
 import { check } from "./support/command.ts";
 import { folderWith } from "./support/folder.ts";
 import { scripted } from "./support/gateway.ts";

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import Sqlite from "libsql";
 import { expect, onTestFinished, test } from "vitest";
-import { SqliteDatabase } from "../src/store/sqlite.ts";
-import { UsageTable } from "../src/store/usage.ts";
+import { SqliteDatabase } from "../src/store/sqlite/database.ts";
+import { UsageTable } from "../src/store/tables/usage.ts";
 import { estimateCall } from "../src/usage/estimate.ts";
 import { scratch, serve, until } from "./support/gateway.ts";
 import { startModel } from "./support/model.ts";

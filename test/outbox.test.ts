@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { Outbox } from "../src/connections/outbox.ts";
+import { onFault } from "../src/faults.ts";
 import { Refusal } from "../src/rpc/errors.ts";
-import { onFault } from "../src/rpc/faults.ts";
 import { Share } from "../src/users/shares.ts";
 
 beforeEach(() => void vi.useFakeTimers());

@@ -2,7 +2,7 @@ import { closeSync, constants, mkdirSync, openSync, realpathSync, symlinkSync, w
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { realPath } from "../src/real-path.ts";
+import { realPath } from "../src/files/real-path.ts";
 import { openGate, refusal, touching } from "./support/gate.ts";
 
 test("on random trees with links, the checker agrees with what opening the path touches", () => {

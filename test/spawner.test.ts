@@ -2,10 +2,10 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
-import { finish } from "../src/spawner/finish.ts";
-import { helper } from "../src/spawner/helper.ts";
-import { cgroupFolders } from "../src/spawner/machine.ts";
-import { stopGroup } from "../src/spawner/signals.ts";
+import { finish } from "../src/environments/local/processes/finish.ts";
+import { helper } from "../src/environments/local/processes/helper.ts";
+import { cgroupFolders } from "../src/environments/local/processes/machine.ts";
+import { stopGroup } from "../src/environments/local/processes/signals.ts";
 import { exitOf } from "./support/processes.ts";
 
 const never = () => new AbortController().signal;
@@ -50,7 +50,7 @@ test("a program that cannot start is an error, and an abort ends its whole group
 test("programs end with the helper, and a new helper takes over", async () => {
   const first = await shell("exec sleep 100");
   const parent = Number(/^PPid:\s+(\d+)/m.exec(readFileSync(`/proc/${first.pid}/status`, "utf8"))[1]);
-  expect(readFileSync(`/proc/${parent}/cmdline`, "utf8")).toContain("spawner/main.js");
+  expect(readFileSync(`/proc/${parent}/cmdline`, "utf8")).toContain("processes/main.js");
   process.kill(parent, "SIGKILL");
   await expect(finish(first, {}, never())).rejects.toThrow("process that starts programs has ended");
   expect((await finish(await shell("exit 3"), {}, never())).exitCode).toBe(3);

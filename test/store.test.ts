@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import Sqlite from "libsql";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { PostgresDatabase } from "../src/store/postgres.ts";
+import { PostgresDatabase } from "../src/store/postgres/database.ts";
 import { raw, sql } from "../src/store/sql.ts";
-import { SqliteDatabase } from "../src/store/sqlite.ts";
+import { SqliteDatabase } from "../src/store/sqlite/database.ts";
 import { storeOn } from "../src/store/store.ts";
-import { MAX_TRACE_BYTES, MAX_TRACE_LINES, MAX_WAITING_BYTES_EACH } from "../src/store/traces.ts";
+import { MAX_TRACE_BYTES, MAX_TRACE_LINES, MAX_WAITING_BYTES_EACH } from "../src/store/tables/traces.ts";
 import { scratch, until } from "./support/gateway.ts";
 import { hasPostgres, type Postgres, query, startPostgres } from "./support/postgres.ts";
 

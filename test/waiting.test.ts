@@ -1,6 +1,6 @@
 import { getEventListeners } from "node:events";
 import { beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { Deadline, onAbort } from "../src/rpc/waiting.ts";
+import { Deadline, onAbort } from "../src/async/waiting.ts";
 
 beforeEach(() => {
   vi.useFakeTimers();

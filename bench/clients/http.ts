@@ -1,5 +1,5 @@
 import { connect, type Socket } from "node:net";
-import { Deferred, ignore } from "../../src/rpc/waiting.ts";
+import { Deferred, ignore } from "../../src/async/waiting.ts";
 
 /*
  * Just enough HTTP/1.1 for ASCII bodies. Node's own client spends more on each chunk of a response than a server

@@ -12,8 +12,8 @@ import type { Socket } from "node:net";
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { WebSocket } from "ws";
+import { ignore } from "../../src/async/waiting.ts";
 import { LineSplitter } from "../../src/rpc/lines.ts";
-import { ignore } from "../../src/rpc/waiting.ts";
 import { Client } from "./client.ts";
 import { openEvents, send } from "./http.ts";
 

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { cgroupFolders } from "../../src/spawner/machine.ts";
+import { cgroupFolders } from "../../src/environments/local/processes/machine.ts";
 
 export interface Cgroup {
   /** A shell command that moves its shell into the cgroup. */

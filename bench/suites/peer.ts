@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Deferred } from "../../src/rpc/waiting.ts";
+import { Deferred } from "../../src/async/waiting.ts";
 import type { Client } from "../clients/client.ts";
 import { overPipe, overRpc, type Program } from "../clients/transports.ts";
 import { LOAD_AGENT, type Server, startBareRelay, startGateway } from "../servers/gateway.ts";

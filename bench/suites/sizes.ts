@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
-import type { SessionDetails } from "../../src/store/sessions.ts";
-import { SqliteDatabase } from "../../src/store/sqlite.ts";
+import { SqliteDatabase } from "../../src/store/sqlite/database.ts";
 import { storeOn } from "../../src/store/store.ts";
+import type { SessionDetails } from "../../src/store/tables/sessions.ts";
 import { overRpc } from "../clients/transports.ts";
 import { LOAD_AGENT, startGateway } from "../servers/gateway.ts";
 import { scratch } from "../servers/scratch.ts";

@@ -4,8 +4,8 @@ import { hasCode } from "../../client/error.ts";
 import { AgentChatClient, type ChatOptions, GatewayError } from "../../client/index.ts";
 import { failedSetupIn, outcomeOf, type RunResult } from "../../client/runs.ts";
 import { fieldsOf } from "../../client/wire.ts";
+import { ignore } from "../../src/async/waiting.ts";
 import { messageOf } from "../../src/rpc/errors.ts";
-import { ignore } from "../../src/rpc/waiting.ts";
 import { explained } from "../remote.ts";
 import type { Asker } from "./asker.ts";
 

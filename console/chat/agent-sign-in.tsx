@@ -1,8 +1,8 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import type { AgentChatClient, ChatSnapshot } from "../../client/index.ts";
-import { Button } from "../parts/button.tsx";
-import { Fold } from "../parts/fold.tsx";
+import { Button } from "../parts/controls/button.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 
 interface Props {

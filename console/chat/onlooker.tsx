@@ -3,7 +3,7 @@ import { useRef } from "react";
 import type { Session } from "../../client/sessions.ts";
 import { refresh, useHistory } from "../api/queries.ts";
 import { request, sessionPath } from "../api/request.ts";
-import { Button } from "../parts/button.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { UserLabel } from "../parts/user.tsx";
 import { Scroller } from "./scroller.tsx";

@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { prefetchSession } from "../api/queries.ts";
-import { Button } from "../parts/button.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { AgentSignIn } from "./agent-sign-in.tsx";

@@ -7,7 +7,7 @@ import { Data } from "../content/code.tsx";
 import { Markdown } from "../content/markdown.tsx";
 import { Plan } from "../content/plan.tsx";
 import { ToolCard } from "../content/tool.tsx";
-import { Fold } from "../parts/fold.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Verdict } from "./verdict.tsx";
 
 export const PartView = memo(({ part, isLive }: { part: Part; isLive: boolean }) => {

@@ -10,7 +10,7 @@ import { failedWith, request } from "../api/request.ts";
 import { Data } from "../content/code.tsx";
 import { ToolDetails } from "../content/tool.tsx";
 import { Boundary } from "../parts/boundary.tsx";
-import { Button } from "../parts/button.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { HostDetails, hostOf } from "./host-request.tsx";
 

@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { ArrowDown } from "lucide-react";
 import { type ReactNode, type RefObject, useEffect, useRef, useState } from "react";
-import { Button, IconButton } from "../parts/button.tsx";
+import { Button, IconButton } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 
 const NEAR_PIXELS = 300;

@@ -1,5 +1,5 @@
 import type { ChatSnapshot, Choices } from "../../client/index.ts";
-import { Choice } from "../parts/choice.tsx";
+import { Choice } from "../parts/controls/choice.tsx";
 import { tokens } from "../usage/amounts.ts";
 
 interface Props {

@@ -3,7 +3,7 @@ import { numbered } from "../../client/chat/diff.ts";
 import type { ChangedFile } from "../../client/checkouts.ts";
 import { type Scope, usePatch } from "../api/checkouts.ts";
 import { DiffLines } from "../content/diff.tsx";
-import { Fold } from "../parts/fold.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { useMore } from "../parts/use-more.tsx";
 import { Working } from "../parts/working.tsx";

@@ -1,8 +1,8 @@
 import { Download, File, FileSymlink, Folder, FolderOpen } from "lucide-react";
 import type { Listing } from "../../client/sessions.ts";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
+import { singleClick } from "../parts/controls/single-click.ts";
 import { Empty } from "../parts/empty.tsx";
-import { singleClick } from "../parts/single-click.ts";
 import { useMore } from "../parts/use-more.tsx";
 
 const ENTRIES_AT_ONCE = 500;

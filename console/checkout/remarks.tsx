@@ -2,7 +2,7 @@ import { CircleCheck, CircleX, GitPullRequestArrow, Redo2, Undo2 } from "lucide-
 import { type CommandResult, describeClash } from "../../client/checkouts.ts";
 import type { Part } from "../../client/index.ts";
 import { Code } from "../content/code.tsx";
-import { Fold } from "../parts/fold.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 
 /** Something that was done to a checkout between turns. */
 export type CheckoutEvent = Extract<Part, { type: "undone" | "pushed" | "verified" }>;

@@ -1,6 +1,6 @@
 import { FolderGit2, GitBranch } from "lucide-react";
 import { useRepositories } from "../api/checkouts.ts";
-import { Choice } from "../parts/choice.tsx";
+import { Choice } from "../parts/controls/choice.tsx";
 import { useParameters } from "../shell/route.ts";
 
 /** The repository and ref that the page's address names. With neither, agents work in the workspace. */

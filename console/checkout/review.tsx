@@ -1,6 +1,6 @@
 import { GitCommitHorizontal, TriangleAlert } from "lucide-react";
 import { type Changes, type Commit, LEFT_OUT_BECAUSE, type LeftOut } from "../../client/checkouts.ts";
-import { Fold } from "../parts/fold.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { plural } from "../parts/plural.ts";
 import { useMore } from "../parts/use-more.tsx";

@@ -5,7 +5,7 @@ import type { RunResult } from "../../client/runs.ts";
 import { Turns } from "../chat/turns.tsx";
 import { useChat, useJoin, useStop } from "../chat/use-chat.ts";
 import { Markdown } from "../content/markdown.tsx";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { sessionLink } from "../shell/route.ts";

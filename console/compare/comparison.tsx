@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { refresh } from "../api/queries.ts";
 import { cancelRun, useRun } from "../api/runs.ts";
-import { Button } from "../parts/button.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Column } from "./column.tsx";
 

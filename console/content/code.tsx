@@ -1,6 +1,6 @@
 import { Check, Copy } from "lucide-react";
 import { useState } from "react";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
 import { Highlighted } from "./highlighted.tsx";
 
 export function Code({ text, language }: { text: string; language?: string }) {

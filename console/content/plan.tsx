@@ -1,6 +1,6 @@
 import type { PlanEntry } from "@agentclientprotocol/sdk";
 import { Circle, CircleCheck, CircleDot, ListChecks } from "lucide-react";
-import { Fold } from "../parts/fold.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Markdown } from "./markdown.tsx";
 
 export function Plan({ entries }: { entries: readonly PlanEntry[] }) {

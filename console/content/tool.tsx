@@ -16,7 +16,7 @@ import {
   X,
 } from "lucide-react";
 import type { ToolCall } from "../../client/index.ts";
-import { Fold } from "../parts/fold.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Block } from "./block.tsx";
 import { Code, Data } from "./code.tsx";
 import { Diff } from "./diff.tsx";

@@ -4,13 +4,13 @@ import type { Me } from "../../client/tokens.ts";
 import { useAudit } from "../api/queries.ts";
 import { Data } from "../content/code.tsx";
 import { Badge } from "../parts/badge.tsx";
+import { FilterBar } from "../parts/controls/filter-bar.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
+import { SearchField } from "../parts/controls/search-field.tsx";
 import { Empty } from "../parts/empty.tsx";
-import { FilterBar } from "../parts/filter-bar.tsx";
-import { Fold } from "../parts/fold.tsx";
 import { Name } from "../parts/name.tsx";
 import { Page } from "../parts/page.tsx";
 import { PagedTable } from "../parts/paged-table.tsx";
-import { SearchField } from "../parts/search-field.tsx";
 import { UserName } from "../parts/user.tsx";
 import { linkTo, sessionLink, useParameters } from "../shell/route.ts";
 

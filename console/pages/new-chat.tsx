@@ -8,7 +8,7 @@ import { Opening } from "../chat/opening.tsx";
 import { PartView } from "../chat/part.tsx";
 import { useDraft } from "../chat/use-draft.ts";
 import { RepositoryPicker, useCheckoutChoice } from "../checkout/repository-picker.tsx";
-import { Choice } from "../parts/choice.tsx";
+import { Choice } from "../parts/controls/choice.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { sessionLink, useParameters } from "../shell/route.ts";
 

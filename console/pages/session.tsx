@@ -13,7 +13,7 @@ import { Changes } from "../checkout/changes.tsx";
 import { Files } from "../checkout/files.tsx";
 import { usePushing } from "../checkout/push.tsx";
 import type { CheckoutEvent } from "../checkout/remarks.tsx";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { SessionState } from "../parts/session-state.tsx";

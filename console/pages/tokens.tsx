@@ -6,7 +6,7 @@ import { GATEWAY_URL } from "../api/request.ts";
 import { useCreateToken, useRevokeToken, useTokens } from "../api/tokens.ts";
 import { Code } from "../content/code.tsx";
 import { Age } from "../parts/age.tsx";
-import { Button } from "../parts/button.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";

@@ -3,10 +3,10 @@ import { useState } from "react";
 import type { Session } from "../../client/sessions.ts";
 import { type TraceLine, useTrace } from "../api/queries.ts";
 import { Data } from "../content/code.tsx";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
+import { Fold } from "../parts/controls/fold.tsx";
 import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";
-import { Fold } from "../parts/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { useMore } from "../parts/use-more.tsx";
 

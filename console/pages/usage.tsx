@@ -2,7 +2,7 @@ import { ChartColumn } from "lucide-react";
 import { DAY } from "../../client/durations.ts";
 import type { Me } from "../../client/tokens.ts";
 import { type Group, useDailyUsage } from "../api/usage.ts";
-import { Choice } from "../parts/choice.tsx";
+import { Choice } from "../parts/controls/choice.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";

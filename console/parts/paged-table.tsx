@@ -1,6 +1,6 @@
 import type { UseInfiniteQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { Button } from "./button.tsx";
+import { Button } from "./controls/button.tsx";
 import { Notice } from "./notice.tsx";
 import { type Layout, Table } from "./table.tsx";
 

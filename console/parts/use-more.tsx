@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { Button } from "./button.tsx";
+import { Button } from "./controls/button.tsx";
 
 /** The start of a list that could stall the page, and a button for more of it. */
 export function useMore<Item>(items: readonly Item[], atFirst: number) {

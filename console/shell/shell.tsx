@@ -5,7 +5,7 @@ import { useApprovals } from "../api/approvals.ts";
 import { useAgents } from "../api/queries.ts";
 import { SessionPage } from "../pages/session.tsx";
 import { Boundary } from "../parts/boundary.tsx";
-import { Button, IconButton } from "../parts/button.tsx";
+import { Button, IconButton } from "../parts/controls/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Brand } from "./brand.tsx";

@@ -4,7 +4,7 @@ import { useSessions } from "../api/queries.ts";
 import { signOut } from "../api/sign-out.ts";
 import { savedToken } from "../api/token.ts";
 import { Age } from "../parts/age.tsx";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
 import { SessionState } from "../parts/session-state.tsx";
 import { Title } from "../parts/title.tsx";
 import { Brand } from "./brand.tsx";

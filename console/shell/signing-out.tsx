@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { finishSignOut, leave } from "../api/sign-out.ts";
-import { Button } from "../parts/button.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Brand } from "./brand.tsx";
 

@@ -1,5 +1,5 @@
 import { SunMoon } from "lucide-react";
-import { IconButton } from "../parts/button.tsx";
+import { IconButton } from "../parts/controls/button.tsx";
 
 const KEY = "acp-gateway.theme";
 

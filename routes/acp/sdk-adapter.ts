@@ -1,8 +1,8 @@
+import { endsWithin, ignore } from "../../src/async/waiting.ts";
 import type { Connection } from "../../src/connections/connection.ts";
 import { SINK_BYTES, type Sink } from "../../src/connections/outbox.ts";
 import { lengthOf } from "../../src/rpc/limits.ts";
 import { isMessage, isRequest } from "../../src/rpc/message.ts";
-import { endsWithin, ignore } from "../../src/rpc/waiting.ts";
 
 const LAST_WORDS_GRACE = 2000;
 

@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { proxyFetch } from "httpxy";
+import { ignore } from "../../src/async/waiting.ts";
 import type { Cluster } from "../../src/cluster/cluster.ts";
-import { ignore } from "../../src/rpc/waiting.ts";
 import { pipeEvents } from "../pipe-events.ts";
 import { FORWARDED_HEADER, MISDIRECTED, sign } from "./signature.ts";
 

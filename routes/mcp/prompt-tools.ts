@@ -1,7 +1,7 @@
 import type { CallToolResult, McpServer, ServerContext } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import type { RunResult } from "../../client/runs.ts";
-import { ignore } from "../../src/rpc/waiting.ts";
+import { ignore } from "../../src/async/waiting.ts";
 import { type RunRequest, tasksOf } from "../../src/runs/request.ts";
 import { runTask } from "../../src/runs/run.ts";
 import type { Watcher } from "../../src/runs/unattended-turn.ts";

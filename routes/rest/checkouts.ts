@@ -4,7 +4,7 @@ import { branchNamed } from "../../src/checkouts/repositories.ts";
 import { repositoriesOf } from "../../src/config/repository-schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { logIfFault } from "../../src/rpc/errors.ts";
-import { checkoutOf, push, settle, undo, verify } from "../../src/sessions/checkout-actions.ts";
+import { checkoutOf, push, settle, undo, verify } from "../../src/sessions/files/checkout-actions.ts";
 import { whileCallerStays } from "../revocation.ts";
 import { changedFiles, changesSchema, verifiedSchema } from "./checkout-schemas.ts";
 import { ownSessionOf, sessionOf } from "./ownership.ts";

@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import { z } from "zod";
 import type { Gateway } from "../../src/gateway.ts";
-import { readPath, writePath } from "../../src/sessions/files.ts";
+import { readPath, writePath } from "../../src/sessions/files/files.ts";
 import { ownSessionOf, sessionOf } from "./ownership.ts";
 import { idParams, noContent, type TypedApp } from "./schemas.ts";
 

@@ -1,8 +1,8 @@
 import { type AuditScope, auditRecordOf } from "../../src/audit.ts";
 import type { Gateway } from "../../src/gateway.ts";
-import { parentIdOf } from "../../src/sessions/child-ids.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
 import type { Session } from "../../src/sessions/session.ts";
+import { parentIdOf } from "../../src/sessions/turns/child-ids.ts";
 import type { User } from "../../src/users/user.ts";
 
 type SessionRequest = { user: User; params: { id: string } };

@@ -1,5 +1,5 @@
 import type { FastifyReply } from "fastify";
-import { Deferred } from "../../src/rpc/waiting.ts";
+import { Deferred } from "../../src/async/waiting.ts";
 import type { Progress } from "../../src/runs/active-run.ts";
 import { EventStream } from "../rpc/event-stream.ts";
 

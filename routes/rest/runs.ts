@@ -1,8 +1,8 @@
 import type { FastifyRequest } from "fastify";
 import { z } from "zod";
+import { onAbort } from "../../src/async/waiting.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { logIfFault, toRpcError } from "../../src/rpc/errors.ts";
-import { onAbort } from "../../src/rpc/waiting.ts";
 import { onRevoked, whileCallerStays } from "../revocation.ts";
 import { agents, runResult, taskFields } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";

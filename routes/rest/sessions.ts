@@ -3,7 +3,7 @@ import type { Session } from "../../client/sessions.ts";
 import { infoOf } from "../../src/checkouts/checkout.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
-import type { SessionSummary } from "../../src/store/sessions.ts";
+import type { SessionSummary } from "../../src/store/tables/sessions.ts";
 import { checkoutSchema } from "./checkout-schemas.ts";
 import { auditIfAnothers, listedOwner, sessionOf } from "./ownership.ts";
 import {

@@ -4,7 +4,7 @@ import type { Token } from "../../client/tokens.ts";
 import { duration } from "../../src/config/values.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { Refusal } from "../../src/rpc/errors.ts";
-import type { TokenRecord } from "../../src/store/tokens.ts";
+import type { TokenRecord } from "../../src/store/tables/tokens.ts";
 import { MAX_TOKENS, newToken } from "../../src/tokens/stored-tokens.ts";
 import { Problem } from "../problem.ts";
 import { listedOwner } from "./ownership.ts";

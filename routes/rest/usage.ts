@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Gateway } from "../../src/gateway.ts";
-import { GROUPS, type UsageRow } from "../../src/store/usage.ts";
+import { GROUPS, type UsageRow } from "../../src/store/tables/usage.ts";
 import { periodOf } from "../../src/usage/budget.ts";
 import { listedOwner } from "./ownership.ts";
 import { filter, type TypedApp, time } from "./schemas.ts";

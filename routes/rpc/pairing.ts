@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
+import { ignore, sleep } from "../../src/async/waiting.ts";
 import { Refusal } from "../../src/rpc/errors.ts";
-import { ignore, sleep } from "../../src/rpc/waiting.ts";
 import type { ResumableStream } from "../../src/streams/resumable-stream.ts";
 
 /*

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync } 
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
 import { backUp, checkoutsIn, startBackup } from "../store/backup.ts";
-import { DATABASE_FILE } from "../store/sqlite.ts";
+import { DATABASE_FILE } from "../store/sqlite/database.ts";
 import { checkoutFolder } from "./places.ts";
 
 const MAX_TRIES = 3;

@@ -1,10 +1,10 @@
 import type { Readable } from "node:stream";
 import pLimit from "p-limit";
 import type { Changes, Checkout as CheckoutInfo, Diff, Undone, Verified } from "../../client/checkouts.ts";
+import { ignore } from "../async/waiting.ts";
 import type { Repository } from "../config/repository-schema.ts";
 import { isRefusal, logIfFault, messageOf, type Refusal } from "../rpc/errors.ts";
-import { ignore } from "../rpc/waiting.ts";
-import type { CheckoutRecord } from "../store/checkouts.ts";
+import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import { type User, userRemoved } from "../users/user.ts";
 import type { Candidate } from "./candidate/candidate.ts";
 import type { PushWish } from "./candidate/refusal.ts";

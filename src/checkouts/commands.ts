@@ -1,14 +1,14 @@
 import type { Server } from "node:net";
 import type { CommandResult } from "../../client/checkouts.ts";
+import { onAbort } from "../async/waiting.ts";
 import { type AgentConfig, agentSchema } from "../config/agent-schema.ts";
 import { egressForCommand } from "../egress/command.ts";
 import type { Listener } from "../egress/listener.ts";
+import { MARKER_VARIABLE, newMarker } from "../environments/local/processes/descendants.ts";
+import { killMarked } from "../environments/local/processes/terminate.ts";
 import type { Launch } from "../launch/launcher.ts";
 import type { UserProgram } from "../resources/program.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { onAbort } from "../rpc/waiting.ts";
-import { MARKER_VARIABLE, newMarker } from "../spawner/descendants.ts";
-import { killMarked } from "../spawner/terminate.ts";
 import type { User } from "../users/user.ts";
 import { inTurn, type Job, runProgram, TimedOut } from "./programs.ts";
 import { Origin } from "./remote/origin.ts";

@@ -1,11 +1,11 @@
 import { constants } from "node:fs";
 import { mkdir, open, realpath, rm, writeFile } from "node:fs/promises";
 import path from "node:path";
-import { removeTree } from "../launch/home.ts";
-import { pinned } from "../real-path.ts";
+import { ignore } from "../async/waiting.ts";
+import { removeTree } from "../environments/local/remove-tree.ts";
+import { pinned } from "../files/real-path.ts";
 import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
-import { ignore } from "../rpc/waiting.ts";
-import type { CheckoutRecord } from "../store/checkouts.ts";
+import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import { unwantedMarker } from "./places.ts";
 import { failure } from "./programs.ts";
 import { shortName } from "./repositories.ts";

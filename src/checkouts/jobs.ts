@@ -1,4 +1,4 @@
-import { onAbort } from "../rpc/waiting.ts";
+import { onAbort } from "../async/waiting.ts";
 
 /** The work that is under way on one checkout, so that its deletion can end it all. */
 export class Jobs {

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
-import type { CheckoutRecord } from "../store/checkouts.ts";
+import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import { CHECKOUTS_FOLDER } from "../users/folder-name.ts";
 
 type Data = Pick<Config, "dataDir">;

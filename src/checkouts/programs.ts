@@ -1,10 +1,10 @@
 import type { SendHandle } from "node:child_process";
+import { Deadline, onAbort, unlessAborted } from "../async/waiting.ts";
+import { MARKER_VARIABLE, newMarker } from "../environments/local/processes/descendants.ts";
+import { type Finished, finish, type Plumbing } from "../environments/local/processes/finish.ts";
+import { helper } from "../environments/local/processes/helper.ts";
+import type { Program } from "../environments/local/processes/messages.ts";
 import { messageOf, Refusal, RpcError } from "../rpc/errors.ts";
-import { Deadline, onAbort, unlessAborted } from "../rpc/waiting.ts";
-import { MARKER_VARIABLE, newMarker } from "../spawner/descendants.ts";
-import { type Finished, finish, type Plumbing } from "../spawner/finish.ts";
-import { helper } from "../spawner/helper.ts";
-import type { Program } from "../spawner/messages.ts";
 import type { CheckoutContext } from "./context.ts";
 
 /** In characters. Some programs give the cause first and then their usage, and others give it last. */

@@ -1,5 +1,5 @@
 import type { Pushed, Undone, Verified } from "../../client/checkouts.ts";
-import type { CheckoutTable } from "../store/checkouts.ts";
+import type { CheckoutTable } from "../store/tables/checkouts.ts";
 import type { AfterSetup } from "./candidate/setup.ts";
 import type { Leftovers } from "./candidate/submodules.ts";
 import type { Checkpoint } from "./undo/checkpoint.ts";

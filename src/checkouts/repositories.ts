@@ -3,7 +3,7 @@ import { clip } from "../audit.ts";
 import { type Repository, repositoriesOf } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
-import type { CheckoutRecord } from "../store/checkouts.ts";
+import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import type { User } from "../users/user.ts";
 
 const MAX_REF_LENGTH = 250;

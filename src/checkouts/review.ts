@@ -1,7 +1,7 @@
 import type { Changes } from "../../client/checkouts.ts";
+import { endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 import type { Repository } from "../config/repository-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { endsWithin, ignore, unlessAborted } from "../rpc/waiting.ts";
 import type { Destination } from "./candidate/branch.ts";
 import { buildCandidate, type Candidate } from "./candidate/candidate.ts";
 import { type PushWish, refusalOf } from "./candidate/refusal.ts";

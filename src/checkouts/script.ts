@@ -1,5 +1,5 @@
 import { type AndOr, type CompoundList, parse, type Statement } from "unbash";
-import { findSystemProgram } from "../launch/locate.ts";
+import { findSystemProgram } from "../files/programs.ts";
 
 const JUMPS = new Set(["break", "continue", "return", "exit"]);
 const TESTS = new Set(["[", "test"]);

@@ -1,8 +1,8 @@
 import type { Socket } from "node:net";
 import type pg from "pg";
+import { ignore } from "../async/waiting.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { ignore } from "../rpc/waiting.ts";
-import { connect } from "../store/postgres-client.ts";
+import { connect } from "../store/postgres/client.ts";
 import { type Sql, sql } from "../store/sql.ts";
 import type { Cluster } from "./cluster.ts";
 

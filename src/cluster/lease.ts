@@ -1,5 +1,5 @@
-import { ignore } from "../rpc/waiting.ts";
-import { helper } from "../spawner/helper.ts";
+import { ignore } from "../async/waiting.ts";
+import { helper } from "../environments/local/processes/helper.ts";
 import { sql } from "../store/sql.ts";
 import type { AgentStatus } from "../workers/status.ts";
 import type { Cluster } from "./cluster.ts";

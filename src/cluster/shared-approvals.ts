@@ -7,8 +7,8 @@ import type { Question } from "../sessions/questions.ts";
 import type { Session } from "../sessions/session.ts";
 import type { Database } from "../store/database.ts";
 import { LIVE_NODES } from "../store/leases.ts";
-import type { SessionRecord } from "../store/sessions.ts";
 import { sql } from "../store/sql.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { ControlConnection } from "./control-connection.ts";
 
 interface Row {

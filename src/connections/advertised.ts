@@ -1,11 +1,11 @@
 import type { AgentCapabilities, SessionCapabilities } from "@agentclientprotocol/sdk/unstable";
 import { ACP } from "../../client/methods.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
-import { hasOperatorCredentials } from "../launch/environment.ts";
+import { hasOperatorCredentials } from "../launch/variables.ts";
 import { version } from "../package.ts";
 import { fieldsOf, isObject, type Params } from "../rpc/message.ts";
+import { PROTOCOL_VERSION } from "../sessions/binding/setup.ts";
 import { passesMethod } from "../sessions/passed-methods.ts";
-import { PROTOCOL_VERSION } from "../sessions/setup.ts";
 
 /** The agent's answer to `initialize`, plus what the gateway does for every agent and less what it refuses. */
 export function advertised(answer: Params, agent: AgentConfig): Params {

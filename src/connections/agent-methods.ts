@@ -1,12 +1,12 @@
 import { ACP } from "../../client/methods.ts";
-import { hasOperatorCredentials } from "../launch/environment.ts";
+import { hasOperatorCredentials } from "../launch/variables.ts";
 import { version } from "../package.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import { checkKeptSize } from "../rpc/limits.ts";
 import { type Params, withGatewayMeta, withoutGatewayMeta } from "../rpc/message.ts";
+import { passedMeta, profileOf } from "../sessions/binding/setup.ts";
 import { forward } from "../sessions/forward.ts";
 import { checkPassed } from "../sessions/passed-methods.ts";
-import { passedMeta, profileOf } from "../sessions/setup.ts";
 import type { Pool } from "../workers/pool.ts";
 import { secretsInSignIn } from "../workers/sign-ins.ts";
 import type { Slot } from "../workers/slot.ts";

@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Deferred } from "../async/waiting.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { fieldsOf, gatewayMetaOf, type Message, type Params, type Request } from "../rpc/message.ts";
 import { Peer } from "../rpc/peer.ts";
-import { Deferred } from "../rpc/waiting.ts";
 import type { Client } from "../sessions/client.ts";
-import { isReserved } from "../sessions/entries.ts";
+import { isReserved } from "../sessions/log/entries.ts";
 import type { Session } from "../sessions/session.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import type { User } from "../users/user.ts";

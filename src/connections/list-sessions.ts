@@ -1,8 +1,8 @@
 import path from "node:path";
 import { infoOf } from "../checkouts/checkout.ts";
-import { realPath } from "../real-path.ts";
+import { realPath } from "../files/real-path.ts";
 import { type Params, withGatewayMeta } from "../rpc/message.ts";
-import type { SessionRecord } from "../store/sessions.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { ConnectionRequest } from "./methods.ts";
 import { listParams, parseParams } from "./params.ts";

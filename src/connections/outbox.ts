@@ -1,10 +1,10 @@
 import { setImmediate as nextTurnOfLoop } from "node:timers/promises";
+import { sleep } from "../async/waiting.ts";
 import { isRefusal, logIfFault } from "../rpc/errors.ts";
 import { lengthOf } from "../rpc/limits.ts";
 import type { RequestId } from "../rpc/message.ts";
-import { sleep } from "../rpc/waiting.ts";
-import { type ReaderView, render } from "../sessions/entries.ts";
-import type { LogTable } from "../store/log.ts";
+import { type ReaderView, render } from "../sessions/log/entries.ts";
+import type { LogTable } from "../store/tables/log.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import type { Share } from "../users/shares.ts";
 

@@ -1,12 +1,12 @@
 import { ACP } from "../../client/methods.ts";
 import { isAuthRequired, Refusal, RpcError } from "../rpc/errors.ts";
 import { GATEWAY_META, type Params, withGatewayMeta } from "../rpc/message.ts";
-import { withOptionsFor } from "../sessions/capabilities.ts";
-import { parentIdOf } from "../sessions/child-ids.ts";
 import type { Client } from "../sessions/client.ts";
 import { forwardInSession } from "../sessions/forward.ts";
-import { startOfLastTurns } from "../sessions/history.ts";
+import { withOptionsFor } from "../sessions/log/capabilities.ts";
+import { startOfLastTurns } from "../sessions/log/history.ts";
 import type { Session } from "../sessions/session.ts";
+import { parentIdOf } from "../sessions/turns/child-ids.ts";
 import { poolFor } from "./agent-methods.ts";
 import type { ConnectionRequest } from "./methods.ts";
 import { loadParams, newParams, parseParams, sessionParams } from "./params.ts";

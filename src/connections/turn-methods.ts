@@ -1,14 +1,14 @@
+import { unlessAborted } from "../async/waiting.ts";
 import { resultOf } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { type Params, withoutGatewayMeta } from "../rpc/message.ts";
-import { unlessAborted } from "../rpc/waiting.ts";
-import { verify as verifyCheckout } from "../sessions/checkout-actions.ts";
+import { verify as verifyCheckout } from "../sessions/files/checkout-actions.ts";
 import { forwardInSession } from "../sessions/forward.ts";
 import { checkPassed } from "../sessions/passed-methods.ts";
 import { checkStorageQuota } from "../sessions/quotas.ts";
 import type { Session } from "../sessions/session.ts";
-import type { Turn } from "../sessions/turn.ts";
-import { choiceOf } from "../sessions/turn-usage.ts";
+import type { Turn } from "../sessions/turns/turn.ts";
+import { choiceOf } from "../sessions/turns/turn-usage.ts";
 import type { Connection } from "./connection.ts";
 import type { ConnectionRequest } from "./methods.ts";
 import { parseParams, promptParams, sessionParams } from "./params.ts";

@@ -4,8 +4,8 @@ import http from "node:http";
 import https from "node:https";
 import { connect, type LookupFunction, type OnReadOpts, type Socket } from "node:net";
 import { urlToHttpOptions } from "node:url";
+import { ignore } from "../async/waiting.ts";
 import type { Host } from "../config/host.ts";
-import { ignore } from "../rpc/waiting.ts";
 
 /** Node's own 250 ms gives up on a distant host's first address for a second one that may not be routed. */
 const ATTEMPT_TIMEOUT = 2000;

@@ -1,7 +1,7 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { repositoriesOf } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
-import { type ModelRoute, modelRoutesOf } from "../launch/model-routes.ts";
+import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
 import type { HostActor } from "../policy/hosts.ts";

@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { ignore } from "../async/waiting.ts";
 import type { McpServers } from "../config/mcp-schema.ts";
 import { MCP_PATH } from "../launch/house-rules.ts";
 import { fieldsOf } from "../rpc/message.ts";
-import { ignore } from "../rpc/waiting.ts";
 import type { Share } from "../users/shares.ts";
 import { refuseRequest } from "./listener.ts";
 import { CallRefused } from "./model-errors.ts";

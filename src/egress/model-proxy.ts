@@ -1,11 +1,11 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import type { Logger } from "pino";
+import { Deadline } from "../async/waiting.ts";
 import type { ModelFormat } from "../config/model-api-schema.ts";
 import type { Config } from "../config/schema.ts";
-import type { ModelRoute } from "../launch/model-routes.ts";
+import type { ModelRoute } from "../launch/model-keys/routes.ts";
 import { standInKey } from "../launch/placeholders.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { Deadline } from "../rpc/waiting.ts";
 import type { MeteredCall } from "../usage/call.ts";
 import type { Meter } from "../usage/meter.ts";
 import type { CallingWorker } from "./calling-worker.ts";

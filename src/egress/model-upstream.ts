@@ -2,7 +2,7 @@ import { once } from "node:events";
 import http, { type IncomingHttpHeaders, type IncomingMessage, type ServerResponse } from "node:http";
 import https from "node:https";
 import { pipeline, type Readable } from "node:stream";
-import { ignore } from "../rpc/waiting.ts";
+import { ignore } from "../async/waiting.ts";
 import { decoderFor } from "../usage/body.ts";
 import type { MeteredCall } from "../usage/call.ts";
 import { CallRefused } from "./model-errors.ts";

@@ -1,8 +1,8 @@
 import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
+import { unlessAborted } from "../async/waiting.ts";
 import { addressIn } from "../config/host.ts";
-import { unlessAborted } from "../rpc/waiting.ts";
 import type { Share } from "../users/shares.ts";
 
 const MAX_WAITING_NAMES = 64;

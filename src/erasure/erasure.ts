@@ -1,14 +1,14 @@
 import { existsSync } from "node:fs";
 import { type Erased, labelOf } from "../../client/users.ts";
+import { sleep } from "../async/waiting.ts";
 import { type AuditRecord, auditRecordOf } from "../audit.ts";
 import type { Checkouts } from "../checkouts/checkouts.ts";
 import { checkoutFolder, checkpointsFolder } from "../checkouts/places.ts";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connections } from "../connections/connections.ts";
-import { removeTree } from "../launch/home.ts";
+import { removeTree } from "../environments/local/remove-tree.ts";
 import { isRefusal, logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
-import { sleep } from "../rpc/waiting.ts";
 import type { Runs } from "../runs/runs.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import type { Store } from "../store/store.ts";

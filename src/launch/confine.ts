@@ -3,21 +3,21 @@ import { mkdir, realpath } from "node:fs/promises";
 import path from "node:path";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import type { Config } from "../config/schema.ts";
+import type { Prefix, Sandbox } from "../environments/local/sandbox.ts";
+import { planView, trustOf, type View } from "../environments/local/view.ts";
+import { findProgram } from "../files/programs.ts";
+import { isInside } from "../files/real-path.ts";
 import { secretMatcher } from "../policy/sensitive.ts";
-import { isInside } from "../real-path.ts";
 import type { User } from "../users/user.ts";
-import { CERTIFICATES } from "./environment.ts";
 import { inspector } from "./git/inspect.ts";
 import { fitMasksToGit } from "./git/masks.ts";
 import { linkedRepository } from "./git/repository.ts";
-import { inOwnHome } from "./home.ts";
-import { findProgram } from "./locate.ts";
+import { inOwnHome } from "./homes/home.ts";
 import { findMasks } from "./masks.ts";
 import type { ListenerAddress } from "./placeholders.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
-import type { Prefix, Sandbox } from "./sandbox.ts";
 import { toolsFor } from "./tools.ts";
-import { planView, trustOf, type View } from "./view.ts";
+import { CERTIFICATES } from "./variables.ts";
 
 interface WorkerPlan {
   agent: AgentConfig;

@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import type { AgentConfig } from "../config/agent-schema.ts";
-import type { Exit } from "../spawner/messages.ts";
+import type { Exit } from "../environments/local/processes/messages.ts";
 
 export interface WorkerExit extends Exit {
   /** Whether the agent had answered `initialize`. */

@@ -1,8 +1,8 @@
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
-import { isInside, locate, realPath } from "../real-path.ts";
+import { ancestors } from "../files/programs.ts";
+import { isInside, locate, realPath } from "../files/real-path.ts";
 import { folderName } from "../users/folder-name.ts";
-import { ancestors } from "./locate.ts";
 
 /** The gateway's own files. */
 export function gatewayPaths({ dataDir, file, secretFiles = [] }: Config): string[] {

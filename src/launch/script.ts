@@ -1,9 +1,9 @@
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
-import type { Program } from "../spawner/messages.ts";
+import type { Program } from "../environments/local/processes/messages.ts";
+import type { Sandbox } from "../environments/local/sandbox.ts";
+import { planView } from "../environments/local/view.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
-import type { Sandbox } from "./sandbox.ts";
-import { planView } from "./view.ts";
 
 /** A shell script of the gateway's own, which works on files that an agent can write. */
 export interface ScriptPlan {

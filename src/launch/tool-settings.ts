@@ -2,8 +2,8 @@ import { writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
 import { absolute } from "../config/resolve.ts";
-import { locate } from "../real-path.ts";
-import { readSmallFile } from "./small-file.ts";
+import { locate } from "../files/real-path.ts";
+import { readSmallFile } from "../files/small-file.ts";
 import type { Tools, ToolsPlan } from "./tools.ts";
 
 const MAX_BYTES = 1024 * 1024;

@@ -1,12 +1,12 @@
 import { mkdir } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
+import type { Trust } from "../environments/local/view.ts";
+import { findProgram } from "../files/programs.ts";
 import type { User } from "../users/user.ts";
 import { gitSettings } from "./git/settings.ts";
-import { findProgram } from "./locate.ts";
 import type { ListenerAddress } from "./placeholders.ts";
 import { toolSettings } from "./tool-settings.ts";
-import type { Trust } from "./view.ts";
 
 export interface ToolsPlan {
   user: User;

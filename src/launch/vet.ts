@@ -2,13 +2,13 @@ import path from "node:path";
 import { missingProtections } from "../config/protections.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
-import { isInside } from "../real-path.ts";
+import { prlimitArgs } from "../environments/local/limits.ts";
+import type { Sandbox } from "../environments/local/sandbox.ts";
+import { findSystemProgram } from "../files/programs.ts";
+import { isInside } from "../files/real-path.ts";
 import { enclosingRepository } from "./git/repository.ts";
 import { houseWarnings } from "./house-rules.ts";
-import { prlimitArgs } from "./limits.ts";
-import { findSystemProgram } from "./locate.ts";
 import { findExposure } from "./private-paths.ts";
-import type { Sandbox } from "./sandbox.ts";
 
 /** Throws where this host cannot keep what the config promises, and returns warnings for lesser gaps. */
 export function vet(config: Config, sandbox: Sandbox): string[] {

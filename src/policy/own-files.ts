@@ -2,7 +2,7 @@ import { homedir } from "node:os";
 import path from "node:path";
 import { OWN_FOLDER } from "../config/agent-schema.ts";
 import type { Config } from "../config/schema.ts";
-import { isInside, realPath } from "../real-path.ts";
+import { isInside, realPath } from "../files/real-path.ts";
 import { managedHome } from "../users/folder-name.ts";
 import { type PathMatcher, pathMatcher } from "./globs.ts";
 import type { Actor } from "./policy.ts";

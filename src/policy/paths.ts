@@ -2,7 +2,7 @@ import path from "node:path";
 import { clip } from "../audit.ts";
 import { DEFAULT_FILE } from "../config/load.ts";
 import type { Config } from "../config/schema.ts";
-import { isInside, realPath } from "../real-path.ts";
+import { isInside, realPath } from "../files/real-path.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { PathMatcher } from "./globs.ts";
 import { sensitiveMatcher, settingsMatcher } from "./sensitive.ts";

@@ -1,5 +1,5 @@
 import type { Config } from "../config/schema.ts";
-import { realPath } from "../real-path.ts";
+import { realPath } from "../files/real-path.ts";
 import { OwnFiles } from "./own-files.ts";
 import { areTooMany, PathChecker, type PathFault } from "./paths.ts";
 import { applyRules, compileRules, type Rule, type Ruling, stricter } from "./rules.ts";

@@ -1,8 +1,8 @@
 import { type AuditEntry, type AuditRecord, auditRecordOf } from "../audit.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import type { Config } from "../config/schema.ts";
-import { isInside, realPath } from "../real-path.ts";
-import type { SessionRecord } from "../store/sessions.ts";
+import { isInside, realPath } from "../files/real-path.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 import { type Actor, Policy, type Verdict } from "./policy.ts";
 import type { ToolUse } from "./tool-use.ts";

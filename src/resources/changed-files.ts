@@ -1,6 +1,6 @@
 import { type Dir, lstatSync, opendirSync, type Stats, statSync } from "node:fs";
 import path from "node:path";
-import { attempt, inSlices } from "../spawner/slices.ts";
+import { attempt, inSlices } from "../async/slices.ts";
 
 export interface Search {
   since: number;

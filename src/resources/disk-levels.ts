@@ -1,7 +1,7 @@
 import { statfsSync, statSync } from "node:fs";
 import { LRUCache } from "lru-cache";
-import type { Level } from "../spawner/machine.ts";
-import { attempt } from "../spawner/slices.ts";
+import { attempt } from "../async/slices.ts";
+import type { Level } from "../environments/local/processes/machine.ts";
 
 /** One of the two things that a file system can run out of. */
 export interface DiskLevel extends Level {

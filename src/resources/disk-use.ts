@@ -1,5 +1,5 @@
 import type { Stats } from "node:fs";
-import { bytesWritten, openFiles } from "../spawner/trees.ts";
+import { bytesWritten, openFiles } from "../environments/local/processes/trees.ts";
 import { bytesOf, filesChangedIn } from "./changed-files.ts";
 import type { DiskLevel } from "./disk-levels.ts";
 

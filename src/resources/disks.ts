@@ -1,7 +1,7 @@
 import { tmpdir } from "node:os";
+import { holdingsOf } from "../environments/local/processes/trees.ts";
 import { logIfFault, type Refusal } from "../rpc/errors.ts";
-import { holdingsOf } from "../spawner/trees.ts";
-import { lendReserve } from "../store/disk-space.ts";
+import { lendReserve } from "../store/sqlite/disk-space.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
 import { type DiskLevel, deviceOf, diskLevels, isExhausted } from "./disk-levels.ts";

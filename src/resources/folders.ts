@@ -1,5 +1,5 @@
 import path from "node:path";
-import { isInside } from "../real-path.ts";
+import { isInside } from "../files/real-path.ts";
 import { homesOf } from "../users/folder-name.ts";
 import type { User } from "../users/user.ts";
 import type { CheckoutPlace, ResourceContext } from "./context.ts";

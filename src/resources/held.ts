@@ -1,7 +1,7 @@
 import { statfsSync } from "node:fs";
-import { type Level, memoryLevel, taskLevel } from "../spawner/machine.ts";
-import { attempt } from "../spawner/slices.ts";
-import { type Holding, holdingsOf, sharedMemory } from "../spawner/trees.ts";
+import { attempt } from "../async/slices.ts";
+import { type Level, memoryLevel, taskLevel } from "../environments/local/processes/machine.ts";
+import { type Holding, holdingsOf, sharedMemory } from "../environments/local/processes/trees.ts";
 import { bytesOf, filesChangedIn } from "./changed-files.ts";
 import { AFTERMATH, marginOf, pauseFor } from "./margins.ts";
 import { byUser, megabytes, overuse, type Stop, sum, type UserProgram } from "./program.ts";

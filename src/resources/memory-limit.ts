@@ -1,5 +1,5 @@
+import { holdingsOf } from "../environments/local/processes/trees.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { holdingsOf } from "../spawner/trees.ts";
 import { megabytes, type Stop, type UserProgram } from "./program.ts";
 
 /** Stops each program whose processes together hold more than its agent's `limits.memory`. */

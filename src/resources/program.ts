@@ -1,5 +1,5 @@
+import type { Tree } from "../environments/local/processes/trees.ts";
 import { Refusal } from "../rpc/errors.ts";
-import type { Tree } from "../spawner/trees.ts";
 import type { User } from "../users/user.ts";
 
 /** What runs for a user: a worker, a `setup` or `verify`, or the making of a checkout. */

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { chore } from "../async/chores.ts";
+import { ignore } from "../async/waiting.ts";
 import { auditRecordOf, denial } from "../audit.ts";
-import { chore } from "../rpc/chores.ts";
+import { killTrees } from "../environments/local/processes/trees.ts";
 import { logIfFault, type Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
-import { ignore } from "../rpc/waiting.ts";
-import { killTrees } from "../spawner/trees.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
 import { Disks } from "./disks.ts";

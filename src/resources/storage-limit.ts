@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
+import { run } from "../environments/local/processes/run.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { run } from "../spawner/run.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
 import { CLEAN_UP } from "./disks.ts";

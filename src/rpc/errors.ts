@@ -1,5 +1,5 @@
 import { AUTH_REQUIRED, REFUSED } from "../../client/wire.ts";
-import { reportFault } from "./faults.ts";
+import { reportFault } from "../faults.ts";
 import { type ErrorBody, fieldsOf, type Params } from "./message.ts";
 
 /** A JSON-RPC error. One that came from an agent or a client passes through unchanged. */

@@ -1,9 +1,9 @@
 import { DAY } from "../../client/durations.ts";
+import { endsWithin } from "../async/waiting.ts";
 import { isCallbackAllowed, signingKeyOf } from "../config/callbacks-schema.ts";
 import type { ConnectionContext } from "../connections/context.ts";
 import { logIfFault, messageOf } from "../rpc/errors.ts";
-import { endsWithin } from "../rpc/waiting.ts";
-import type { RunRow } from "../store/runs.ts";
+import type { RunRow } from "../store/tables/runs.ts";
 import { readRun } from "./results.ts";
 
 /** The pause after each failed attempt, in seconds. After the last, about a day has passed. */

@@ -1,5 +1,6 @@
 import { ACP } from "../../client/methods.ts";
 import { AGENT_META, withCheckout } from "../../client/wire.ts";
+import { Deferred } from "../async/waiting.ts";
 import { clip } from "../audit.ts";
 import type { Connection } from "../connections/connection.ts";
 import type { ConnectionContext } from "../connections/context.ts";
@@ -7,11 +8,10 @@ import type { Sink } from "../connections/outbox.ts";
 import { Refusal, RpcError } from "../rpc/errors.ts";
 import { fieldsOf, type Params, withGatewayMeta } from "../rpc/message.ts";
 import { Peer } from "../rpc/peer.ts";
-import { Deferred } from "../rpc/waiting.ts";
-import { parentIdOf } from "../sessions/child-ids.ts";
+import { PROTOCOL_VERSION } from "../sessions/binding/setup.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
 import { settingFor } from "../sessions/settings.ts";
-import { PROTOCOL_VERSION } from "../sessions/setup.ts";
+import { parentIdOf } from "../sessions/turns/child-ids.ts";
 import type { User } from "../users/user.ts";
 import { errorOf } from "./results.ts";
 

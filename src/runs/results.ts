@@ -2,8 +2,8 @@ import { failedSetupIn, outcomeOf, type Run, type RunResult } from "../../client
 import { isAuthRequired, reasonOf, toRpcError } from "../rpc/errors.ts";
 import { stringOf } from "../rpc/message.ts";
 import { interrupted } from "../sessions/refusals.ts";
-import type { RunRow } from "../store/runs.ts";
 import type { Store } from "../store/store.ts";
+import type { RunRow } from "../store/tables/runs.ts";
 import type { Shares } from "../users/shares.ts";
 
 const SUMMARY_TEXT_LENGTH = 200;

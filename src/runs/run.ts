@@ -2,7 +2,7 @@ import { outcomeOf, type RunResult } from "../../client/runs.ts";
 import type { Checkout } from "../checkouts/checkout.ts";
 import type { ConnectionContext } from "../connections/context.ts";
 import { isRefusal, logIfFault, RpcError } from "../rpc/errors.ts";
-import { verify } from "../sessions/checkout-actions.ts";
+import { verify } from "../sessions/files/checkout-actions.ts";
 import type { Session } from "../sessions/session.ts";
 import type { User } from "../users/user.ts";
 import { LocalClient } from "./local-client.ts";

@@ -1,9 +1,9 @@
 import type { CheckoutProgress } from "../../client/checkouts.ts";
 import { ACP, GATEWAY } from "../../client/methods.ts";
 import type { Rejection, RunResult } from "../../client/runs.ts";
+import { asDelay, onAbort } from "../async/waiting.ts";
 import { RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
-import { asDelay, onAbort } from "../rpc/waiting.ts";
 import type { LocalClient, NewSessionOptions } from "./local-client.ts";
 import { blankResult, errorOf } from "./results.ts";
 

@@ -3,7 +3,7 @@ import { clip } from "../audit.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { fieldsOf, itemsOf, stringOf } from "../rpc/message.ts";
-import type { SessionSummary } from "../store/sessions.ts";
+import type { SessionSummary } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { OtherNodes } from "./context.ts";
 import type { Answer, Question } from "./questions.ts";

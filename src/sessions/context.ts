@@ -5,13 +5,13 @@ import type { CheckoutContext } from "../checkouts/context.ts";
 import type { NetworkReport } from "../egress/host-gate.ts";
 import type { ModelCallReport } from "../egress/model-proxy.ts";
 import type { Gate } from "../policy/gate.ts";
-import type { SessionRecord } from "../store/sessions.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { WorkerContext } from "../workers/context.ts";
 import type { Pools } from "../workers/pools.ts";
 import type { Approval } from "./approvals.ts";
 import type { Question } from "./questions.ts";
 import type { Session } from "./session.ts";
-import type { Tracer } from "./tracer.ts";
+import type { Tracer } from "./turns/tracer.ts";
 
 /** What sessions need of the gateway. */
 export interface SessionContext extends WorkerContext, CheckoutContext {

@@ -1,11 +1,11 @@
 import { GATEWAY } from "../../client/methods.ts";
+import { Deadline } from "../async/waiting.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { type Params, withoutGatewayMeta } from "../rpc/message.ts";
-import { Deadline } from "../rpc/waiting.ts";
 import type { Slot } from "../workers/slot.ts";
-import { withOptionsFor } from "./capabilities.ts";
 import type { ClientRequest } from "./client.ts";
-import { noticeEntry } from "./entries.ts";
+import { withOptionsFor } from "./log/capabilities.ts";
+import { noticeEntry } from "./log/entries.ts";
 import type { Session } from "./session.ts";
 import { afterRequest, currentValue, inAgentsTerms } from "./settings.ts";
 

@@ -1,13 +1,13 @@
 import { randomUUID } from "node:crypto";
 import type { FileSystemCapabilities } from "@agentclientprotocol/sdk";
 import { ACP, toolOf } from "../../client/methods.ts";
+import { Deferred, onAbort } from "../async/waiting.ts";
 import { isRefusal, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params } from "../rpc/message.ts";
-import { Deferred, onAbort } from "../rpc/waiting.ts";
-import { requestFor } from "./capabilities.ts";
 import type { Client, Reader } from "./client.ts";
 import type { SessionContext } from "./context.ts";
-import type { SessionLog } from "./log.ts";
+import { requestFor } from "./log/capabilities.ts";
+import type { SessionLog } from "./log/log.ts";
 
 const MAX_QUESTIONS = 256;
 /** How long a client's stream may be down before its files and terminals count as gone. */

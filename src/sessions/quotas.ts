@@ -1,5 +1,5 @@
 import { Refusal } from "../rpc/errors.ts";
-import type { SessionTable } from "../store/sessions.ts";
+import type { SessionTable } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 
 /** Check a session once it has been stored, so that requests which race cannot all pass. */

@@ -1,24 +1,24 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { chore } from "../async/chores.ts";
 import { notYetRemoved } from "../checkouts/folder.ts";
-import { chore } from "../rpc/chores.ts";
 import { isRefusal, logIfFault } from "../rpc/errors.ts";
 import { checkKeptSize, sizeOf } from "../rpc/limits.ts";
-import type { SessionDetails, SessionRecord } from "../store/sessions.ts";
+import type { SessionDetails, SessionRecord } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { Pool } from "../workers/pool.ts";
-import { deleteAgentRecords } from "./agent-records.ts";
-import { settle } from "./checkout-actions.ts";
-import { parentIdOf } from "./child-ids.ts";
+import { deleteAgentRecords } from "./binding/agent-records.ts";
+import type { Fork } from "./binding/open.ts";
+import { renewedSetup, type SetupParams, splitSetup } from "./binding/setup.ts";
 import type { ClientRequest } from "./client.ts";
 import { logFields, type SessionContext } from "./context.ts";
-import { forkPoint } from "./fork-point.ts";
-import type { Fork } from "./open.ts";
-import { setupInCheckout, storeWithCheckout, wantedCheckout } from "./open-checkout.ts";
+import { settle } from "./files/checkout-actions.ts";
+import { setupInCheckout, storeWithCheckout, wantedCheckout } from "./files/open-checkout.ts";
+import { forkPoint } from "./log/fork-point.ts";
 import { checkSessionQuota } from "./quotas.ts";
 import { busy, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { Session } from "./session.ts";
-import { renewedSetup, type SetupParams, splitSetup } from "./setup.ts";
+import { parentIdOf } from "./turns/child-ids.ts";
 
 /** A session stays in memory this long after its last use, since a request that looked it up may still hold it. */
 const LOOKUP_GRACE = 60_000;

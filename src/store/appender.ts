@@ -1,4 +1,4 @@
-import type { SessionRecord } from "./sessions.ts";
+import type { SessionRecord } from "./tables/sessions.ts";
 
 export interface TurnRow {
   turn: number;

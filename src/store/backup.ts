@@ -1,8 +1,8 @@
 import { chmodSync, existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import Sqlite from "libsql";
-import type { CheckoutRecord } from "./checkouts.ts";
-import { DATABASE_FILE } from "./sqlite.ts";
+import { DATABASE_FILE } from "./sqlite/database.ts";
+import type { CheckoutRecord } from "./tables/checkouts.ts";
 
 /** Writes the database as it stands at one moment. A gateway may be serving from it meanwhile. */
 export function backUp(dataDir: string, file: string): void {
@@ -41,7 +41,7 @@ export async function checkoutsIn(place: { file: string } | { url: string }): Pr
   const query = "select record from checkouts";
   const rows =
     "url" in place
-      ? await (await import("./postgres.ts")).readOnce(place.url, query)
+      ? await (await import("./postgres/database.ts")).readOnce(place.url, query)
       : readFile(place.file, query);
   return (rows as { record: string }[]).map(({ record }) => JSON.parse(record));
 }

@@ -1,6 +1,6 @@
 import type { Batch } from "./appender.ts";
-import { detailsText, type SessionRecord } from "./sessions.ts";
 import { type Sql, sql } from "./sql.ts";
+import { detailsText, type SessionRecord } from "./tables/sessions.ts";
 
 /** What writes one batch on SQLite. The first changes no row if the session has a newer writer. */
 export function statementsOf(session: SessionRecord, { entries, lastSeq, turns, changed }: Batch): Sql[] {

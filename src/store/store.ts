@@ -1,15 +1,15 @@
-import { AccountTable } from "./accounts.ts";
-import { AuditTable } from "./audit.ts";
-import { CheckoutTable } from "./checkouts.ts";
-import { ConnectionTable } from "./connections.ts";
 import type { Database } from "./database.ts";
-import { InitializeResultTable } from "./initialize-results.ts";
-import { LogTable } from "./log.ts";
-import { RunTable } from "./runs.ts";
-import { SessionTable } from "./sessions.ts";
-import { TokenTable } from "./tokens.ts";
-import { TraceTable } from "./traces.ts";
-import { UsageTable } from "./usage.ts";
+import { AccountTable } from "./tables/accounts.ts";
+import { AuditTable } from "./tables/audit.ts";
+import { CheckoutTable } from "./tables/checkouts.ts";
+import { ConnectionTable } from "./tables/connections.ts";
+import { InitializeResultTable } from "./tables/initialize-results.ts";
+import { LogTable } from "./tables/log.ts";
+import { RunTable } from "./tables/runs.ts";
+import { SessionTable } from "./tables/sessions.ts";
+import { TokenTable } from "./tables/tokens.ts";
+import { TraceTable } from "./tables/traces.ts";
+import { UsageTable } from "./tables/usage.ts";
 import { UserRows } from "./user-rows.ts";
 
 /** All that the gateway keeps. The tables speak SQL that both databases understand. */

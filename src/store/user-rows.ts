@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Database } from "./database.ts";
-import { Journal } from "./journal.ts";
 import { raw, sql } from "./sql.ts";
+import { Journal } from "./sqlite/journal.ts";
 
 const DATA_TABLES = ["sessions", "runs", "tokens"];
 /** These outlive an erasure. */

@@ -4,7 +4,7 @@ import type { Item } from "../connections/outbox.ts";
 import { isRefusal, resultOf, toRpcError } from "../rpc/errors.ts";
 import { errorText, type Params, type RequestId, resultText, withGatewayMeta } from "../rpc/message.ts";
 import { originOf } from "../sessions/client.ts";
-import { outcomeOf } from "../sessions/history.ts";
+import { outcomeOf } from "../sessions/log/history.ts";
 import { interrupted, streamGap } from "../sessions/refusals.ts";
 import type { OpenRequests, Pending } from "./open-requests.ts";
 import type { ReplaySnapshot } from "./replay-buffer.ts";

@@ -1,10 +1,10 @@
 import { ACP, GATEWAY, STREAMED } from "../../client/methods.ts";
+import { Deferred, endsWithin } from "../async/waiting.ts";
 import type { ClientIdentity, Connection, ConnectionObserver } from "../connections/connection.ts";
 import type { ConnectionContext } from "../connections/context.ts";
 import type { Item, Sink } from "../connections/outbox.ts";
 import { type Refusal, toRpcError } from "../rpc/errors.ts";
 import { errorText, notificationText, type Request } from "../rpc/message.ts";
-import { Deferred, endsWithin } from "../rpc/waiting.ts";
 import { streamGap } from "../sessions/refusals.ts";
 import { OpenRequests, type Pending } from "./open-requests.ts";
 import { answerIfLogged, type ConnectionRecord, recordOf } from "./record.ts";

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from "node:events";
+import { chore } from "../async/chores.ts";
+import { ignore } from "../async/waiting.ts";
 import type { ConnectionContext } from "../connections/context.ts";
-import { chore } from "../rpc/chores.ts";
-import { ignore } from "../rpc/waiting.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
 import type { User } from "../users/user.ts";
 import { answerFromLog, type ConnectionRecord } from "./record.ts";

@@ -7,14 +7,14 @@ import {
 import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from "@opentelemetry/sdk-trace-base";
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
+import { endsWithin, ignore } from "../async/waiting.ts";
 import type { ModelCallReport } from "../egress/model-proxy.ts";
 import { version } from "../package.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
-import { endsWithin, ignore } from "../rpc/waiting.ts";
 import type { SessionContext } from "../sessions/context.ts";
-import type { Tracer } from "../sessions/tracer.ts";
-import type { SessionRecord } from "../store/sessions.ts";
+import type { Tracer } from "../sessions/turns/tracer.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
 import { TurnSpans } from "./turn-spans.ts";
 
 const NAME = "acp-gateway";

@@ -16,8 +16,8 @@ import type { ModelCallReport } from "../egress/model-proxy.ts";
 import { type Outcome, reasonOf } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import { currentValue } from "../sessions/settings.ts";
-import type { TurnTrace } from "../sessions/tracer.ts";
-import type { SessionRecord } from "../store/sessions.ts";
+import type { TurnTrace } from "../sessions/turns/tracer.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { Tokens } from "../usage/tally.ts";
 import { identifier, markFailed, usageAttributes } from "./attributes.ts";
 

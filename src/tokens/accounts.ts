@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import type { AccountRecord } from "../store/accounts.ts";
+import type { AccountRecord } from "../store/tables/accounts.ts";
 import { homesOf, workspaceOf } from "../users/folder-name.ts";
 import type { Identity } from "../users/oidc-claims.ts";
 import type { User } from "../users/user.ts";

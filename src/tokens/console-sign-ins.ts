@@ -1,9 +1,9 @@
 import { DAY, HOUR } from "../../client/durations.ts";
 import { labelOf } from "../../client/users.ts";
+import { sleep } from "../async/waiting.ts";
 import { auditRecordOf, denial } from "../audit.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { sleep } from "../rpc/waiting.ts";
-import type { TokenRecord } from "../store/tokens.ts";
+import type { TokenRecord } from "../store/tables/tokens.ts";
 import { type Identity, IssuerRefusal } from "../users/oidc-claims.ts";
 import type { Attempt, Grant, OidcClient } from "../users/oidc-client.ts";
 import type { Accounts } from "./accounts.ts";

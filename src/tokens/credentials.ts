@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import type { TokenKind, TokenRecord } from "../store/tokens.ts";
+import type { TokenKind, TokenRecord } from "../store/tables/tokens.ts";
 import type { Identity } from "../users/oidc-claims.ts";
 import type { User } from "../users/user.ts";
 import { Accounts } from "./accounts.ts";

@@ -2,7 +2,7 @@ import { hash, randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { auditRecordOf } from "../audit.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import type { TokenKind, TokenRecord } from "../store/tokens.ts";
+import type { TokenKind, TokenRecord } from "../store/tables/tokens.ts";
 import type { Identity } from "../users/oidc-claims.ts";
 import type { TokenContext } from "./context.ts";
 

@@ -2,8 +2,8 @@ import type { IncomingHttpHeaders } from "node:http";
 import { PassThrough, type Transform } from "node:stream";
 import { constants, createBrotliDecompress, createUnzip } from "node:zlib";
 import { createParser } from "eventsource-parser";
+import { ignore } from "../async/waiting.ts";
 import { parseOrSkip } from "../rpc/message.ts";
-import { ignore } from "../rpc/waiting.ts";
 
 /** The most characters that are held of one event, or of a body that is not a stream of events. */
 const MAX_MESSAGE = 8 * 2 ** 20;

@@ -2,7 +2,7 @@ import { DAY } from "../../client/durations.ts";
 import { type Balance, roundUsd } from "../../client/usage.ts";
 import type { Budget } from "../config/usage-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { type Spending, startOfDay } from "../store/usage.ts";
+import { type Spending, startOfDay } from "../store/tables/usage.ts";
 
 /** The calendar's day, week or month, in UTC. A week starts on Monday. */
 export function periodOf(per: Budget["per"], now: number): { start: number; end: number } {

@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders } from "node:http";
-import type { UsageRecord } from "../store/usage.ts";
+import type { UsageRecord } from "../store/tables/usage.ts";
 import { ModelAnswer } from "./answer.ts";
 
 type State =

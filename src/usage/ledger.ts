@@ -1,10 +1,10 @@
 import { EventEmitter } from "node:events";
 import { roundUsd } from "../../client/usage.ts";
+import { singleFlight } from "../async/chores.ts";
+import { ignore } from "../async/waiting.ts";
 import type { Prices } from "../config/usage-schema.ts";
-import { singleFlight } from "../rpc/chores.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { ignore } from "../rpc/waiting.ts";
-import type { Limit, Spending, UsageRecord, UsageTable } from "../store/usage.ts";
+import type { Limit, Spending, UsageRecord, UsageTable } from "../store/tables/usage.ts";
 import { type Counts, type Measure, priceOf } from "./prices.ts";
 
 /** About 30 MB. Turns end when the database fails, so only an agent at work between turns gets near it. */

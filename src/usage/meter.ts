@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import type { Balance, Usage } from "../../client/usage.ts";
+import { singleFlight } from "../async/chores.ts";
+import { Deferred } from "../async/waiting.ts";
 import type { Config } from "../config/schema.ts";
 import type { Budget } from "../config/usage-schema.ts";
-import { singleFlight } from "../rpc/chores.ts";
 import { isRefusal, logIfFault, type RpcError, toRpcError } from "../rpc/errors.ts";
-import { Deferred } from "../rpc/waiting.ts";
 import type { Store } from "../store/store.ts";
 import type { Users } from "../users/users.ts";
 import { ModelAnswer } from "./answer.ts";

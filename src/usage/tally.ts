@@ -1,7 +1,7 @@
 import { addUsage, type Usage } from "../../client/usage.ts";
+import { endsWithin } from "../async/waiting.ts";
 import type { RpcError } from "../rpc/errors.ts";
-import { endsWithin } from "../rpc/waiting.ts";
-import type { UsageRecord } from "../store/usage.ts";
+import type { UsageRecord } from "../store/tables/usage.ts";
 
 /** An agent can end its turn a moment before the gateway sees the end of its last call. */
 const STRAGGLER_WAIT = 250;

@@ -1,4 +1,4 @@
-import { Deferred, endsWithin, ignore, unlessAborted } from "../rpc/waiting.ts";
+import { Deferred, endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 
 /** Nothing tells of a call that ends on another node, or of a budget that is raised. */
 const POLL_INTERVAL = 250;

@@ -1,5 +1,5 @@
-import { reportFault } from "../rpc/faults.ts";
-import { ignore } from "../rpc/waiting.ts";
+import { ignore } from "../async/waiting.ts";
+import { reportFault } from "../faults.ts";
 
 /* Work is counted in bytes of JSON, which predict time well enough and cost nothing to measure. */
 

@@ -1,4 +1,4 @@
-import { isInside, realPath } from "../real-path.ts";
+import { isInside, realPath } from "../files/real-path.ts";
 import { workspaceOf } from "./folder-name.ts";
 
 /** A user's hold on a folder. */

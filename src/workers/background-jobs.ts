@@ -1,5 +1,5 @@
+import { hasBackgroundJob, ticksSinceBoot } from "../environments/local/processes/descendants.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import { hasBackgroundJob, ticksSinceBoot } from "../spawner/descendants.ts";
 
 /** Tells whether a session's turns have left a command running, such as a build or a server. */
 export class BackgroundJobs {

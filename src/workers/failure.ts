@@ -1,5 +1,5 @@
+import type { Exit } from "../environments/local/processes/messages.ts";
 import { Refusal } from "../rpc/errors.ts";
-import type { Exit } from "../spawner/messages.ts";
 import type { User } from "../users/user.ts";
 
 const LAST_WORDS_LENGTH = 1000;

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
+import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
-import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../rpc/waiting.ts";
 import { mayUse, type User, userRemoved } from "../users/user.ts";
 import type { Breaker } from "./breaker.ts";
 import { Breakers } from "./breakers.ts";

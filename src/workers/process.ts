@@ -1,15 +1,15 @@
 import { Server } from "node:net";
 import { finished } from "node:stream/promises";
 import { MAX_MESSAGE_BYTES } from "../../client/wire.ts";
+import { endsWithin, ignore } from "../async/waiting.ts";
+import { MARKER_VARIABLE } from "../environments/local/processes/descendants.ts";
+import { type Child, helper } from "../environments/local/processes/helper.ts";
+import type { Exit } from "../environments/local/processes/messages.ts";
+import { terminate } from "../environments/local/processes/terminate.ts";
 import type { Launch } from "../launch/launcher.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import { costOf, tooLarge } from "../rpc/limits.ts";
 import { LineSplitter, lineOf } from "../rpc/lines.ts";
-import { endsWithin, ignore } from "../rpc/waiting.ts";
-import { MARKER_VARIABLE } from "../spawner/descendants.ts";
-import { type Child, helper } from "../spawner/helper.ts";
-import type { Exit } from "../spawner/messages.ts";
-import { terminate } from "../spawner/terminate.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import type { Worker } from "./worker.ts";
 

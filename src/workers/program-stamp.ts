@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import { isAbsolute } from "node:path";
 import type { AgentConfig } from "../config/agent-schema.ts";
-import { findProgram } from "../launch/locate.ts";
+import { findProgram } from "../files/programs.ts";
 
 /** Changes when an agent's program, or a file that its arguments name, is installed, replaced or edited. */
 export function programStamp({ command, args, env }: AgentConfig): string {

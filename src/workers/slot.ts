@@ -1,11 +1,11 @@
 import { ACP } from "../../client/methods.ts";
+import { endsWithin } from "../async/waiting.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
 import type { Refusal } from "../rpc/errors.ts";
 import type { Params, RequestId } from "../rpc/message.ts";
 import type { Incoming, RequestOptions } from "../rpc/peer.ts";
-import { endsWithin } from "../rpc/waiting.ts";
-import { BackgroundJobs } from "./background-jobs.ts";
+import type { BackgroundJobs } from "./background-jobs.ts";
 import type { Worker } from "./worker.ts";
 
 /** A connection, as far as a worker needs it for messages that name no session. */
@@ -65,8 +65,7 @@ export class Slot implements Disposable {
   }
 
   prompt(params: Params, requester: ClientRequestRef): Promise<unknown> {
-    this.jobs ??=
-      this.worker.process && new BackgroundJobs(this.worker.process.marker, this.worker.observer.freed);
+    this.jobs ??= this.worker.watchJobs();
     this.jobs?.noteWork(false);
     return this.request(ACP.prompt, { ...params, sessionId: this.sessionId }, { requester });
   }

@@ -1,20 +1,21 @@
 import type { AgentCapabilities, SessionCapabilities } from "@agentclientprotocol/sdk";
 import { ACP } from "../../client/methods.ts";
+import { ignore } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { type Egress, openEgress } from "../egress/egress.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
-import { secretsOf } from "../launch/environment.ts";
+import { newMarker } from "../environments/local/processes/descendants.ts";
+import { helper } from "../environments/local/processes/helper.ts";
+import type { Exit } from "../environments/local/processes/messages.ts";
 import type { Launch } from "../launch/launcher.ts";
+import { secretsOf } from "../launch/variables.ts";
 import type { UserProgram } from "../resources/program.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
-import { ignore } from "../rpc/waiting.ts";
-import { newMarker } from "../spawner/descendants.ts";
-import { helper } from "../spawner/helper.ts";
-import type { Exit } from "../spawner/messages.ts";
 import type { Share } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
+import { BackgroundJobs } from "./background-jobs.ts";
 import type { WorkerContext } from "./context.ts";
 import { AgentFailure } from "./failure.ts";
 import { AgentProcess } from "./process.ts";
@@ -161,6 +162,11 @@ export class Worker {
     if (this.slots.size === 0 && (this.isRetired || this.sessionsLeft <= 0)) void this.stop();
     else if (slot.sessionId !== undefined && this.can("close")) this.closeSession(slot.sessionId);
     this.observer.freed();
+  }
+
+  /** Call it before a session's first prompt here. */
+  watchJobs(): BackgroundJobs | undefined {
+    return this.process && new BackgroundJobs(this.process.marker, this.observer.freed);
   }
 
   /** It opens no more sessions, and stops when the last one has left. */

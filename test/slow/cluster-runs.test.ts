@@ -1,9 +1,9 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { PostgresDatabase } from "../../src/store/postgres.ts";
-import { RunTable } from "../../src/store/runs.ts";
+import { PostgresDatabase } from "../../src/store/postgres/database.ts";
 import { sql } from "../../src/store/sql.ts";
+import { RunTable } from "../../src/store/tables/runs.ts";
 import { script } from "../support/client.ts";
 import { runCommand } from "../support/command.ts";
 import { serve, until } from "../support/gateway.ts";

@@ -123,7 +123,7 @@ describe.skipIf(!hasCgroups)("in a container of 200 tasks and 768 MB", () => {
     const workspace = join(gateway.folder, "workspaces/ann");
     await until(() => expect(existsSync(join(workspace, "ready"))).toBe(true));
     // It takes all but 70 MB in two rushes, and holds each for long enough to be seen.
-    const machine = new URL("../../dist/src/spawner/machine.js", import.meta.url);
+    const machine = new URL("../../dist/src/environments/local/processes/machine.js", import.meta.url);
     const code = `import("${machine}").then(async ({ memoryLevel }) => {
       held = [];
       for (const left of [140e6, 70e6]) {

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { chooseSandbox } from "../../src/launch/sandbox.ts";
+import { chooseSandbox } from "../../src/environments/local/sandbox.ts";
 import { choose, connect, counted, report, script } from "../support/client.ts";
 import { check, runCommand } from "../support/command.ts";
 import { scratch, scripted, serve, until } from "../support/gateway.ts";

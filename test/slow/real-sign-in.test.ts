@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { execa } from "execa";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
-import { environmentOf } from "../../src/launch/environment.ts";
+import { environmentOf } from "../../src/launch/variables.ts";
 import { connect, refusal } from "../support/client.ts";
 import { check } from "../support/command.ts";
 import { folderWith, writeFiles } from "../support/folder.ts";

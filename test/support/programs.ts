@@ -1,6 +1,6 @@
 import path from "node:path";
 import { fileURLToPath } from "node:url";
-import { textOfFile } from "../../src/launch/home.ts";
+import { textOfFile } from "../../src/launch/homes/home.ts";
 import type { ModelStub } from "./model.ts";
 
 const BIN = fileURLToPath(new URL("../programs/node_modules/.bin", import.meta.url));

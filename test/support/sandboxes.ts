@@ -1,5 +1,5 @@
 import { beforeEach, describe } from "vitest";
-import { chooseSandbox } from "../../src/launch/sandbox.ts";
+import { chooseSandbox } from "../../src/environments/local/sandbox.ts";
 
 type Backend = "bubblewrap" | "landlock";
 

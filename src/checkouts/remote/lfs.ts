@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import path from "node:path";
 import { Writable } from "node:stream";
 import type { Repository } from "../../config/repository-schema.ts";
-import { findSystemProgram } from "../../launch/locate.ts";
+import { findSystemProgram } from "../../files/programs.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import { failure, type Job } from "../programs.ts";
 import type { Mirror } from "./mirror.ts";

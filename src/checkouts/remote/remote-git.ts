@@ -1,7 +1,7 @@
 import type { Repository } from "../../config/repository-schema.ts";
-import { findSystemProgram } from "../../launch/locate.ts";
+import type { Finished } from "../../environments/local/processes/finish.ts";
+import { findSystemProgram } from "../../files/programs.ts";
 import { Refusal } from "../../rpc/errors.ts";
-import type { Finished } from "../../spawner/finish.ts";
 import { Scrubber } from "../../workers/scrub.ts";
 import type { CheckoutContext } from "../context.ts";
 import { type Job, runProgram } from "../programs.ts";

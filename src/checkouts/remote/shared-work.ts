@@ -1,4 +1,4 @@
-import { ignore, unlessAborted } from "../../rpc/waiting.ts";
+import { ignore, unlessAborted } from "../../async/waiting.ts";
 
 type OnOutput = (output: string) => void;
 type Work = (signal: AbortSignal, onOutput: OnOutput) => Promise<void>;

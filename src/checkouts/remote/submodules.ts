@@ -3,7 +3,7 @@ import path from "node:path";
 import { type Repository, repositoriesOf } from "../../config/repository-schema.ts";
 import { parseEntries } from "../../launch/git/config-file.ts";
 import { addressOf, routeOf, spellingsOf } from "../../launch/git/origin.ts";
-import type { CheckoutRecord } from "../../store/checkouts.ts";
+import type { CheckoutRecord } from "../../store/tables/checkouts.ts";
 import type { CheckoutContext } from "../context.ts";
 import { mayPushTo } from "../repositories.ts";
 

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
-import { findSystemProgram } from "../../launch/locate.ts";
-import { run } from "../../spawner/run.ts";
+import { run } from "../../environments/local/processes/run.ts";
+import { findSystemProgram } from "../../files/programs.ts";
 import type { WorkTree } from "../work-tree.ts";
 
 const WORTH_PACKING = 2 ** 20;

@@ -1,6 +1,6 @@
 import { lstat } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
-import { ignore } from "../../rpc/waiting.ts";
+import { ignore } from "../../async/waiting.ts";
 import { differences, inputOf, isFile, paced, pathOnDisk, sensitiveIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import type { Checkpoint } from "./checkpoint.ts";

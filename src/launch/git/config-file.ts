@@ -1,6 +1,6 @@
 import { stat } from "node:fs/promises";
-import { run } from "../../spawner/run.ts";
-import { findSystemProgram } from "../locate.ts";
+import { run } from "../../environments/local/processes/run.ts";
+import { findSystemProgram } from "../../files/programs.ts";
 
 /** One setting, such as `user.name`. Git gives its section and name in lower case. */
 export type Entry = [key: string, value: string];

@@ -1,7 +1,7 @@
-import { run } from "../../spawner/run.ts";
-import type { Prefix } from "../sandbox.ts";
-import { withTemp } from "../temp.ts";
-import type { Area, View } from "../view.ts";
+import { run } from "../../environments/local/processes/run.ts";
+import type { Prefix } from "../../environments/local/sandbox.ts";
+import { withTemp } from "../../environments/local/temp.ts";
+import type { Area, View } from "../../environments/local/view.ts";
 
 const TIMEOUT = 10_000;
 

@@ -1,8 +1,8 @@
 import { hash } from "node:crypto";
 import { appendFile, writeFile } from "node:fs/promises";
 import path from "node:path";
-import { readSmallFile } from "../small-file.ts";
-import type { Mask } from "../view.ts";
+import type { Mask } from "../../environments/local/view.ts";
+import { readSmallFile } from "../../files/small-file.ts";
 import { type Entry, formatEntries, literalPattern, quote } from "./config-file.ts";
 import type { Inspect } from "./inspect.ts";
 

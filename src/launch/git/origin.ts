@@ -1,6 +1,6 @@
 import path from "node:path";
 import { isOnThisMachine } from "../../config/repository-schema.ts";
-import { findProgram } from "../locate.ts";
+import { findProgram } from "../../files/programs.ts";
 import type { Entry } from "./config-file.ts";
 
 /** Under this path, a listener serves repositories: `/git/https/git.example.com/team/app.git`, say. */

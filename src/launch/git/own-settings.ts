@@ -1,9 +1,9 @@
 import { homedir } from "node:os";
 import path from "node:path";
 import { absolute } from "../../config/resolve.ts";
-import { locate } from "../../real-path.ts";
+import type { Trust } from "../../environments/local/view.ts";
+import { locate } from "../../files/real-path.ts";
 import { holdsCredential } from "../tool-settings.ts";
-import type { Trust } from "../view.ts";
 import { type Entry, formatEntries, literalPattern, readEntries } from "./config-file.ts";
 
 /** Git's own limit. */

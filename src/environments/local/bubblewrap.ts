@@ -1,0 +1,51 @@
+import { ancestors } from "../../files/programs.ts";
+import { type Area, accessAt, type Mask, type View } from "./view.ts";
+
+/** The arguments of bwrap(1) that give a program this view, and its own process table. */
+export function bubblewrapArgs({ areas, links, masks = [] }: View, cwd: string, temp: string): string[] {
+  // Whatever lies in a bound folder is there already.
+  const missingLinks = links.filter((link) => accessAt(areas, link.path) === "hide");
+  // A write outside the view must fail, not land in memory and vanish with the worker.
+  const scaffolding = areas
+    .filter((area) => area.access === "hide" && area.isFolder)
+    .map((area) => area.path);
+  if (accessAt(areas, "/") === "hide") scaffolding.push("/");
+  return [
+    "--die-with-parent",
+    "--unshare-pid",
+    "--unshare-ipc",
+    "--cap-drop",
+    "ALL",
+    // Many programs ignore TMPDIR.
+    "--bind",
+    temp,
+    "/tmp",
+    ...withPinnedParents(areas).flatMap(mount),
+    ...masks.filter(({ path }) => accessAt(areas, path) !== "hide").flatMap(mask),
+    ...missingLinks.flatMap((link) => ["--symlink", link.target, link.path]),
+    "--proc",
+    "/proc",
+    "--dev",
+    "/dev",
+    "--chdir",
+    cwd,
+    ...scaffolding.flatMap((folder) => ["--remount-ro", folder]),
+  ];
+}
+
+function mount({ path, isFolder, access }: Area): string[] {
+  if (access !== "hide") return [access === "write" ? "--bind" : "--ro-bind", path, path];
+  return isFolder ? ["--tmpfs", path] : mask({ path });
+}
+
+const mask = ({ path, standIn = "/dev/null" }: Mask) => ["--ro-bind", standIn, path];
+
+/** An agent could rename the folder above a hidden one for its next worker to read, but not a mount point. */
+function withPinnedParents(areas: Area[]): Area[] {
+  const parents = areas
+    .filter((area) => area.access === "hide")
+    .flatMap((area) => ancestors(area.path))
+    .filter((folder) => accessAt(areas, folder) === "write" && !areas.some((area) => area.path === folder));
+  const pins = [...new Set(parents)].map((path): Area => ({ path, isFolder: true, access: "write" }));
+  return [...areas, ...pins].sort((a, b) => a.path.length - b.path.length);
+}

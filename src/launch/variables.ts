@@ -1,0 +1,50 @@
+import type { AgentConfig } from "../config/agent-schema.ts";
+import { modelKeyOf } from "../config/model-api-schema.ts";
+import { signInVariables } from "./homes/sign-in.ts";
+
+/** Variables that name files which every program needs for TLS. */
+export const CERTIFICATES = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const PROXIES = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].flatMap((name) => [name, name.toLowerCase()]);
+const INHERITED = ["PATH", "USER", "LANG", "LC_ALL", "TZ", ...CERTIFICATES, ...PROXIES];
+
+const SECRET_NAME = /key|token|secret|passw|credential|auth|cookie/i;
+const URL_PASSWORD = /:\/\/[^/:@\s]*:([^/@\s]+)@/;
+// Scrubbing a shorter value, such as "true", would garble ordinary text.
+const SHORTEST_SECRET = 6;
+
+/** A few fixed variables, a worker's folders, and what its config names. Model keys are still the real ones. */
+export function environmentOf(agent: AgentConfig, folders: Record<string, string> = {}) {
+  const env: Record<string, string> = { PATH: "/usr/local/bin:/usr/bin:/bin", LANG: "C.UTF-8", ...folders };
+  for (const name of [...INHERITED, ...agent.inheritEnv, ...agent.credentials]) {
+    const value = process.env[name];
+    if (value) env[name] = value;
+  }
+  Object.assign(env, agent.env);
+  if (typeof agent.modelApi === "object") {
+    // Its key takes the place of those that the preset would find.
+    for (const { variable } of agent.modelKeys) if (!(variable in agent.env)) delete env[variable];
+    const entry = modelKeyOf(agent);
+    if (entry) env[entry.variable] = agent.modelApi.key;
+  }
+  const isSignedIn = agent.credentials.some((name) => env[name]);
+  const signIn = folders.HOME === undefined ? {} : signInVariables(agent, env, folders.HOME);
+  return { ...(isSignedIn && agent.envWithCredentials), ...signIn, ...env };
+}
+
+export function hasOperatorCredentials(agent: AgentConfig): boolean {
+  const env = environmentOf(agent);
+  return typeof agent.modelApi === "object" || agent.credentials.some((name) => env[name]);
+}
+
+/** The values to scrub from whatever a worker prints. */
+export function secretsOf(agent: AgentConfig): string[] {
+  const secrets = Object.entries(environmentOf(agent)).flatMap(([name, value]) => {
+    if (agent.credentials.includes(name)) return value || [];
+    if (SECRET_NAME.test(name) && value.length >= SHORTEST_SECRET) return value;
+    return URL_PASSWORD.exec(value)?.[1] ?? [];
+  });
+  if (typeof agent.modelApi === "object") secrets.push(agent.modelApi.key);
+  for (const { env = {} } of Object.values(agent.mcpServers ?? {}))
+    secrets.push(...Object.values(env).filter(({ length }) => length >= SHORTEST_SECRET));
+  return secrets;
+}

@@ -1,0 +1,93 @@
+import { setImmediate } from "node:timers/promises";
+import type { AuditRecord } from "../../audit.ts";
+import type { Database } from "../database.ts";
+import { matching, type Sql, sql } from "../sql.ts";
+import { ownerContains } from "./accounts.ts";
+
+const DELETE_ROWS = 200;
+/** SQLite reads on the event loop, so a search goes through this many records at a time. */
+const SEARCH_ROWS = 2000;
+
+export interface AuditQuery {
+  user?: string;
+  userContains?: string;
+  agent?: string;
+  sessionId?: string;
+  event?: string;
+  decision?: string;
+  since?: number;
+  until?: number;
+  /** The `nextCursor` of the page before. */
+  cursor?: number;
+  limit: number;
+}
+
+type Row = Pick<AuditRecord, "at" | "user" | "event" | "decision"> & {
+  id: number;
+  agent: string | null;
+  sessionId: string | null;
+  details: string;
+};
+
+export class AuditTable {
+  constructor(private readonly db: Database) {}
+
+  async add({ at, user, agent, sessionId, event, decision, ...details }: AuditRecord): Promise<void> {
+    await this.db.write(sql`
+      insert into audit (at, owner, agent, session_id, event, decision, details)
+      values (${at}, ${user}, ${agent ?? null}, ${sessionId ?? null}, ${event}, ${decision},
+        ${JSON.stringify(details)})`);
+  }
+
+  /** Ids rise with time, so it reads only the oldest records, a batch at a time, and needs no index. */
+  async deleteBefore(time: number): Promise<void> {
+    const batch = sql`delete from audit where id in
+      (select id from (select id, at from audit order by id limit ${DELETE_ROWS}) as oldest where at < ${time})`;
+    while (await this.db.erase(batch));
+  }
+
+  /** Newest first. */
+  async list(query: AuditQuery): Promise<{ records: AuditRecord[]; nextCursor?: number }> {
+    const rows = await this.search(query, query.limit + 1);
+    const page = rows.slice(0, query.limit);
+    return {
+      records: page.map(recordOf),
+      nextCursor: rows.length > page.length ? page.at(-1)?.id : undefined,
+    };
+  }
+
+  private async search(query: AuditQuery, count: number): Promise<Row[]> {
+    const { db } = this;
+    const filters = sql`${ownerContains(db.dialect, query.userContains)} and ${matching({
+      "owner =": query.user,
+      "agent =": query.agent,
+      "session_id =": query.sessionId,
+      "event =": query.event,
+      "decision =": query.decision,
+      "at >=": query.since,
+      "at <": query.until,
+    })}`;
+    const among = (records: Sql, limit: number) =>
+      db.read<Row>(sql`
+        select id, at, owner as "user", agent, session_id as "sessionId", event, decision, details
+        from (${records}) as records where ${filters} order by id desc limit ${limit}`);
+    if (db.dialect === "postgres")
+      return among(sql`select * from audit where ${matching({ "id <": query.cursor })}`, count);
+
+    // A slice follows one index, so it takes the same time however few records pass the other filters.
+    const indexed =
+      query.sessionId === undefined ? { "owner =": query.user } : { "session_id =": query.sessionId };
+    const rows: Row[] = [];
+    for (let before = query.cursor; ; await setImmediate()) {
+      const rest = sql`from audit where ${matching({ ...indexed, "id <": before })} order by id desc`;
+      const [last] = await db.read<{ id: number }>(sql`select id ${rest} limit 1 offset ${SEARCH_ROWS - 1}`);
+      rows.push(...(await among(sql`select * ${rest} limit ${SEARCH_ROWS}`, count - rows.length)));
+      if (!last || rows.length === count) return rows;
+      before = last.id;
+    }
+  }
+}
+
+function recordOf({ id: _id, agent, sessionId, details, ...columns }: Row): AuditRecord {
+  return { ...columns, agent: agent ?? undefined, sessionId: sessionId ?? undefined, ...JSON.parse(details) };
+}

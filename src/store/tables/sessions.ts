@@ -1,0 +1,210 @@
+import { Refusal } from "../../rpc/errors.ts";
+import type { Params } from "../../rpc/message.ts";
+import type { Database } from "../database.ts";
+import { eraseRows } from "../erase-rows.ts";
+import { isFree, isOurs } from "../leases.ts";
+import { contains, matching, type Sql, sql } from "../sql.ts";
+import { ownerContains } from "./accounts.ts";
+import type { CheckoutRecord } from "./checkouts.ts";
+
+export type SessionState = "idle" | "running" | "interrupted";
+
+export interface SessionSummary {
+  key: number;
+  id: string;
+  owner: string;
+  agent: string;
+  cwd: string;
+  title: string | null;
+  /** `interrupted`: the gateway stopped during the last turn. */
+  state: SessionState;
+  turns: number;
+  bytes: number;
+  createdAt: number;
+  updatedAt: number;
+  checkout?: CheckoutRecord;
+  /** Apart from `bytes`, which only the log's writer changes. */
+  checkoutBytes: number | null;
+}
+
+/** What it takes to bring a session back on a new worker. It holds no secret. */
+export interface SessionDetails {
+  agentSessionId?: string;
+  /** The client's set-up parameters, less `cwd`, `_meta` and the values of MCP servers' secrets. */
+  setup: Params;
+  /** The client's secrets that the session was set up with. */
+  secrets: ("mcp" | "sign-in")[];
+  /** The modes, models and options that the agent offers, with their current values. */
+  settings: Params;
+  /** What the agent's own session knows: nothing yet, the conversation, or less than the log does. */
+  memory: "empty" | "whole" | "lost";
+  /** The digest of the instructions that the agent's own session was last sent in a prompt. */
+  prefaced?: string;
+  /** What the user allowed "always". */
+  remembered: string[];
+  /** The ids that clients gave their latest prompts. */
+  promptIds?: unknown[];
+  /** The agent's ids for all its records of this session, if it can delete them. */
+  agentRecords?: string[];
+  /** The parent of each subagent that is at work. Absent when none is. */
+  runningChildren?: Record<string, string>;
+  /** What the agent last said that the session has cost. */
+  reportedUsd?: number;
+  /** What the agent is told with its next prompt, such as that files were put back. */
+  notes?: string[];
+  /** How much of the session's `bytes` these details count for. */
+  size?: number;
+}
+
+export interface SessionRecord extends SessionSummary {
+  /** Rises whenever a writer claims the session, which shuts the previous writer out. */
+  epoch: number;
+  /** The seq of the last entry in its log. */
+  head: number;
+  details: SessionDetails;
+}
+
+export type NewSession = Pick<SessionRecord, "id" | "owner" | "agent" | "cwd" | "details">;
+
+export interface SessionQuery {
+  owner?: string;
+  agent?: string;
+  cwd?: string;
+  titleContains?: string;
+  userContains?: string;
+  cursor?: string;
+  limit: number;
+}
+
+const SUMMARY = sql`key, id, owner, agent, cwd, title, state, turns, bytes,
+  created_at as "createdAt", updated_at as "updatedAt",
+  (select record from checkouts where session_id = sessions.id) as checkout,
+  (select bytes from checkouts where session_id = sessions.id) as "checkoutBytes"`;
+
+type Row<T> = Omit<T, "checkout"> & { checkout: string | null };
+
+/** The owner of a session that is being deleted. No user has this name. */
+export const NOBODY = sql`''`;
+
+export class SessionTable {
+  constructor(private readonly db: Database) {}
+
+  async create(session: NewSession): Promise<void> {
+    await this.db.write(insertSession(session));
+  }
+
+  async get(id: string): Promise<SessionRecord | undefined> {
+    return (await this.select(sql`id = ${id}`))[0];
+  }
+
+  /**
+   * Makes the caller the session's only writer, and gives the session as it then stands. Undefined when it
+   * is gone, or another node holds it.
+   */
+  async claim(id: string): Promise<SessionRecord | undefined> {
+    const claimed = await this.db.write(sql`
+      update sessions set epoch = epoch + 1, node = ${this.db.node}
+      where id = ${id} and ${isFree(this.db, "sessions")}`);
+    const [row] = claimed ? await this.select(sql`id = ${id} and ${isOurs(this.db)}`) : [];
+    return row;
+  }
+
+  async release({ key, epoch }: SessionRecord): Promise<void> {
+    await this.db.write(sql`update sessions set node = null where key = ${key} and epoch = ${epoch}`);
+  }
+
+  /** Most recently used first. */
+  async list(query: SessionQuery): Promise<{ sessions: SessionSummary[]; nextCursor?: string }> {
+    const { owner, agent, cwd, titleContains, userContains, cursor, limit } = query;
+    const { dialect } = this.db;
+    const rows = await this.db.read<Row<SessionSummary>>(sql`
+      select ${SUMMARY} from sessions where ${pastCursor(cursor)} and owner <> ${NOBODY}
+        and ${matching({ "owner =": owner, "agent =": agent, "cwd =": cwd })}
+        and ${contains(dialect, "title", titleContains)} and ${ownerContains(dialect, userContains)}
+      order by updated_at desc, key desc limit ${limit + 1}`);
+    const last = rows.length > limit ? rows[limit - 1] : undefined;
+    return {
+      sessions: rows.slice(0, limit).map(withCheckout),
+      nextCursor: last && `${last.updatedAt}.${last.key}`,
+    };
+  }
+
+  async usage(owner: string): Promise<{ sessions: number; bytes: number }> {
+    const [row] = await this.db.read<{ sessions: number; bytes: number }>(sql`
+      select count(*) as sessions, cast(coalesce(sum(bytes), 0) +
+        (select coalesce(sum(bytes), 0) from checkouts where owner = ${owner}) as bigint) as bytes
+      from sessions where owner = ${owner}`);
+    return row ?? { sessions: 0, bytes: 0 };
+  }
+
+  /** Sessions whose log ends in the middle of a turn that no live node is running. */
+  abandoned(): Promise<SessionRecord[]> {
+    const runsHere = this.db.node === null ? sql`false` : isOurs(this.db);
+    return this.select(sql`state = 'running' and ${isFree(this.db, "sessions")} and not ${runsHere}`);
+  }
+
+  untouchedSince(time: number, limit: number): Promise<SessionRecord[]> {
+    return this.select(sql`updated_at < ${time} and state <> 'running' limit ${limit}`);
+  }
+
+  /**
+   * The session is gone at the first commit, and its rows follow in batches. Until the last, its own row
+   * stays as a tombstone, so that `finishDeleting` can go on after a crash.
+   */
+  async delete(key: number, onGone?: () => void): Promise<void> {
+    await this.db.erase(sql`
+      update sessions set id = 'deleted ' || key, owner = ${NOBODY}, state = 'idle', epoch = epoch + 1, details = '{}'
+      where key = ${key}`);
+    onGone?.();
+    for (const table of ["log", "traces", "turns", "run_results"] as const)
+      await eraseRows(this.db, table, key);
+    await this.db.erase(sql`delete from sessions where key = ${key}`);
+  }
+
+  /** Completes the deletes that a crash or a fault cut short. */
+  async finishDeleting(): Promise<void> {
+    const rows = await this.db.read<{ key: number }>(sql`select key from sessions where owner = ${NOBODY}`);
+    for (const { key } of rows) await this.delete(key);
+  }
+
+  private async select(condition: Sql): Promise<SessionRecord[]> {
+    const rows = await this.db.read<Row<Omit<SessionRecord, "details">> & { details: string }>(sql`
+      select ${SUMMARY}, epoch, details, coalesce((select max(last_seq) from log where session = key), 0) as head
+      from sessions where owner <> ${NOBODY} and ${condition}`);
+    return rows.map((row) => {
+      const { offer, ...details } = JSON.parse(row.details);
+      const head = this.db.appender.tailOf?.(row.key)?.lastSeq ?? 0;
+      return {
+        ...withCheckout(row),
+        head: Math.max(row.head, head),
+        details: { settings: offer, ...details },
+      };
+    });
+  }
+}
+
+export function insertSession({ id, owner, agent, cwd, details }: NewSession): Sql {
+  const now = Date.now();
+  return sql`
+    insert into sessions (id, owner, agent, cwd, state, turns, bytes, created_at, updated_at, epoch, details)
+    values (${id}, ${owner}, ${agent}, ${cwd}, 'idle', 0, 0, ${now}, ${now}, 0, ${detailsText(details)})`;
+}
+
+function withCheckout<T extends { checkout: string | null }>({ checkout, ...row }: T) {
+  return { ...row, ...(checkout && { checkout: JSON.parse(checkout) as CheckoutRecord }) };
+}
+
+/** In the stored format, the settings have the key `offer`. */
+export function detailsText({ settings, ...details }: SessionDetails): string {
+  return JSON.stringify({ offer: settings, ...details });
+}
+
+function pastCursor(cursor: string | undefined): Sql {
+  if (cursor === undefined) return sql`true`;
+  const [, updatedAt, key] = /^(\d{1,15})\.(\d{1,15})$/.exec(cursor) ?? [];
+  if (key) return sql`(updated_at, key) < (${Number(updatedAt)}, ${Number(key)})`;
+  throw new Refusal(
+    "invalid_params",
+    "This cursor is not from this gateway. Send the nextCursor of the last page.",
+  );
+}
