@@ -1,5 +1,7 @@
 import { defineConfig } from "vitest/config";
 
+const SLOW = "test/*/*.slow.test.ts";
+
 export default defineConfig({
   test: {
     testTimeout: 60_000,
@@ -10,8 +12,8 @@ export default defineConfig({
     isolate: false,
     setupFiles: ["test/support/setup.ts"],
     projects: [
-      { extends: true, test: { name: "quick", include: ["test/*.test.ts"] } },
-      { extends: true, test: { name: "slow", include: ["test/slow/*.test.ts"] } },
+      { extends: true, test: { name: "quick", include: ["test/*/*.test.ts"], exclude: [SLOW] } },
+      { extends: true, test: { name: "slow", include: [SLOW] } },
     ],
   },
 });

@@ -6,7 +6,7 @@ import { MAX_VALUES } from "../src/rpc/limits.ts";
 import { fieldsOf, type Params } from "../src/rpc/message.ts";
 import { many } from "./work.ts";
 
-/* What one user can do to a gateway that others share. The steps are those of test/agents/scripted.mjs. */
+/* What one user can do to a gateway that others share. The steps are those of test/support/agents/scripted.mjs. */
 
 const MB = 2 ** 20;
 const text = (megabytes: number) => "x".repeat(megabytes * MB);

@@ -3,7 +3,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { delimiter, join, resolve } from "node:path";
-import { APIS } from "../../test/support/model-apis.ts";
+import { APIS } from "../../test/support/servers/model-apis.ts";
 import type { Program } from "../clients/transports.ts";
 import { afterSuite, scratch } from "./scratch.ts";
 

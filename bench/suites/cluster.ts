@@ -1,4 +1,4 @@
-import { query, startPostgres } from "../../test/support/postgres.ts";
+import { query, startPostgres } from "../../test/support/servers/postgres.ts";
 import { overRpc } from "../clients/transports.ts";
 import { startGateway } from "../servers/gateway.ts";
 import { afterSuite, scratch } from "../servers/scratch.ts";

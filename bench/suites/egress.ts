@@ -4,7 +4,7 @@ import { createServer, request } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { APIS, eventText } from "../../test/support/model-apis.ts";
+import { APIS, eventText } from "../../test/support/servers/model-apis.ts";
 import { overRpc } from "../clients/transports.ts";
 import { LOAD_AGENT, startGateway } from "../servers/gateway.ts";
 import { afterSuite } from "../servers/scratch.ts";

@@ -32,7 +32,7 @@ const CONFIG = {
   agents: {
     scripted: {
       command: process.execPath,
-      args: [resolve("test/agents/scripted.mjs")],
+      args: [resolve("test/support/agents/scripted.mjs")],
       pool: { maxProcesses: 3 },
     },
   },

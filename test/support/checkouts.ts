@@ -2,8 +2,8 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { connect, script } from "./client.ts";
-import { gitIn, gitServer } from "./git-server.ts";
+import { connect, script } from "./clients/client.ts";
+import { gitIn, gitServer } from "./servers/git-server.ts";
 import { sharedGateway } from "./shared-gateway.ts";
 
 export const PROJECT = { "a.txt": "one\ntwo\n", "src/b.txt": "bee\n", ".gitignore": "build/\n" };

@@ -4,7 +4,7 @@ import { chmodSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { scratch, scripted, serve, until } from "./gateway.ts";
-import { hasPostgres, startPostgres } from "./postgres.ts";
+import { hasPostgres, startPostgres } from "./servers/postgres.ts";
 import { shareGateways } from "./shared-gateway.ts";
 import { freePort, systemProgram } from "./system-programs.ts";
 

@@ -1,9 +1,9 @@
 import { on, once } from "node:events";
 import WebSocket from "ws";
 import { gatewayFetch } from "../../client/index.ts";
-import { chat } from "./chat.ts";
-import { choose, connect } from "./client.ts";
-import { tcpProxy } from "./tcp-proxy.ts";
+import { chat } from "./clients/chat.ts";
+import { choose, connect } from "./clients/client.ts";
+import { tcpProxy } from "./servers/tcp-proxy.ts";
 
 /**
  * A session with two clients, each behind its own faulty network: the chat client on a WebSocket, and

@@ -7,9 +7,9 @@ import { fileURLToPath } from "node:url";
 import { onTestFinished, vi } from "vitest";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
-const SCRIPTED = fileURLToPath(new URL("../agents/scripted.mjs", import.meta.url));
+const SCRIPTED = fileURLToPath(new URL("./agents/scripted.mjs", import.meta.url));
 
-/** The config of test/agents/scripted.mjs. */
+/** The config of test/support/agents/scripted.mjs. */
 export function scripted({ env = {}, pool = {}, ...rest } = {}) {
   return { command: process.execPath, args: [SCRIPTED], env, pool: { warm: 0, ...pool }, ...rest };
 }

@@ -1,4 +1,4 @@
-import { connect, report } from "./client.ts";
+import { connect, report } from "./clients/client.ts";
 import { scripted } from "./gateway.ts";
 
 /** A request, and an answer to it that costs $0.36 and a little. */

@@ -1,7 +1,7 @@
 import path from "node:path";
 import { fileURLToPath } from "node:url";
 import { textOfFile } from "../../src/launch/homes/home.ts";
-import type { ModelStub } from "./model.ts";
+import type { ModelStub } from "./servers/model.ts";
 
 const BIN = fileURLToPath(new URL("../programs/node_modules/.bin", import.meta.url));
 

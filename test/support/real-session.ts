@@ -1,9 +1,9 @@
 import path from "node:path";
-import { choose, connect } from "./client.ts";
+import { choose, connect } from "./clients/client.ts";
 import { folderWith, writeFiles } from "./folder.ts";
 import { serve } from "./gateway.ts";
-import { startModel } from "./model.ts";
 import { moreAgents, ownSettings, realAgents } from "./programs.ts";
+import { startModel } from "./servers/model.ts";
 import { sharedGateway } from "./shared-gateway.ts";
 
 const tokenOf = (name: string) => `token-of-the-${name}`;

@@ -1,8 +1,8 @@
 import { expect } from "vitest";
-import { choose, counted, refusal, script } from "./client.ts";
+import { choose, counted, refusal, script } from "./clients/client.ts";
 import { until } from "./gateway.ts";
 
-/** What must hold at every door. `enter(options)` gives a new client, by default the owner's. */
+/** What must hold on every transport. `enter(options)` gives a new client, by default the owner's. */
 export const SCENARIOS = {
   async "a stream arrives whole and in order before its answer"(enter) {
     const client = await enter();

@@ -2,7 +2,7 @@ import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
 import { GatewayProcess, isScripted, newFolder, scratch, scripted } from "./gateway.ts";
-import { onWorkerEnd } from "./worker.ts";
+import { onWorkerEnd } from "./vitest-worker.ts";
 
 /*
  * A boot costs over a second of CPU, and a reload almost none. So the tests of a worker take turns on one

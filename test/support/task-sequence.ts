@@ -6,7 +6,7 @@ import fc from "fast-check";
 import { expect } from "vitest";
 import { checkoutClient, comparable, contentsOf, forgeDiff, sessionOn } from "./checkouts.ts";
 import { scratch } from "./gateway.ts";
-import { gitIn } from "./git-server.ts";
+import { gitIn } from "./servers/git-server.ts";
 
 /*
  * One task, as a random list of what its agent, its owner and their colleagues do. Each has a line of `shared.txt`

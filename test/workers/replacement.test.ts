@@ -1,0 +1,47 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { connectRaw } from "../support/clients/raw-client.ts";
+import { scripted, serve, until } from "../support/gateway.ts";
+import { describeUnder } from "../support/sandboxes.ts";
+
+test("a killed helper process opens no circuit breaker", async () => {
+  const gateway = await serve();
+  const client = await connectRaw(gateway);
+  const sessions = await Promise.all([0, 1, 2].map(() => client.newSession()));
+  const { pid } = await client.report(sessions[0]);
+  const turns = sessions.map((id) => client.run(id, ["say", id], ["hang"]).catch((error) => error));
+  for (const id of sessions) await client.said(id);
+  process.kill(Number(/^PPid:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]), "SIGKILL");
+  for (const error of await Promise.all(turns)) expect(error.message).toContain("The agent is not at fault");
+  expect((await client.run(sessions[0], ["say", "back"])).text).toBe("back");
+});
+
+describeUnder("bubblewrap", (sandbox) => {
+  test("after a reload, no spare has the old masks or the old git identity", async () => {
+    const config = (name, sensitivePaths) => ({
+      sandbox,
+      agents: { scripted: scripted({ pool: { warm: 1 } }) },
+      auth: { tokens: [{ name: "ann", token: "ann", git: { name } }] },
+      policy: { sensitivePaths },
+      logLevel: "debug",
+    });
+    const gateway = await serve(config("Before", []));
+    writeFileSync(join(gateway.workspace, "plans.txt"), "secret\n");
+    const client = await connectRaw(gateway, { token: "ann" });
+    let used = 0;
+    const seenAfter = async (next) => {
+      const starts = () => gateway.logs.filter(({ msg }) => msg === "worker started").length;
+      await until(() => expect(starts()).toBeGreaterThan(used));
+      await gateway.reload(next);
+      const { text } = await client.run(await client.newSession(), [
+        "shell",
+        "git config user.name; cat plans.txt || :",
+      ]);
+      used += 2;
+      return text;
+    };
+    expect(await seenAfter(config("After", []))).toBe("After\nsecret\n");
+    expect(await seenAfter(config("After", ["plans.txt"]))).toBe("After\n");
+  });
+});
