@@ -6,7 +6,7 @@ import { ConfigError } from "../src/config/error.ts";
 import { configFrom, DEFAULT_FILE } from "../src/config/load.ts";
 import { installedPresets, presetNames } from "../src/config/presets.ts";
 import { missingProtections } from "../src/config/protections.ts";
-import { chooseSandbox } from "../src/environments/local/sandbox.ts";
+import { chooseBackend } from "../src/environments/backends.ts";
 import { oneLine } from "./terminal.ts";
 
 const HEADER = "# Every key is optional. `acp-gateway check` tries this file and each of its agents.\n";
@@ -50,7 +50,7 @@ async function starter(): Promise<string> {
     ...missing.map((name) => `  # ${name}: { preset: ${name} } # not installed here`),
   ];
   // Where it cannot be enforced, as on macOS, the gateway would refuse to start.
-  const network = await chooseSandbox("auto", "ask").then(
+  const network = await chooseBackend("auto", "ask").then(
     () => "network: ask # the same for a host that an agent connects to; open enforces nothing",
     () => "# network: ask # the same for a host that an agent connects to; this machine cannot enforce it",
   );

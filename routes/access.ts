@@ -3,7 +3,7 @@ import cors from "@fastify/cors";
 import type { FastifyInstance, FastifyRequest } from "fastify";
 import { CONNECTION_HEADER } from "../client/wire.ts";
 import type { Config } from "../src/config/schema.ts";
-import { callerCheck } from "../src/environments/local/processes/callers.ts";
+import { callerCheck } from "../src/environments/host.ts";
 import type { Gateway } from "../src/gateway.ts";
 import type { Resources } from "../src/resources/resources.ts";
 import type { Access } from "../src/tokens/credentials.ts";

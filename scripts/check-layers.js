@@ -1,4 +1,5 @@
-// Keeps imports pointing down and agents' names out of the core. Run it from the package's root.
+// Keeps imports pointing down, processes behind the environments, and agents' names out of the core.
+// Run it from the package's root.
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { isBuiltin } from "node:module";
 import { basename, dirname, join, sep } from "node:path";
@@ -21,6 +22,11 @@ const CORE = `check.ts metrics.ts reloads.ts gateway.ts sweep-interval.ts logger
 const IMPORT = /\b(?:from|import|require)\s*\(?\s*["']([^"'\s]+)["']/g;
 const FASTIFY = /^@?fastify\b/;
 const SERVER_PACKAGE = /^(@?fastify\b.*|execa|libsql|pg|pino|acp-gateway)$/;
+
+/** The rest of the server starts no process and reads no /proc, but through the files directly in src/environments. */
+const LOCAL_BACKEND = join("src/environments/local", sep);
+const PROCESS_WORK =
+  /["'`]\/proc\/|child_process|["']execa["']|process\.kill\b|\.pid\b|environments\/local\//;
 
 /** These name the formats of model APIs, one of which shares its name with an agent. */
 const NAMES_FORMATS = ["src/config/model-api-schema.ts", "src/egress/model-formats.ts"];
@@ -47,6 +53,7 @@ function faultsIn(file, layer) {
     const found = [
       ...imports.map(([, target]) => importFault(target, file, layer)),
       nameFault(line, file, layer),
+      processFault(line, file, layer),
     ];
     return found.filter(Boolean).map((fault) => `${file}:${index + 1}: ${fault}`);
   });
@@ -67,6 +74,11 @@ function orderFault(from, to) {
   const unplaced = [from, to].find((part) => !CORE.includes(part));
   if (unplaced) return `give src/${unplaced} its place in scripts/check-layers.js`;
   return CORE.indexOf(to) < CORE.indexOf(from) && `src/${from} may not import src/${to}, which is above it`;
+}
+
+function processFault(line, file, layer) {
+  const isAbove = ["src", "routes", "cli"].includes(layer) && !file.startsWith(LOCAL_BACKEND);
+  return isAbove && PROCESS_WORK.test(line) && "only a backend deals with processes; use src/environments";
 }
 
 function nameFault(line, file, layer) {

@@ -6,9 +6,10 @@ import type { AgentConfig } from "./config/agent-schema.ts";
 import type { Config } from "./config/schema.ts";
 import type { Connection } from "./connections/connection.ts";
 import { hostActorOf } from "./egress/egress.ts";
-import { run } from "./environments/local/processes/run.ts";
-import { withTemp } from "./environments/local/temp.ts";
+import { withTemp } from "./environments/host.ts";
+import { finish } from "./environments/run.ts";
 import { Gateway } from "./gateway.ts";
+import { launch } from "./launch/launch.ts";
 import { describeKeys } from "./launch/model-keys/report.ts";
 import { modelRoutesOf } from "./launch/model-keys/routes.ts";
 import { hasOperatorCredentials } from "./launch/variables.ts";
@@ -112,17 +113,23 @@ async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCh
 async function checkSignIn({ launcher, config }: Gateway, agent: AgentConfig, user: User): Promise<void> {
   const { statusArgs } = agent.signIn;
   if (statusArgs.length === 0 || hasOperatorCredentials(agent)) return;
-  const launch = await launcher.prepare({ ...agent, args: [...agent.args, ...statusArgs] }, user);
-  const { command, args, cwd, env } = launch;
+  const spec = launcher.specOf({ ...agent, args: [...agent.args, ...statusArgs] }, user);
+  const { environment, command, dispose } = await launch(launcher.backend, spec);
   const asked = `\`${[agent.command, ...statusArgs].join(" ")}\``;
   try {
-    await run([command, ...args], { cwd, env, timeout: config.timeouts.start });
+    const { exitCode } = await finish(
+      await environment.start(command),
+      {},
+      AbortSignal.timeout(config.timeouts.start),
+    );
+    if (exitCode !== 0) throw new Error(`it exited with status ${exitCode}`);
   } catch (error) {
     if (error instanceof DOMException && error.name === "TimeoutError")
       throw new Error(`It starts, but ${asked} did not say within timeouts.start if it is signed in.`);
     throw new RpcError(AUTH_REQUIRED, `${asked} fails`);
   } finally {
-    await launch.dispose();
+    await environment.close();
+    await dispose();
   }
 }
 

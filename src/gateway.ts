@@ -9,8 +9,7 @@ import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
 import { Connections } from "./connections/connections.ts";
 import type { ConnectionContext } from "./connections/context.ts";
-import { startReaper } from "./environments/local/processes/reaper.ts";
-import { killOrphans } from "./environments/local/processes/terminate.ts";
+import { killOrphans, startReaper } from "./environments/host.ts";
 import { onFault } from "./faults.ts";
 import { Launcher } from "./launch/launcher.ts";
 import { createLogger } from "./logger.ts";
@@ -36,7 +35,6 @@ import type { Roster } from "./users/roster.ts";
 import { Shares } from "./users/shares.ts";
 import { type User, userRemoved } from "./users/user.ts";
 import { Users } from "./users/users.ts";
-import { changesEveryLaunch } from "./workers/launch-inputs.ts";
 import { Pools } from "./workers/pools.ts";
 import { shownTo, statusOf } from "./workers/status.ts";
 
@@ -160,7 +158,7 @@ export class Gateway implements ConnectionContext {
     this.logger.level = config.logLevel;
     this.stopRemovedUsers();
     this.connections.refreshUsers();
-    this.pools.reconfigure(changesEveryLaunch(last, config));
+    this.pools.reconfigure();
     this.resources.watch();
     this.events.emit("reload");
     if (!this.draining) this.scheduleSweep();

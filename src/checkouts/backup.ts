@@ -1,7 +1,8 @@
-import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync } from "node:fs";
 import path from "node:path";
 import type { Config } from "../config/schema.ts";
+import { onHost, run } from "../environments/run.ts";
+import { messageOf } from "../rpc/errors.ts";
 import { backUp, checkoutsIn, startBackup } from "../store/backup.ts";
 import { DATABASE_FILE } from "../store/sqlite/database.ts";
 import { checkoutFolder } from "./places.ts";
@@ -36,24 +37,8 @@ export async function backUpAll(
       .filter(existsSync)
       .map((name) => `.${name}\0`)
       .join("");
-    archive(
-      [
-        "-c",
-        "-f",
-        partial,
-        "--exclude",
-        `.${data}/mirrors/.drafts`,
-        "-C",
-        temp,
-        `.${data}`,
-        "-C",
-        "/",
-        "--null",
-        "-T",
-        "-",
-      ],
-      input,
-    );
+    const first = ["--exclude", `.${data}/mirrors/.drafts`, "-C", temp, `.${data}`];
+    await archive(["-c", "-f", partial, ...first, "-C", "/", "--null", "-T", "-"], input);
     renameSync(partial, file);
   } finally {
     rmSync(temp, { recursive: true, force: true });
@@ -61,19 +46,21 @@ export async function backUpAll(
   }
 }
 
-function archive(args: string[], input: string): void {
+async function archive(args: string[], input: string): Promise<void> {
+  const tar = onHost(["tar", ...args], {
+    variables: { PATH: process.env.PATH ?? "/usr/bin:/bin", LC_ALL: "C" },
+  });
   for (let tries = 1; tries <= MAX_TRIES; tries++) {
-    const env = { PATH: process.env.PATH, LC_ALL: "C" };
-    const { status, stderr, error } = spawnSync("tar", args, {
-      input,
-      env,
-      encoding: "utf8",
-      maxBuffer: 2 ** 28,
+    let hasMissed = false;
+    const onStderr = (tail: string) => {
+      hasMissed ||= MISSED_OBJECTS.test(tail);
+    };
+    const { exitCode, stderr } = await run(tar, { input, onStderr }).catch((error: unknown) => {
+      throw new Error(`tar could not be run (${messageOf(error)}). Install it.`);
     });
-    if (error) throw new Error(`tar could not be run (${error.message}). Install it.`);
-    if (MISSED_OBJECTS.test(stderr)) continue;
+    if (hasMissed) continue;
     // It ends with 1 if a file changed as it was read, as those of a running turn do.
-    if (status === 0 || status === 1) return;
+    if (exitCode <= 1) return;
     throw new Error(`tar failed, so no backup was written:\n${stderr.slice(-4000).trim()}`);
   }
   throw new Error("Git kept repacking while tar read, so no backup was written. Try again.");

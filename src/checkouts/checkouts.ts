@@ -5,7 +5,7 @@ import type { CheckoutRequest } from "../../client/checkouts.ts";
 import { HOUR } from "../../client/durations.ts";
 import { chore } from "../async/chores.ts";
 import { onAbort } from "../async/waiting.ts";
-import { removeTree } from "../environments/local/remove-tree.ts";
+import { removeTree } from "../environments/remove-tree.ts";
 import type { CheckoutPlace } from "../resources/context.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";

@@ -1,16 +1,13 @@
-import type { Server } from "node:net";
 import type { CommandResult } from "../../client/checkouts.ts";
 import { onAbort } from "../async/waiting.ts";
 import { type AgentConfig, agentSchema } from "../config/agent-schema.ts";
 import { egressForCommand } from "../egress/command.ts";
-import type { Listener } from "../egress/listener.ts";
-import { MARKER_VARIABLE, newMarker } from "../environments/local/processes/descendants.ts";
-import { killMarked } from "../environments/local/processes/terminate.ts";
-import type { Launch } from "../launch/launcher.ts";
+import { finish } from "../environments/run.ts";
+import { type Launch, launch } from "../launch/launch.ts";
 import type { UserProgram } from "../resources/program.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
-import { inTurn, type Job, runProgram, TimedOut } from "./programs.ts";
+import { inTime, inTurn, type Job, TimedOut } from "./programs.ts";
 import { Origin } from "./remote/origin.ts";
 import { scriptOf } from "./script.ts";
 import type { WorkTree } from "./work-tree.ts";
@@ -39,17 +36,18 @@ export function runCommand(
   const { context, record } = workTree;
   return inTurn(context.shares.of(user.name).slowPrograms, job.signal, async () => {
     const { launcher, config } = context;
+    const { backend } = launcher;
     const origin = new Origin(context, record);
-    const { listener, address } = await egressForCommand(
+    const egress = await egressForCommand(
       context,
       { user, agent, sessionId: record.sessionId, origin },
-      launcher.wayOut !== undefined,
+      backend.isolatesNetwork,
     );
-    using _listener = { [Symbol.dispose]: () => listener.close() };
+    using _listener = { [Symbol.dispose]: () => egress.listener.close() };
     const { interpreter, text } = scriptOf(command);
     const like = config.agents.get(agent);
-    const launch = await launcher.prepare(shellLike(like, interpreter), user, address);
-    return await run(workTree, { user, agent: like }, launch, listener, { ...job, input: text });
+    const shell = await launch(backend, launcher.specOf(shellLike(like, interpreter), user), egress);
+    return await run(workTree, { user, agent: like }, shell, { ...job, input: text });
   });
 }
 
@@ -57,42 +55,32 @@ export function runCommand(
 export function runVerify(workTree: WorkTree, caller: ActingAs, command: string): Promise<CommandResult> {
   const { context, job } = workTree;
   const verify = () => runCommand(workTree, caller, command, job);
-  if (context.launcher.wayOut) return verify();
+  if (context.launcher.backend.isolatesNetwork) return verify();
   return inTurn(context.shares.of(caller.user.name).unisolatedVerifies, job.signal, verify);
 }
 
 async function run(
   { context, folder }: WorkTree,
   owner: Pick<UserProgram, "user" | "agent">,
-  launch: Launch,
-  listener: Listener,
+  { environment, command, temp, dispose }: Launch,
   job: Job,
 ): Promise<CommandResult> {
-  const marker = newMarker(context.config.dataDir);
-  const env = { ...launch.env, CHECKOUT: folder, [MARKER_VARIABLE]: marker };
-  const onHandle = launch.ipc ? (handle: unknown) => listener.adopt(handle as Server) : undefined;
   const overused = new AbortController();
   using _watch = onAbort(job.signal, (reason) => overused.abort(reason));
-  const program: UserProgram = {
+  using _tracked = context.resources.track({
     ...owner,
-    marker,
-    temp: launch.env.TMPDIR,
+    environment,
+    temp,
     stop: (reason) => overused.abort(reason),
-  };
-  using _tracked = context.resources.track(program);
-  const onStart = (pid: number) => {
-    program.pid = pid;
-  };
+  });
   let output = "";
   const onStderr = (tail: string) => {
     output = tail;
     job.onStderr?.(tail);
   };
   try {
-    const { exitCode } = await runProgram(
-      context,
-      { ...launch, env },
-      { ...job, signal: overused.signal, onStart, onStderr, onHandle },
+    const { exitCode } = await inTime(context, { ...job, signal: overused.signal }, async (signal) =>
+      finish(await environment.start(command, { CHECKOUT: folder }), { ...job, onStderr }, signal),
     );
     return {
       exitCode,
@@ -103,8 +91,8 @@ async function run(
     return { exitCode: TIMED_OUT, output: `${output}\n${error.message}\n` };
   } finally {
     // A server that a test has left running may have left its process group too.
-    await killMarked(marker).catch(logIfFault);
-    void launch.dispose();
+    await environment.kill().catch(logIfFault);
+    void dispose();
   }
 }
 

@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import path from "node:path";
 import { absolute } from "../config/resolve.ts";
+import { onHost } from "../environments/run.ts";
 import { parseEntries } from "../launch/git/config-file.ts";
 import { identityOf } from "../launch/git/identity.ts";
 import { ownGitFolder } from "../launch/git/own-settings.ts";
@@ -35,12 +36,9 @@ export async function ownIgnoreRules(context: CheckoutContext, user: User): Prom
 async function ownSettings(context: CheckoutContext, user: User): Promise<Map<string, string>> {
   if (!user.lone) return new Map();
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => FINDS_SETTINGS.test(name)));
-  const program = {
-    command: gitProgram(),
-    args: ["config", "--null", "--list"],
-    cwd: "/",
-    env: env as Record<string, string>,
-  };
+  const program = onHost([gitProgram(), "config", "--null", "--list"], {
+    variables: env as Record<string, string>,
+  });
   const { stdout } = await runProgram(context, program, { name: "Reading git's settings" });
   return new Map(parseEntries(String(stdout)));
 }

@@ -1,9 +1,5 @@
-import type { SendHandle } from "node:child_process";
 import { Deadline, onAbort, unlessAborted } from "../async/waiting.ts";
-import { MARKER_VARIABLE, newMarker } from "../environments/local/processes/descendants.ts";
-import { type Finished, finish, type Plumbing } from "../environments/local/processes/finish.ts";
-import { helper } from "../environments/local/processes/helper.ts";
-import type { Program } from "../environments/local/processes/messages.ts";
+import { type Finished, type Invocation, type Plumbing, run } from "../environments/run.ts";
 import { messageOf, Refusal, RpcError } from "../rpc/errors.ts";
 import type { CheckoutContext } from "./context.ts";
 
@@ -16,8 +12,6 @@ export interface Job extends Plumbing {
   /** For an error's message, such as "The clone". */
   name: string;
   signal?: AbortSignal;
-  onHandle?(handle: SendHandle): void;
-  onStart?(pid: number): void;
 }
 
 /** A program was stopped at `timeouts.checkout`. */
@@ -30,17 +24,24 @@ export class TimedOut extends Refusal {
   }
 }
 
-/** Runs it within the time limit, and not past the gateway's stop. Its exit code is the caller's to judge. */
-export async function runProgram(context: CheckoutContext, program: Program, job: Job): Promise<Finished> {
+/** Its exit code is the caller's to judge. */
+export function runProgram(context: CheckoutContext, program: Invocation, job: Job): Promise<Finished> {
+  const spec = { ...program.spec, owner: context.config.dataDir };
+  return inTime(context, job, (signal) => run({ ...program, spec }, job, signal));
+}
+
+/** Stops a program at the time limit, and at the gateway's stop. */
+export async function inTime(
+  context: CheckoutContext,
+  job: Job,
+  work: (signal: AbortSignal) => Promise<Finished>,
+): Promise<Finished> {
   const limit = context.config.timeouts.checkout;
   using deadline = new Deadline(limit, () => new TimedOut(job.name, limit), job.signal);
   using _shutdown = onAbort(context.stopped, () => deadline.abort(stoppedByShutdown(job.name)));
   deadline.signal.throwIfAborted();
   try {
-    const env = { [MARKER_VARIABLE]: newMarker(context.config.dataDir), ...program.env };
-    const child = await helper.spawn({ ...program, env }, job.onHandle);
-    job.onStart?.(child.pid);
-    return await finish(child, job, deadline.signal);
+    return await work(deadline.signal);
   } catch (error) {
     throw error instanceof RpcError ? error : failure(job.name, messageOf(error));
   }

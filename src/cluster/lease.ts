@@ -1,5 +1,5 @@
 import { ignore } from "../async/waiting.ts";
-import { helper } from "../environments/local/processes/helper.ts";
+import { allowProgramsFor } from "../environments/host.ts";
 import { sql } from "../store/sql.ts";
 import type { AgentStatus } from "../workers/status.ts";
 import type { Cluster } from "./cluster.ts";
@@ -69,7 +69,7 @@ export class Lease {
     await this.renewal?.catch(ignore);
     // Never cleared, so that no later `renew` writes the row again.
     this.renewal = Promise.resolve();
-    helper.allowFor(null);
+    allowProgramsFor(null);
     await this.control.query(sql`delete from nodes where id = ${this.node}`);
   }
 
@@ -89,7 +89,7 @@ export class Lease {
       select id, report from nodes where expires_at > now() and id <> ${this.node}`);
     this.noticeLapse();
     this.validUntil = askedAt + this.duration;
-    helper.allowFor(askedAt + PROGRAMS_SHARE * this.duration - performance.now());
+    allowProgramsFor(askedAt + PROGRAMS_SHARE * this.duration - performance.now());
     this.peers = rows.map(({ id, report }) => ({ ...JSON.parse(report), id }));
     await this.holder.renewed(this.hasLapsed);
     this.hasLapsed = false;

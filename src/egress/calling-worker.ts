@@ -1,4 +1,5 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
+import type { LaunchSpec } from "../launch/spec.ts";
 import type { Share } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import type { CallingSession } from "./host-gate.ts";
@@ -8,6 +9,7 @@ import type { GitOrigin } from "./origin.ts";
 export interface CallingWorker {
   readonly agent: AgentConfig;
   readonly user: User;
+  readonly spec: Pick<LaunchSpec, "hosts" | "repositories">;
   readonly share: Share;
   /** The sessions that are on it now. */
   readonly sessionIds: string[];

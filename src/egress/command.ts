@@ -1,7 +1,7 @@
 import { PROXY_PORT } from "../launch/network.ts";
 import type { Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
-import { type Egress, repositoryUrlsOf } from "./egress.ts";
+import type { Egress } from "./egress.ts";
 import { ForwardProxy } from "./forward-proxy.ts";
 import type { NetworkContext } from "./host-gate.ts";
 import { Listener } from "./listener.ts";
@@ -20,6 +20,5 @@ export async function egressForCommand(
     forward: isIsolated ? new ForwardProxy(context, dialer) : undefined,
   });
   const port = isIsolated ? PROXY_PORT : await listener.listen();
-  const repositories = repositoryUrlsOf(context.config, user);
-  return { listener, address: { port, key: listener.key, modelRoutes: [], repositories } };
+  return { listener, address: { port, key: listener.key, modelRoutes: [] } };
 }

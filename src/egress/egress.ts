@@ -1,6 +1,4 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
-import { repositoriesOf } from "../config/repository-schema.ts";
-import type { Config } from "../config/schema.ts";
 import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
@@ -23,19 +21,15 @@ export interface Egress {
 
 export type EgressContext = ModelContext & NetworkContext;
 
-/** Undefined for a worker that has no use for a listener. `isIsolated`: it will have a network namespace. */
-export async function openEgress(
-  caller: CallingWorker,
-  context: EgressContext,
-  isIsolated: boolean,
-): Promise<Egress | undefined> {
-  const { agent, user, share } = caller;
+/** Undefined for a worker that has no use for a listener. */
+export async function openEgress(caller: CallingWorker, context: EgressContext): Promise<Egress | undefined> {
+  const { agent, user, share, spec } = caller;
+  const isIsolated = spec.hosts !== undefined;
   const modelRoutes = modelRoutesOf(agent, user, context.config);
   const model = modelRoutes.length > 0 ? new ModelProxy(modelRoutes, caller, context) : undefined;
   const { mcpServers = {} } = agent;
   const mcp = Object.values(mcpServers).some(({ url }) => url) ? new McpProxy(mcpServers, share) : undefined;
-  const repositories = repositoryUrlsOf(context.config, user);
-  const git = repositories.length > 0 ? gitService(() => caller.origins) : undefined;
+  const git = spec.repositories.length > 0 ? gitService(() => caller.origins) : undefined;
   if (!model && !mcp && !git && !isIsolated) return undefined;
   const dialer = { ...hostActorOf(agent, user, modelRoutes), share, session: () => caller.callingSession };
   const listener = new Listener(share, {
@@ -45,11 +39,7 @@ export async function openEgress(
     forward: isIsolated ? new ForwardProxy(context, dialer) : undefined,
   });
   const port = isIsolated ? PROXY_PORT : await listener.listen();
-  return { listener, model, address: { port, key: listener.key, modelRoutes, repositories } };
-}
-
-export function repositoryUrlsOf(config: Config, user: User): string[] {
-  return repositoriesOf(config, user).map(({ url }) => url);
+  return { listener, model, address: { port, key: listener.key, modelRoutes } };
 }
 
 /** A worker whose model calls are proxied has no need of its provider's hosts, where any key could store files. */

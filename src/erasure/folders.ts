@@ -7,10 +7,11 @@ import { ignore } from "../async/waiting.ts";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import { isLocalPath } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
-import { run } from "../environments/local/processes/run.ts";
-import { removeTree } from "../environments/local/remove-tree.ts";
+import { pinned } from "../environments/host.ts";
+import { removeTree } from "../environments/remove-tree.ts";
+import { onHost, outputOf } from "../environments/run.ts";
 import { findSystemProgram } from "../files/programs.ts";
-import { isInside, locate, pinned, realPath } from "../files/real-path.ts";
+import { isInside, locate, realPath } from "../files/real-path.ts";
 import { gatewayPaths, workspaceOnTheWay } from "../launch/private-paths.ts";
 import type { UserRows } from "../store/user-rows.ts";
 import { homesOf, workspaceOf } from "../users/folder-name.ts";
@@ -104,7 +105,7 @@ async function remove(folder: string, entry: string, { removed, kept }: Folders)
 async function removeLocked(folder: string): Promise<void> {
   const [find, chmod] = ["find", "chmod"].map((name) => findSystemProgram(name) ?? name) as [string, string];
   const unlock = [find, folder, "-type", "d", "!", "-perm", "-700", "-exec", chmod, "u+rwx", "{}", ";"];
-  await run(unlock, { timeout: UNLOCK_TIMEOUT }).catch(ignore);
+  await outputOf(onHost(unlock), UNLOCK_TIMEOUT).catch(ignore);
   await removeTree(folder).catch(async (error: unknown) => {
     if ((await readdir(folder)).length > 0) throw error;
   });

@@ -15,6 +15,13 @@ export function findSystemProgram(name: string): string | undefined {
   return findProgram(name, folders.join(path.delimiter));
 }
 
+/** Throws if it is missing. An ordinary user's PATH often lacks the folder of ip(8). */
+export function requireSystemProgram(name: string): string {
+  const file = findSystemProgram(name) ?? findProgram(name, "/usr/sbin:/sbin");
+  if (!file) throw new Error(`${name} is not on PATH`);
+  return file;
+}
+
 export function searchFolders(searchPath: string): string[] {
   return searchPath.split(path.delimiter).filter((folder) => path.isAbsolute(folder));
 }

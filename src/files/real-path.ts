@@ -39,11 +39,6 @@ export function isInside(folder: string, file: string): boolean {
   return file === folder || file.startsWith(folder.endsWith("/") ? folder : `${folder}/`);
 }
 
-/** Node has no openat(2). A path through the open descriptor stays in its folder in the same way. */
-export function pinned({ fd }: { fd: number }, folder: string): string {
-  return process.platform === "linux" ? `/proc/${process.pid}/fd/${fd}` : folder;
-}
-
 /** Follows a path as the kernel does. */
 function follow(absolute: string): Place | undefined {
   if (absolute.length > MAX_LENGTH || absolute.includes("\0")) return undefined;

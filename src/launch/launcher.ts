@@ -1,133 +1,66 @@
-import { mkdir, realpath } from "node:fs/promises";
-import { homedir } from "node:os";
-import type { AgentConfig, OwnHome } from "../config/agent-schema.ts";
+import path from "node:path";
+import type { AgentConfig } from "../config/agent-schema.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
-import { prlimitArgs } from "../environments/local/limits.ts";
-import type { Program } from "../environments/local/processes/messages.ts";
-import { removeTree } from "../environments/local/remove-tree.ts";
-import { chooseSandbox, type Sandbox } from "../environments/local/sandbox.ts";
-import { makeTemp, removeOrphanedTemps } from "../environments/local/temp.ts";
-import { findProgram, findSystemProgram } from "../files/programs.ts";
-import { locate } from "../files/real-path.ts";
-import { messageOf, Refusal } from "../rpc/errors.ts";
-import { managedHome } from "../users/folder-name.ts";
-import type { User } from "../users/user.ts";
-import { confine } from "./confine.ts";
-import { explainExit, type WorkerExit } from "./explain-exit.ts";
-import { resetHome } from "./homes/home.ts";
-import { mirrorOwnHome } from "./homes/own-home.ts";
-import { withStandIns } from "./model-keys/stand-ins.ts";
-import { type WayOut, wayOutFor } from "./network.ts";
-import { fillPlaceholders, type ListenerAddress } from "./placeholders.ts";
-import { confineScript, type ScriptPlan } from "./script.ts";
-import { environmentOf } from "./variables.ts";
+import { chooseBackend } from "../environments/backends.ts";
+import type { Backend } from "../environments/environment.ts";
+import { removeOrphanedTemps } from "../environments/host.ts";
+import type { Invocation } from "../environments/run.ts";
+import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
+import { type LaunchSpec, type LaunchUser, specOf } from "./spec.ts";
 import { vet } from "./vet.ts";
 
-/** All that is needed to spawn one worker. */
-export interface Launch extends Program {
-  /** It must be spawned with an IPC channel, on which it sends the socket of its listener. */
-  ipc: boolean;
-  /** For the operator's log: how this worker is less confined than usual. */
-  warning?: string;
-  /** Removes the private temp folder, and saves a login that the worker has renewed. */
-  dispose(): Promise<void>;
-  /** A sentence that names the likely fix, where there is one. */
-  explainExit(exit: WorkerExit): string | undefined;
+/** A shell script of the gateway's own, which works on files that an agent can write. */
+interface Script {
+  script: string;
+  args: string[];
+  env: Record<string, string>;
+  /** The one program that it needs besides the system's. */
+  tool: string;
+  temp: string;
+  /** No agent may be able to replace these folders with links. */
+  write: string[];
+  read: string[];
 }
 
-/** Turns an agent's config into a command that is confined to one user. */
+/** One config with the backend that was chosen for it. It says what each program's environment is to be. */
 export class Launcher {
   static async create(config: Config): Promise<Launcher> {
-    const [sandbox] = await Promise.all([
-      chooseSandbox(config.sandbox, config.policy.network, hasSeveralUsers(config)),
+    const [{ backend, reasons }] = await Promise.all([
+      chooseBackend(config.sandbox, config.policy.network, hasSeveralUsers(config)),
       removeOrphanedTemps(),
     ]);
-    return new Launcher(config, sandbox, vet(config, sandbox));
+    return new Launcher(config, backend, vet(config, backend, reasons));
   }
-
-  readonly sandbox: Sandbox["name"];
-  /** Present where all that is confined has a network namespace of its own. */
-  readonly wayOut: WayOut | undefined;
 
   private constructor(
     private readonly config: Config,
-    private readonly backend: Sandbox,
+    readonly backend: Backend,
     readonly warnings: string[],
-  ) {
-    this.sandbox = backend.name;
-    this.wayOut = wayOutFor(config);
+  ) {}
+
+  get sandbox(): string {
+    return this.backend.name;
   }
 
-  async prepare(agent: AgentConfig, user: User, listener?: ListenerAddress): Promise<Launch> {
-    const temp = await makeTemp();
-    let stopMirror: (() => Promise<void>) | undefined;
-    const dispose = async () => {
-      await stopMirror?.();
-      await removeTree(temp).catch(() => {});
+  specOf(agent: AgentConfig, user: LaunchUser): LaunchSpec {
+    return specOf(this.config, this.sandbox, agent, user);
+  }
+
+  /** Confines it as a worker is, but with no home, no credentials and no way through the egress proxy. */
+  confineScript({ script, args, env, tool, temp, write, read }: Script): Invocation {
+    const { config, backend } = this;
+    const PATH = [path.dirname(tool), "/usr/bin", "/bin"].join(path.delimiter);
+    const files = {
+      own: [...write, temp],
+      write: [],
+      read,
+      command: { program: tool, cwd: temp, files: [], searchPath: "" },
+      hide: [...gatewayPaths(config), ...workspaceRoots(config)],
+      temp,
     };
-    try {
-      const own = this.ownHomeOf(agent, user);
-      const home = managedHome(this.config.dataDir, user.name, agent.name);
-      if (own)
-        stopMirror = await mirrorOwnHome(fillPlaceholders(agent, user, home), own, {
-          home,
-          workspace: user.workspace,
-        });
-      const command = await this.command(agent, user, temp, listener);
-      return { ...command, dispose, explainExit: (exit) => explainExit(exit, agent, this.sandbox) };
-    } catch (error) {
-      await dispose();
-      throw new Refusal("agent_exited", `The agent "${agent.name}" cannot start: ${messageOf(error)}`);
-    }
-  }
-
-  confineScript(plan: ScriptPlan): Program {
-    return confineScript(plan, this.config, this.backend);
-  }
-
-  /** With no sandbox nothing would keep an agent from the real settings, and a keychain's login may depend on their place. */
-  private ownHomeOf({ home: { own } }: AgentConfig, user: User): OwnHome | undefined {
-    return user.lone && this.sandbox !== "off" && own !== "off" ? own : undefined;
-  }
-
-  private async command(template: AgentConfig, user: User, temp: string, listener?: ListenerAddress) {
-    const home = managedHome(this.config.dataDir, user.name, template.name);
-    const agent = fillPlaceholders(template, user, home, listener);
-    const folders = { HOME: user.lone ? homedir() : home, TMPDIR: temp };
-    const given = { ...this.ownHomeOf(agent, user)?.env, ...environmentOf(agent, folders) };
-    const { env, files } = withStandIns({ env: given, files: agent.home.files }, listener);
-    const program = findProgram(agent.command, env.PATH ?? "");
-    if (!program) {
-      throw new Error(
-        `${agent.command} is not installed, or is not executable. ` +
-          `Install it, or set agents.${agent.name}.command to its path.`,
-      );
-    }
-    await mkdir(user.workspace, { recursive: true });
-    await resetHome(home, { ...agent.home, files });
-    const cwd = agent.cwd ?? (await realpath(user.workspace));
-    if (!locate(cwd)?.isFolder) throw new Error(`${cwd} is not a folder. Mend agents.${agent.name}.cwd.`);
-
-    const worker = { agent, user, program, cwd, env, home, temp, listener };
-    const { prefix, ...confined } = await confine(worker, this.config, this.backend);
-    const limits = prlimitArgs(agent.limits);
-    const limited = limits.length > 0 ? [findSystemProgram("prlimit") ?? "prlimit", ...limits, "--"] : [];
-    const wayOut = listener && this.wayOut;
-    const [command = program, ...args] = [
-      ...prefix,
-      ...(wayOut?.prefix ?? []),
-      ...limited,
-      program,
-      ...agent.args,
-    ];
-    return {
-      command,
-      args,
-      cwd,
-      ...confined,
-      env: wayOut?.withProxy(confined.env) ?? confined.env,
-      ipc: wayOut !== undefined,
-    };
+    const variables = { PATH, HOME: temp, TMPDIR: temp, LC_ALL: "C", ...env };
+    const spec = { files, cwd: temp, variables, keepsDaemons: true };
+    return { backend, spec, command: ["/bin/sh", "-ec", script, "sh", ...args] };
   }
 }

@@ -11,8 +11,6 @@ export interface ListenerAddress {
   port: number;
   key: string;
   modelRoutes: ModelRoute[];
-  /** The URLs of the repositories that it serves to git in a checkout. */
-  repositories: string[];
 }
 
 export const modelUrlOf = ({ port }: ListenerAddress) => `http://127.0.0.1:${port}`;
@@ -23,7 +21,7 @@ export const standInKey = (listenerKey: string, route: number) => `${listenerKey
 /** The agent with its placeholders, such as `{home}`, filled in for one worker. */
 export function fillPlaceholders(
   agent: AgentConfig,
-  user: User,
+  user: Pick<User, "name">,
   home: string,
   listener?: ListenerAddress,
 ): AgentConfig {

@@ -1,23 +1,17 @@
 import { mkdir } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
-import type { Trust } from "../environments/local/view.ts";
 import { findProgram } from "../files/programs.ts";
-import type { User } from "../users/user.ts";
+import type { Trust } from "../files/trust.ts";
+import type { WorkerPlan } from "./confine.ts";
 import { gitSettings } from "./git/settings.ts";
-import type { ListenerAddress } from "./placeholders.ts";
 import { toolSettings } from "./tool-settings.ts";
 
-export interface ToolsPlan {
-  user: User;
-  env: Record<string, string>;
-  /** The managed home. */
-  home: string;
+export interface ToolsPlan extends WorkerPlan {
   /** For the settings that are written for this one worker. */
   folder: string;
   confined: boolean;
   trust: Trust;
-  listener?: ListenerAddress;
   /** Whether the config lets the worker read this path. */
   isGranted(file: string): boolean;
 }

@@ -13,7 +13,7 @@ const URL_PASSWORD = /:\/\/[^/:@\s]*:([^/@\s]+)@/;
 const SHORTEST_SECRET = 6;
 
 /** A few fixed variables, a worker's folders, and what its config names. Model keys are still the real ones. */
-export function environmentOf(agent: AgentConfig, folders: Record<string, string> = {}) {
+export function variablesOf(agent: AgentConfig, folders: Record<string, string> = {}) {
   const env: Record<string, string> = { PATH: "/usr/local/bin:/usr/bin:/bin", LANG: "C.UTF-8", ...folders };
   for (const name of [...INHERITED, ...agent.inheritEnv, ...agent.credentials]) {
     const value = process.env[name];
@@ -32,13 +32,13 @@ export function environmentOf(agent: AgentConfig, folders: Record<string, string
 }
 
 export function hasOperatorCredentials(agent: AgentConfig): boolean {
-  const env = environmentOf(agent);
+  const env = variablesOf(agent);
   return typeof agent.modelApi === "object" || agent.credentials.some((name) => env[name]);
 }
 
 /** The values to scrub from whatever a worker prints. */
 export function secretsOf(agent: AgentConfig): string[] {
-  const secrets = Object.entries(environmentOf(agent)).flatMap(([name, value]) => {
+  const secrets = Object.entries(variablesOf(agent)).flatMap(([name, value]) => {
     if (agent.credentials.includes(name)) return value || [];
     if (SECRET_NAME.test(name) && value.length >= SHORTEST_SECRET) return value;
     return URL_PASSWORD.exec(value)?.[1] ?? [];

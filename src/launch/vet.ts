@@ -2,8 +2,7 @@ import path from "node:path";
 import { missingProtections } from "../config/protections.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
-import { prlimitArgs } from "../environments/local/limits.ts";
-import type { Sandbox } from "../environments/local/sandbox.ts";
+import type { Backend } from "../environments/environment.ts";
 import { findSystemProgram } from "../files/programs.ts";
 import { isInside } from "../files/real-path.ts";
 import { enclosingRepository } from "./git/repository.ts";
@@ -11,8 +10,10 @@ import { houseWarnings } from "./house-rules.ts";
 import { findExposure } from "./private-paths.ts";
 
 /** Throws where this host cannot keep what the config promises, and returns warnings for lesser gaps. */
-export function vet(config: Config, sandbox: Sandbox): string[] {
-  const limited = [...config.agents.values()].find((agent) => prlimitArgs(agent.limits).length > 0);
+export function vet(config: Config, sandbox: Backend, whyOff: string[]): string[] {
+  const limited = [...config.agents.values()].find(
+    ({ limits }) => limits.cpu !== undefined || limits.openFiles,
+  );
   if (limited && !findSystemProgram("prlimit")) {
     throw new Error(
       `The cpu and openFiles keys of agents.${limited.name}.limits need prlimit. ` +
@@ -22,7 +23,7 @@ export function vet(config: Config, sandbox: Sandbox): string[] {
 
   const warnings: string[] = [];
   if (sandbox.name === "off") {
-    const reasons = sandbox.reasons.join(" ") || 'The config says "sandbox: off".';
+    const reasons = whyOff.join(" ") || 'The config says "sandbox: off".';
     warnings.push(`Agents are NOT confined: they can read and write all that the gateway can. ${reasons}`);
   }
   if (hasSeveralUsers(config)) warnings.push(...whereUsersMeet(config, sandbox));
@@ -31,7 +32,7 @@ export function vet(config: Config, sandbox: Sandbox): string[] {
       'No rule with a host holds while the network is open. Set "policy.network" to ask, deny or allow.',
     );
   }
-  const exposure = sandbox.name === "bubblewrap" ? undefined : findExposure(config);
+  const exposure = sandbox.canMask ? undefined : findExposure(config);
   if (exposure) {
     const problem =
       `${exposure}, which only bubblewrap can hide from agents. ` +
@@ -44,7 +45,7 @@ export function vet(config: Config, sandbox: Sandbox): string[] {
 }
 
 /** Each of these is the operator's own choice, since no default leads to it. */
-function whereUsersMeet({ policy }: Config, sandbox: Sandbox): string[] {
+function whereUsersMeet({ policy }: Config, sandbox: Backend): string[] {
   const warnings: string[] = [];
   if (sandbox.name === "landlock") {
     warnings.push(

@@ -35,7 +35,7 @@ export function decideHost(config: Config, actor: HostActor, host: Host): HostRu
 }
 
 /** Each name that the config lets some worker reach, or ask about. */
-export function namedHosts({ policy }: Config): string[] {
+export function namedHosts(policy: Pick<Config["policy"], "rules" | "mcpUrls">): string[] {
   const ruled = policy.rules.flatMap(({ host, action }) => (host && action !== "deny" ? host : []));
   const patterns = [...ruled, ...policy.mcpUrls.map(authorityOf)];
   return patterns.flatMap((pattern) => parsePattern(pattern)?.name ?? []);

@@ -28,7 +28,7 @@ const isSettings = pathMatcher(SETTINGS, { isWide: true });
 type Policy = Config["policy"];
 
 /** Tells the files that a sandbox should mask: `.env` files, keys and the operator's `sensitivePaths`. */
-export function secretMatcher(policy: Policy): PathMatcher {
+export function secretMatcher(policy: Pick<Policy, "sensitivePaths" | "ordinaryPaths">): PathMatcher {
   const isAdded = pathMatcher(policy.sensitivePaths, { isWide: true });
   const isExcepted = pathMatcher(policy.ordinaryPaths);
   return (workspace, file) =>

@@ -1,7 +1,7 @@
 import { statfsSync, statSync } from "node:fs";
 import { LRUCache } from "lru-cache";
 import { attempt } from "../async/slices.ts";
-import type { Level } from "../environments/local/processes/machine.ts";
+import type { Level } from "../environments/host.ts";
 
 /** One of the two things that a file system can run out of. */
 export interface DiskLevel extends Level {

@@ -1,10 +1,11 @@
 import type { Stats } from "node:fs";
-import { bytesWritten, openFiles } from "../environments/local/processes/trees.ts";
+import type { Usage } from "../environments/environment.ts";
 import { bytesOf, filesChangedIn } from "./changed-files.ts";
 import type { DiskLevel } from "./disk-levels.ts";
+import { sum } from "./program.ts";
 
 export interface Suspect {
-  pids: number[];
+  usages: Usage[];
   own: string[];
   shared: string[];
   /** The size of the logs that have grown, if they are on this disk. */
@@ -17,11 +18,11 @@ export interface Suspect {
  * more than the user's processes have written.
  */
 export async function takenSince(
-  { pids, own, shared, logBytes }: Suspect,
+  { usages, own, shared, logBytes }: Suspect,
   { device, unit }: DiskLevel,
   { since, enough, signal }: { since: number; enough: number; signal: AbortSignal },
 ): Promise<number> {
-  const written = await bytesWritten(pids);
+  const written = sum(await Promise.all(usages.map((usage) => usage.bytesWritten())));
   const counted = new Map<number, { amount: number; isCertain: boolean }>();
   const sums = { certain: 0, possible: unit === "bytes" ? logBytes : 0 };
   const taken = () => sums.certain + (unit === "bytes" ? Math.min(sums.possible, written) : 0);
@@ -38,8 +39,9 @@ export async function takenSince(
   };
 
   // What fills a disk is usually still open. This finds it at once, however large the folders are.
-  for (const file of unit === "bytes" ? await openFiles(pids) : [])
-    if (file.dev === device && file.ctimeMs >= since) count(file, file.nlink === 0);
+  for (const usage of unit === "bytes" ? usages : [])
+    for (const file of await usage.openFiles())
+      if (file.dev === device && file.ctimeMs >= since) count(file, file.nlink === 0);
 
   for (const onlyNew of unit === "bytes" && written >= enough ? [true, false] : [true]) {
     for (const folders of [own, shared]) {

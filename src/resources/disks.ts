@@ -1,5 +1,4 @@
 import { tmpdir } from "node:os";
-import { holdingsOf } from "../environments/local/processes/trees.ts";
 import { logIfFault, type Refusal } from "../rpc/errors.ts";
 import { lendReserve } from "../store/sqlite/disk-space.ts";
 import type { User } from "../users/user.ts";
@@ -8,7 +7,7 @@ import { type DiskLevel, deviceOf, diskLevels, isExhausted } from "./disk-levels
 import { takenSince } from "./disk-use.ts";
 import { foldersOf } from "./folders.ts";
 import { AFTERMATH, marginOf, pauseFor } from "./margins.ts";
-import { byUser, megabytes, overuse, type Stop, sum, type UserProgram } from "./program.ts";
+import { byUser, megabytes, overuse, type Stop, sum, type UserProgram, usagesOf } from "./program.ts";
 
 /** The kernel dates files by a clock that lags a little. */
 const FILE_CLOCK_LAG = 20;
@@ -110,12 +109,12 @@ export class Disks {
     const enough = (before - level.free) / 2;
     const found = new AbortController();
     const deadline = setTimeout(() => found.abort(), LONGEST_SEARCH).unref();
-    const holdings = await holdingsOf(programs);
+    const usages = await usagesOf(programs);
     const holdsData = level.device === deviceOf(config.dataDir);
     const searches = [...byUser(programs)].map(async ([name, own]) => {
       const { user } = own.at(-1) as UserProgram;
       const suspect = {
-        pids: own.flatMap((program) => holdings.get(program)?.pids ?? []),
+        usages: own.flatMap((program) => usages.get(program) ?? []),
         ...foldersOf(this.context, user, own, (await checkouts.placesOf(name).catch(logIfFault)) ?? []),
         logBytes: holdsData && !config.database ? await this.logsGrown(name, since) : 0,
       };

@@ -1,10 +1,10 @@
 import { statfsSync } from "node:fs";
 import { attempt } from "../async/slices.ts";
-import { type Level, memoryLevel, taskLevel } from "../environments/local/processes/machine.ts";
-import { type Holding, holdingsOf, sharedMemory } from "../environments/local/processes/trees.ts";
+import type { Usage } from "../environments/environment.ts";
+import { type Level, memoryLevel, taskLevel } from "../environments/host.ts";
 import { bytesOf, filesChangedIn } from "./changed-files.ts";
 import { AFTERMATH, marginOf, pauseFor } from "./margins.ts";
-import { byUser, megabytes, overuse, type Stop, sum, type UserProgram } from "./program.ts";
+import { byUser, megabytes, overuse, type Stop, sum, type UserProgram, usagesOf } from "./program.ts";
 
 const TMPFS = 0x01021994;
 /** While a shortage lasts and gets no worse, the processes are counted this often. */
@@ -25,7 +25,7 @@ const KINDS = {
   },
   processes: {
     read: taskLevel,
-    heldBy: (_program: UserProgram, { tasks }: Holding) => tasks,
+    heldBy: (_program: UserProgram, { tasks }: Usage) => tasks,
     explain: (held: number, { total }: Level) =>
       `it ran ${held} of the ${total} processes and threads that the machine allows`,
   },
@@ -86,8 +86,8 @@ export class HeldResource {
   private async stopCause(programs: UserProgram[], level: Level, margin: number): Promise<void> {
     const { heldBy, explain } = KINDS[this.resource];
     const amounts = new Map<UserProgram, number>();
-    for (const [program, holding] of await holdingsOf(programs))
-      amounts.set(program, await heldBy(program, holding));
+    for (const [program, usage] of await usagesOf(programs))
+      amounts.set(program, await heldBy(program, usage));
     const amountOf = (program: UserProgram) => amounts.get(program) ?? 0;
     const users = [...byUser(programs)].map(([name, own]) => {
       const held = sum(own.map(amountOf));
@@ -119,8 +119,8 @@ export class HeldResource {
 }
 
 /** With the files that it keeps in memory. */
-async function memoryHeld({ temp }: UserProgram, { pids, memory }: Holding): Promise<number> {
-  let held = memory + sharedMemory(pids);
+async function memoryHeld({ temp }: UserProgram, usage: Usage): Promise<number> {
+  let held = usage.memory + usage.sharedMemory();
   if (temp && attempt(() => statfsSync(temp))?.type === TMPFS) {
     const search = { since: 0, signal: AbortSignal.timeout(200) };
     for await (const file of filesChangedIn([temp], search)) held += bytesOf(file);

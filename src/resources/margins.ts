@@ -1,4 +1,4 @@
-import type { Level } from "../environments/local/processes/machine.ts";
+import type { Level } from "../environments/host.ts";
 
 const GB = 2 ** 30;
 /** A program that fails this soon after something ran out may have failed of that. */

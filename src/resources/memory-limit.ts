@@ -1,12 +1,10 @@
-import { holdingsOf } from "../environments/local/processes/trees.ts";
 import { Refusal } from "../rpc/errors.ts";
-import { megabytes, type Stop, type UserProgram } from "./program.ts";
+import { megabytes, type Stop, type UserProgram, usagesOf } from "./program.ts";
 
 /** Stops each program whose processes together hold more than its agent's `limits.memory`. */
 export async function enforceMemoryLimits(programs: UserProgram[], stop: Stop): Promise<void> {
   const limited = programs.filter(({ agent }) => agent?.limits.memory);
-  if (limited.length === 0) return;
-  for (const [program, { memory }] of await holdingsOf(limited)) {
+  for (const [program, { memory }] of await usagesOf(limited)) {
     const { name, limits } = program.agent ?? {};
     if (limits?.memory === undefined || memory <= limits.memory) continue;
     const message =

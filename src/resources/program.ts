@@ -1,12 +1,14 @@
-import type { Tree } from "../environments/local/processes/trees.ts";
+import type { Environment, Usage } from "../environments/environment.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 
 /** What runs for a user: a worker, a `setup` or `verify`, or the making of a checkout. */
-export interface UserProgram extends Tree {
+export interface UserProgram {
   readonly user: User;
   /** The agent whose limits it has. */
   readonly agent?: { name: string; limits: { memory?: number } };
+  /** Absent for the making of a checkout, whose programs are the gateway's own. */
+  readonly environment?: Environment;
   readonly temp?: string;
   /** Fails whatever waits for it. Its processes are killed next. */
   stop(reason: Refusal): void;
@@ -19,6 +21,14 @@ export type Quota = "disk" | "memory" | "processes" | "maxStorage";
 
 export function overuse(quota: Quota, message: string): Refusal {
   return new Refusal("quota_exceeded", message, { quota });
+}
+
+/** Of those that have an environment. */
+export async function usagesOf(programs: UserProgram[]): Promise<Map<UserProgram, Usage>> {
+  const asked = programs.flatMap(
+    (program) => program.environment?.usage().then((usage) => [program, usage] as const) ?? [],
+  );
+  return new Map(await Promise.all(asked));
 }
 
 export function byUser(programs: Iterable<UserProgram>): Map<string, UserProgram[]> {

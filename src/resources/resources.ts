@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
 import { auditRecordOf, denial } from "../audit.ts";
-import { killTrees } from "../environments/local/processes/trees.ts";
+import type { Environment } from "../environments/environment.ts";
 import { logIfFault, type Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
 import type { User } from "../users/user.ts";
@@ -34,9 +34,9 @@ export class Resources {
     this.storage = new StorageLimits(context, this.disks, this.stop);
   }
 
-  /** The workers, and the checkouts' commands. */
-  get running(): UserProgram[] {
-    return [...this.programs];
+  /** Those of the workers, and of the checkouts' commands. */
+  get running(): Environment[] {
+    return [...this.programs].flatMap(({ environment }) => environment ?? []);
   }
 
   /** Call it before the program starts, and dispose of the result when it has ended. */
@@ -93,7 +93,7 @@ export class Resources {
     const programs = suspects.filter((program) => this.programs.delete(program));
     const owner = programs[0]?.user.name;
     if (owner === undefined) return;
-    const killed = killTrees(programs);
+    const killed = Promise.all(programs.map(({ environment }) => environment?.kill()));
     for (const program of programs) program.stop(reason);
     this.killing = Promise.allSettled([this.killing, killed]).then(ignore);
     const rule = String(fieldsOf(reason.data).quota ?? "limits.memory");

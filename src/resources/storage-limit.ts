@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { run } from "../environments/local/processes/run.ts";
+import { onHost, outputOf } from "../environments/run.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
@@ -87,8 +87,8 @@ export class StorageLimits {
         const places = await checkouts.placesOf(user.name);
         const logs = (await store.sessions.usage(user.name)).bytes - sum(places.map(({ bytes }) => bytes));
         const { own } = foldersOf(this.context, user, programs, places);
-        const env = { PATH: "/usr/bin:/bin" };
-        const total = await run(["/bin/sh", "-c", MEASURE, "sh", ...own], { env, timeout: MEASURE_TIMEOUT });
+        const du = onHost(["/bin/sh", "-c", MEASURE, "sh", ...own], { variables: { PATH: "/usr/bin:/bin" } });
+        const total = await outputOf(du, MEASURE_TIMEOUT);
         account.bytes = logs + 1024 * (Number.parseInt(total, 10) || 0);
         account.least = Math.min(account.least, account.bytes);
         account.consumed = consumed;

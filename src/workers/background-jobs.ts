@@ -1,17 +1,14 @@
-import { hasBackgroundJob, ticksSinceBoot } from "../environments/local/processes/descendants.ts";
 import { logIfFault } from "../rpc/errors.ts";
 
 /** Tells whether a session's turns have left a command running, such as a build or a server. */
 export class BackgroundJobs {
-  private readonly since = ticksSinceBoot();
   /** `suspected` counts as running, since the answer takes a moment and the pool may want the worker now. */
   private state: "none" | "unchecked" | "suspected" | "running" = "unchecked";
   private changes = 0;
   private isChecking = false;
 
-  /** Make it before the session's first prompt on this worker. */
   constructor(
-    private readonly marker: string,
+    private readonly hasJob: () => Promise<boolean>,
     private readonly onChecked: () => void,
   ) {}
 
@@ -35,7 +32,7 @@ export class BackgroundJobs {
     if (this.isChecking) return;
     this.isChecking = true;
     const { changes } = this;
-    void hasBackgroundJob(this.marker, this.since)
+    void this.hasJob()
       .catch(logIfFault)
       .then((isRunning) => {
         this.isChecking = false;

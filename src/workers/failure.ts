@@ -1,4 +1,6 @@
-import type { Exit } from "../environments/local/processes/messages.ts";
+import { constants } from "node:os";
+import type { Exit } from "../environments/environment.ts";
+import type { LaunchSpec } from "../launch/spec.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 
@@ -24,6 +26,31 @@ export class AgentFailure extends Refusal {
     });
     this.lastWords = lastWords;
   }
+}
+
+/** A sentence that names the likely fix, where there is one. `started`: the agent had answered `initialize`. */
+export function explainExit(
+  exit: Exit & { started: boolean },
+  { agent, backend }: LaunchSpec,
+): string | undefined {
+  const key = `agents.${agent.name}`;
+  const { cpu, openFiles } = agent.limits;
+  // A wrapper, such as bubblewrap or a shell, reports a signal as 128 plus its number.
+  if (cpu !== undefined && (exit.signal === "SIGXCPU" || exit.code === 128 + constants.signals.SIGXCPU)) {
+    return `It used up its ${cpu / 1000}s of CPU time. To allow more, raise ${key}.limits.cpu.`;
+  }
+  if (openFiles !== undefined && /EMFILE|too many open files/i.test(exit.stderr)) {
+    return `It reached its limit of ${openFiles} open files. To allow more, raise ${key}.limits.openFiles.`;
+  }
+  if (exit.started) return undefined;
+  if (/^prlimit: /m.test(exit.stderr)) {
+    return `The system refused its limits. Lower them under ${key}.limits.`;
+  }
+  if (backend === "off") return undefined;
+  return (
+    `It failed to start while confined by ${backend}. If it needs a file outside its workspace, home and ` +
+    `installation, add the path to ${key}.sandbox.read, or to ${key}.sandbox.write if it writes there.`
+  );
 }
 
 export interface LastFailure {

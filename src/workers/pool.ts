@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
+import type { LaunchSpec } from "../launch/spec.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
 import { mayUse, type User, userRemoved } from "../users/user.ts";
@@ -42,6 +43,8 @@ export class Pool {
   private readonly failedSpares = new Map<string, number>();
   /** Why each session's worker was stopped between turns. Its next use fails with that, once. */
   private readonly unnoticedStops = new LRUCache<string, Refusal>({ max: 1000 });
+  /** The spec of each user's worker that failed last. */
+  private readonly failedWith = new LRUCache<string, LaunchSpec>({ max: 1000 });
   private stamp: string;
   private spareTimer?: NodeJS.Timeout;
   private dispatchDue = false;
@@ -133,18 +136,24 @@ export class Pool {
     if (!this.spareTimer) this.keepWarm();
   }
 
-  /** If the settings or the program have changed, running workers finish their turns and are then replaced. */
-  reconfigure(agent: AgentConfig, isForced: boolean): void {
+  /** Workers whose spec or program has changed finish their turns, and are then replaced. */
+  reconfigure(agent: AgentConfig): void {
+    const { launcher, users } = this.context;
     const stamp = programStamp(agent);
-    if (!isForced && stamp === this.stamp && isDeepStrictEqual(agent, this.agent)) return;
+    const isNewAgent = stamp !== this.stamp || !isDeepStrictEqual(agent, this.agent);
+    const isOutdated = (spec: LaunchSpec) =>
+      isNewAgent || !isDeepStrictEqual(spec, launcher.specOf(agent, users.peek(spec.user.name) ?? spec.user));
     this.agent = agent;
     this.stamp = stamp;
+    for (const worker of this.workers) if (isOutdated(worker.spec)) worker.retire();
+    this.freed();
+    // What it has learned of the agent holds, unless the change may have mended a failure.
+    if (!isNewAgent && ![...this.failedWith.values()].some(isOutdated)) return;
+    this.failedWith.clear();
     this.lastStart = this.lastFailure = undefined;
     this.usualProfiles = new UsualProfiles();
     this.failedSpares.clear();
     this.breakers.closeAll();
-    for (const worker of this.workers) worker.retire();
-    this.freed();
   }
 
   /** Gives no slot from now on. Sessions that have a worker keep it. */
@@ -179,7 +188,8 @@ export class Pool {
         if (worker.initializeResult)
           this.initializeCache.remember(worker.agent, profile, worker.initializeResult);
       },
-      failed: (phase, summary, error) => {
+      failed: ({ spec }, phase, summary, error) => {
+        this.failedWith.set(name, spec);
         this.lastFailure = lastFailureOf(name, summary, error);
         // A spare's death opens no circuit: its user should hear the agent's own last words.
         if (phase === "spare") this.failedSpares.set(name, (this.failedSpares.get(name) ?? 0) + 1);

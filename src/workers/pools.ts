@@ -1,7 +1,6 @@
 import { Refusal } from "../rpc/errors.ts";
 import { mayUse, type User } from "../users/user.ts";
 import type { WorkerContext } from "./context.ts";
-import { changesLaunchOf } from "./launch-inputs.ts";
 import { Pool } from "./pool.ts";
 
 /** Every agent's pool, kept in step with the config. */
@@ -34,8 +33,7 @@ export class Pools {
     throw new Refusal("unknown_agent", `You have no agent${what}. ${choice}`, { agents });
   }
 
-  /** `everything` retires all workers, as when the sandbox has changed. */
-  reconfigure(everything = false): void {
+  reconfigure(): void {
     const { agents } = this.context.config;
     for (const [name, pool] of this.byAgent) {
       if (agents.has(name)) continue;
@@ -47,12 +45,8 @@ export class Pools {
     }
     for (const agent of agents.values()) {
       const pool = this.byAgent.get(agent.name);
-      if (pool) pool.reconfigure(agent, everything);
+      if (pool) pool.reconfigure(agent);
       else this.byAgent.set(agent.name, new Pool(agent, this.context));
-    }
-    for (const worker of this.all().flatMap((pool) => pool.workers)) {
-      const user = this.context.users.peek(worker.user.name);
-      if (user && changesLaunchOf(worker.user, user)) worker.retire();
     }
   }
 

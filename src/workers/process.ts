@@ -1,13 +1,7 @@
-import { Server } from "node:net";
 import { finished } from "node:stream/promises";
 import { MAX_MESSAGE_BYTES } from "../../client/wire.ts";
 import { endsWithin, ignore } from "../async/waiting.ts";
-import { MARKER_VARIABLE } from "../environments/local/processes/descendants.ts";
-import { type Child, helper } from "../environments/local/processes/helper.ts";
-import type { Exit } from "../environments/local/processes/messages.ts";
-import { terminate } from "../environments/local/processes/terminate.ts";
-import type { Launch } from "../launch/launcher.ts";
-import { logIfFault } from "../rpc/errors.ts";
+import { type Environment, type Exit, type Program, STDIN_GRACE } from "../environments/environment.ts";
 import { costOf, tooLarge } from "../rpc/limits.ts";
 import { LineSplitter, lineOf } from "../rpc/lines.ts";
 import type { Reservation } from "../users/byte-quota.ts";
@@ -24,7 +18,7 @@ const ENDLESS_LINE = 4 * MAX_MESSAGE_BYTES;
 const LINE_COST = 32;
 const CHUNK_COST = 1024;
 
-type ProcessOwner = Pick<Worker, "router" | "share" | "egress" | "onBroken">;
+type ProcessOwner = Pick<Worker, "router" | "share" | "onBroken">;
 
 /** One agent program: lines in, lines out, and how it ended. */
 export class AgentProcess {
@@ -36,22 +30,9 @@ export class AgentProcess {
   private pauses = 0;
   private stopping?: Promise<void>;
 
-  static async start(launch: Launch, marker: string, owner: ProcessOwner): Promise<AgentProcess> {
-    const program = { ...launch, env: { ...launch.env, [MARKER_VARIABLE]: marker } };
-    const onHandle = (handle: unknown) => handle instanceof Server && owner.egress?.listener.adopt(handle);
-    try {
-      const child = await helper.spawn(program, launch.ipc ? onHandle : undefined);
-      return new AgentProcess(child, launch, marker, owner);
-    } catch (error) {
-      await launch.dispose().catch(logIfFault);
-      throw error;
-    }
-  }
-
-  private constructor(
-    private readonly child: Child,
-    private readonly launch: Launch,
-    readonly marker: string,
+  constructor(
+    private readonly child: Program,
+    private readonly environment: Pick<Environment, "close">,
     private readonly owner: ProcessOwner,
   ) {
     const { router, share } = owner;
@@ -82,8 +63,8 @@ export class AgentProcess {
     this.exited = this.awaitExit();
   }
 
-  get pid(): number {
-    return this.child.pid;
+  get id(): Program["id"] {
+    return this.child.id;
   }
 
   get stderrTail(): string {
@@ -109,13 +90,15 @@ export class AgentProcess {
   /** Resolves when it and all that it started are gone. */
   stop(): Promise<void> {
     this.stopping ??= (async () => {
-      const { pid, stdin, stdout, stderr } = this.child;
-      await terminate({ pid, stdin, marker: this.marker, exited: this.exited });
+      const { stdin, stdout, stderr } = this.child;
+      // A sandbox answers SIGTERM by killing the agent outright, so this is its only chance to tidy up.
+      stdin.end();
+      await endsWithin(this.exited, STDIN_GRACE);
+      await this.environment.close();
       await endsWithin(this.exited, LAST_WORDS_GRACE);
       for (const pipe of [stdin, stdout, stderr]) pipe.destroy();
       this.unread.release();
       this.unfinished.release();
-      await this.launch.dispose().catch(logIfFault);
     })();
     return this.stopping;
   }

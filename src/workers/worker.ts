@@ -5,19 +5,17 @@ import type { AgentConfig } from "../config/agent-schema.ts";
 import { type Egress, openEgress } from "../egress/egress.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
-import { newMarker } from "../environments/local/processes/descendants.ts";
-import { helper } from "../environments/local/processes/helper.ts";
-import type { Exit } from "../environments/local/processes/messages.ts";
-import type { Launch } from "../launch/launcher.ts";
+import type { Backend, Exit } from "../environments/environment.ts";
+import { type Launch, launch } from "../launch/launch.ts";
+import type { LaunchSpec } from "../launch/spec.ts";
 import { secretsOf } from "../launch/variables.ts";
-import type { UserProgram } from "../resources/program.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import type { Share } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import { BackgroundJobs } from "./background-jobs.ts";
 import type { WorkerContext } from "./context.ts";
-import { AgentFailure } from "./failure.ts";
+import { AgentFailure, explainExit } from "./failure.ts";
 import { AgentProcess } from "./process.ts";
 import { Router } from "./router.ts";
 import { Scrubber } from "./scrub.ts";
@@ -41,7 +39,12 @@ export interface Booking {
 export interface WorkerObserver {
   started(worker: Worker, profile: string): void;
   /** With no phase, the agent was not at fault. */
-  failed(phase: "spare" | "start" | "run" | undefined, summary: string, error?: Refusal): void;
+  failed(
+    worker: Worker,
+    phase: "spare" | "start" | "run" | undefined,
+    summary: string,
+    error?: Refusal,
+  ): void;
   /** It was stopped between this session's turns, so its user has not heard why. */
   stoppedUnnoticed(sessionId: string, reason: Refusal): void;
   finishedTurn(): void;
@@ -55,6 +58,7 @@ export interface WorkerObserver {
 export class Worker {
   state: WorkerState = { type: "spare" };
   readonly slots = new Set<Slot>();
+  readonly spec: LaunchSpec;
   readonly router: Router;
   readonly share: Share;
   readonly scrubber = new Scrubber();
@@ -70,7 +74,9 @@ export class Worker {
   readonly startedAt = performance.now();
   process?: AgentProcess;
   egress?: Egress;
-  private readonly launched: Promise<void>;
+  private readonly backend: Backend;
+  private readonly started: Promise<void>;
+  private launch?: Launch;
   private stopped?: Promise<void>;
   /** A restore waits for this, so that it cannot overtake the close of the same session. */
   private closing?: Promise<void>;
@@ -85,10 +91,12 @@ export class Worker {
   ) {
     const { sessionsPerProcess, retireAfter } = agent.pool;
     this.sessionsLeft = retireAfter ?? (sessionsPerProcess === 1 ? 1 : 8 * sessionsPerProcess);
+    this.spec = context.launcher.specOf(agent, user);
+    this.backend = context.launcher.backend;
     this.share = context.shares.of(user.name);
     this.scrubber.learn(secretsOf(agent));
     this.router = new Router(this, agent.trace ? new Wiretap(this.scrubber) : undefined);
-    this.launched = this.launch();
+    this.started = this.start();
   }
 
   get startTimeout(): number {
@@ -166,7 +174,7 @@ export class Worker {
 
   /** Call it before a session's first prompt here. */
   watchJobs(): BackgroundJobs | undefined {
-    return this.process && new BackgroundJobs(this.process.marker, this.observer.freed);
+    return this.launch && new BackgroundJobs(this.launch.environment.watchJobs(), this.observer.freed);
   }
 
   /** It opens no more sessions, and stops when the last one has left. */
@@ -202,9 +210,10 @@ export class Worker {
       this.slots.clear();
       for (const session of sessions) session.onExit();
     }
-    this.stopped ??= this.launched.then(async () => {
+    this.stopped ??= this.started.then(async () => {
       this.egress?.listener.close();
-      await this.process?.stop();
+      await (this.process?.stop() ?? this.launch?.environment.close());
+      await this.launch?.dispose().catch(logIfFault);
       this.tracked?.[Symbol.dispose]();
       this.observer.gone(this);
     });
@@ -232,38 +241,36 @@ export class Worker {
     void this.stop(error);
   }
 
-  private async launch(): Promise<void> {
+  private async start(): Promise<void> {
+    const { user, agent, spec, backend } = this;
+    const { resources, logger } = this.context;
     try {
-      const { launcher, resources } = this.context;
       await resources.killing;
-      this.egress = await openEgress(this, this.context, launcher.wayOut !== undefined);
+      this.egress = await openEgress(this, this.context);
       this.scrubber.learn(this.egress?.listener.key);
-      const launch = await launcher.prepare(this.agent, this.user, this.egress?.address);
-      const marker = newMarker(this.context.config.dataDir);
-      const { user, agent } = this;
-      const program: UserProgram = {
+      this.launch = await launch(backend, spec, this.egress);
+      const { environment, command, temp, warning } = this.launch;
+      this.tracked = resources.track({
         user,
         agent,
-        marker,
-        temp: launch.env.TMPDIR,
+        environment,
+        temp,
         stop: (reason) => this.onOveruse(reason),
-      };
-      this.tracked = resources.track(program);
-      this.process = await AgentProcess.start(launch, marker, this);
-      program.pid = this.process.pid;
-      this.context.logger.debug(this.logFields(), "worker started");
-      if (launch.warning) this.context.logger.warn(this.logFields(), launch.warning);
-      void this.process.exited.then((exit) => this.onExit(exit, launch));
+      });
+      this.process = new AgentProcess(await environment.start(command), environment, this);
+      logger.debug(this.logFields(), "worker started");
+      if (warning) logger.warn(this.logFields(), warning);
+      void this.process.exited.then((exit) => this.onExit(exit));
     } catch (error) {
       const summary = "it could not be started";
       const refusal = error instanceof Refusal ? error : this.failure(summary, messageOf(error));
-      const isExcused = helper.interruptedAt >= this.startedAt || this.context.resources.wasExhausted();
+      const isExcused = backend.wasInterruptedSince(this.startedAt) || resources.wasExhausted();
       this.die(refusal, summary, { isExcused });
     }
   }
 
   private async initialize(slot: Slot, profile: string): Promise<void> {
-    await this.launched;
+    await this.started;
     try {
       const initializeParams: Params = JSON.parse(profile);
       this.scrubber.learn(initializeParams._meta);
@@ -271,7 +278,7 @@ export class Worker {
       this.checkVersion(answer.protocolVersion, initializeParams.protocolVersion);
       this.initializeResult = answer;
     } catch (error) {
-      if (this.state.type === "spare") this.observer.failed("spare", "it refused initialize");
+      if (this.state.type === "spare") this.observer.failed(this, "spare", "it refused initialize");
       // An agent is initialized only once, so one that refuses is of no further use.
       void this.stop();
       throw error;
@@ -298,7 +305,7 @@ export class Worker {
     void this.stop(reason);
   }
 
-  private onExit(exit: Exit, launch: Launch): void {
+  private onExit(exit: Exit): void {
     if (exit.interruption) {
       const error = this.failure(
         exit.interruption,
@@ -309,7 +316,7 @@ export class Worker {
       return;
     }
     const summary = exit.signal ? `it was killed by ${exit.signal}` : `it exited with status ${exit.code}`;
-    const fix = launch.explainExit({ ...exit, started: this.initializeResult !== undefined });
+    const fix = explainExit({ ...exit, started: this.initializeResult !== undefined }, this.spec);
     const isExcused = this.context.resources.wasExhausted();
     const shortage = `The machine is short of memory, processes or disk space. ${fix ?? "Try again shortly."}`;
     this.die(this.failure(summary, isExcused ? shortage : fix, exit), summary, { isExcused });
@@ -327,6 +334,7 @@ export class Worker {
     if (this.state.type === "stopping") return;
     this.context.logger.warn(this.logFields(), `worker failed: ${summary}`);
     this.observer.failed(
+      this,
       isExcused ? undefined : this.state.type === "spare" ? "spare" : phase,
       summary,
       error,
@@ -343,6 +351,6 @@ export class Worker {
   }
 
   private logFields(): object {
-    return { agent: this.agent.name, user: this.user.name, worker: this.process?.pid };
+    return { agent: this.agent.name, user: this.user.name, worker: this.process?.id };
   }
 }

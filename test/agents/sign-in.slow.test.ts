@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { execa } from "execa";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
-import { environmentOf } from "../../src/launch/variables.ts";
+import { variablesOf } from "../../src/launch/variables.ts";
 import { connect, refusal } from "../support/clients/client.ts";
 import { check } from "../support/clients/command.ts";
 import { folderWith, writeFiles } from "../support/folder.ts";
@@ -256,7 +256,7 @@ test("a way to sign in that the settings have chosen is left alone", () => {
     const { agents } = configFrom({
       agents: { gemini: { env: { GEMINI_API_KEY: MODEL_KEY }, home: { files } } },
     });
-    return Object.keys(environmentOf(agents.get("gemini"), { HOME }));
+    return Object.keys(variablesOf(agents.get("gemini"), { HOME }));
   };
   const override = "GEMINI_CLI_AUTH_OVERRIDE";
   expect(variables(home)).toContain(override);

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { chooseSandbox } from "../../src/environments/local/sandbox.ts";
+import { chooseBackend } from "../../src/environments/backends.ts";
 import { choose, connect, counted, report, script } from "../support/clients/client.ts";
 import { check, runCommand } from "../support/clients/command.ts";
 import { scratch, scripted, serve, until } from "../support/gateway.ts";
@@ -365,7 +365,7 @@ describeUnder("bubblewrap", () => {
 });
 
 test("where no namespace can be made, the refusal names the fix", async () => {
-  await expect(chooseSandbox("off", "ask")).rejects.toThrow(
+  await expect(chooseBackend("off", "ask")).rejects.toThrow(
     'Remove "sandbox: off", or set "policy.network: open"',
   );
   const refuses = { mode: 0o755 };

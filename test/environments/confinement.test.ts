@@ -127,14 +127,14 @@ describeUnderEachSandbox((sandbox) => {
     for (const program of ["workspaces/owner/agent", "outside/bin/sh"])
       chmodSync(`${root}/${program}`, 0o755);
     symlinkSync(`${root}/outside/main.js`, `${root}/workspaces/owner/main.js`);
-    expect((await prepare()).args.join("\n")).not.toContain(`${root}/outside`);
+    expect((await prepare()).commandLine().join("\n")).not.toContain(`${root}/outside`);
   });
 
   test("the backend is never taken from a project's node_modules", async () => {
     const bin = `${folderWith({ "node_modules/.bin/.keep": "" })}/node_modules/.bin`;
     for (const name of ["bwrap", "setpriv"]) symlinkSync(findSystemProgram("true"), `${bin}/${name}`);
     gatewayEnv({ PATH: `${bin}:${process.env.PATH}` });
-    expect((await (await hostWith({ sandbox })).prepare()).command).not.toContain(bin);
+    expect((await (await hostWith({ sandbox })).prepare()).commandLine()[0]).not.toContain(bin);
   });
 
   test("a workspace behind a link, with odd characters in its name, works by both names", async () => {

@@ -116,7 +116,7 @@ test.each([
 describeUnder("landlock", (sandbox) => {
   test("a team gets the weaker settings that it writes, and is told where its users then meet", async () => {
     const { launcher, warnings } = await hostWith({ sandbox, policy: { network: "open" } });
-    expect(launcher).toMatchObject({ sandbox, wayOut: undefined });
+    expect(launcher).toMatchObject({ sandbox, backend: { isolatesNetwork: false } });
     expect(warnings).toEqual([
       expect.stringContaining("can stop another's programs"),
       expect.stringContaining("reaches the servers that another's has started"),

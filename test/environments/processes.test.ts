@@ -2,10 +2,10 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
-import { finish } from "../../src/environments/local/processes/finish.ts";
 import { helper } from "../../src/environments/local/processes/helper.ts";
 import { cgroupFolders } from "../../src/environments/local/processes/machine.ts";
 import { stopGroup } from "../../src/environments/local/processes/signals.ts";
+import { finish } from "../../src/environments/run.ts";
 import { exitOf } from "../support/processes.ts";
 
 const never = () => new AbortController().signal;
@@ -13,7 +13,7 @@ const never = () => new AbortController().signal;
 async function spawn(command, args, onHandle) {
   const child = await helper.spawn({ command, args, cwd: "/", env: {} }, onHandle);
   onTestFinished(() => stopGroup(child.pid));
-  return child;
+  return { ...child, stop: () => stopGroup(child.pid) };
 }
 
 const shell = (script) => spawn("/bin/sh", ["-c", script]);

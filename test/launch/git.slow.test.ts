@@ -210,11 +210,11 @@ describeUnder("bubblewrap", (sandbox) => {
 
   test("a worker does not undo a change to a secret that its user commits meanwhile", async () => {
     const { prepare, repository } = await tracking(sandbox, `echo changed > ${SECRET}`);
-    const { command, args, cwd, env } = await prepare();
+    const launch = await prepare();
     await outside(repository, "git commit -qam Changed");
     const input =
       "set -e; echo two > file; git commit -qam Second; touch new; git add -A; git commit -qm Third";
-    await execa(command, args, { cwd, env, extendEnv: false, input });
+    expect(await launch.run(input)).toMatchObject({ code: 0 });
     expect(await outside(repository, `git show HEAD:${SECRET}`)).toBe("changed");
   });
 

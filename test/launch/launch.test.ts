@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, statSync } from "node
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
-import { holdingsOf } from "../../src/environments/local/processes/trees.ts";
+import { holdingOf } from "../../src/environments/local/processes/trees.ts";
 import { hasOperatorCredentials, secretsOf } from "../../src/launch/variables.ts";
 import { folderWith } from "../support/folder.ts";
 import { gatewayEnv, hostWith } from "../support/host.ts";
@@ -152,8 +152,7 @@ test("memory is summed over processes, and one that has ended counts as none", a
   const holders = [1, 2].map(() => execa(process.execPath, ["-e", hold]));
   await Promise.all(holders.map((holder) => once(holder.stdout, "data")));
   const memory = async () => {
-    const holdings = await holdingsOf(holders.map(({ pid }) => ({ pid })));
-    return [...holdings.values()].reduce((sum, each) => sum + each.memory, 0);
+    return (await holdingOf({ leaders: holders.map(({ pid }) => pid) })).memory;
   };
   const megabytes = (await memory()) / 2 ** 20;
   expect(megabytes).toBeGreaterThan(200);

@@ -4,7 +4,7 @@ import { configFrom } from "../../src/config/load.ts";
 import { describeKeys } from "../../src/launch/model-keys/report.ts";
 import { modelRoutesOf } from "../../src/launch/model-keys/routes.ts";
 import { withStandIns } from "../../src/launch/model-keys/stand-ins.ts";
-import { environmentOf } from "../../src/launch/variables.ts";
+import { variablesOf } from "../../src/launch/variables.ts";
 import { check } from "../support/clients/command.ts";
 import { folderWith } from "../support/folder.ts";
 import { scripted } from "../support/gateway.ts";
@@ -23,7 +23,7 @@ function plan(preset, keys, home) {
   const agent = config.agents.get("it");
   const user = { name: "ann", lone: Boolean(home) };
   const routes = () => modelRoutesOf(agent, user, config);
-  const given = { env: environmentOf(agent, { HOME: "/managed" }), files: agent.home.files };
+  const given = { env: variablesOf(agent, { HOME: "/managed" }), files: agent.home.files };
   return {
     ...withStandIns(given, { port: 1, key: "stand-in", modelRoutes: routes() }),
     upstreams: () => routes().map(({ key, url }) => `${key} ${url.href}`),

@@ -1,12 +1,16 @@
 import { writeFileSync } from "node:fs";
 import path from "node:path";
-import { execa } from "execa";
 import { onTestFinished, vi } from "vitest";
 import { loadConfig } from "../../src/config/load.ts";
+import { finish } from "../../src/environments/run.ts";
+import { launch } from "../../src/launch/launch.ts";
 import { Launcher } from "../../src/launch/launcher.ts";
+import { explainExit } from "../../src/workers/failure.ts";
 import { folderWith } from "./folder.ts";
 
 const TWO_USERS = { tokens: ["owner", "stranger"].map((name) => ({ name, token: `token-of-the-${name}` })) };
+
+const chomp = (text) => text.replace(/\n$/, "");
 
 /** A scratch host with two users and one agent, `shell`, whose workers run the script that they are given. */
 export async function hostWith({ files = {}, agent = {}, ...settings }) {
@@ -22,17 +26,26 @@ export async function hostWith({ files = {}, agent = {}, ...settings }) {
     const lone = config.auth.tokens.length < 2;
     const { git } = config.auth.tokens.find((token) => token.name === name) ?? {};
     const user = { name, admin: false, lone, git, workspace: config.workspace.replace("{user}", name) };
-    const launch = await launcher.prepare(config.agents.get("shell"), user);
-    onTestFinished(launch.dispose);
-    return launch;
+    const spec = launcher.specOf(config.agents.get("shell"), user);
+    const opened = await launch(launcher.backend, spec);
+    onTestFinished(() => opened.environment.kill().then(opened.dispose));
+    return {
+      ...opened,
+      env: opened.spec.variables,
+      cwd: opened.spec.cwd,
+      commandLine: () => launcher.backend.commandLine(opened.spec, opened.command),
+      explainExit: (exit) => explainExit(exit, spec),
+      async run(input) {
+        const program = await opened.environment.start(opened.command);
+        const { stdout, stderr } = await finish(program, { input });
+        return { ...(await program.exited), stdout: chomp(String(stdout)), stderr: chomp(stderr) };
+      },
+    };
   }
 
   async function run(script, name = "owner") {
     const launch = await prepare(name);
-    const { command, args, cwd, env } = launch;
-    const result = await execa(command, args, { cwd, env, extendEnv: false, input: script, reject: false });
-    const exit = { code: result.exitCode ?? null, signal: result.signal ?? null, stderr: result.stderr };
-    return { ...exit, stdout: result.stdout, launch };
+    return { ...(await launch.run(script)), launch };
   }
 
   /** Those of these files that the owner's worker can do this to. */

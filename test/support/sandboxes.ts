@@ -1,5 +1,5 @@
 import { beforeEach, describe } from "vitest";
-import { chooseSandbox } from "../../src/environments/local/sandbox.ts";
+import { chooseBackend } from "../../src/environments/backends.ts";
 
 type Backend = "bubblewrap" | "landlock";
 
@@ -7,7 +7,7 @@ type Backend = "bubblewrap" | "landlock";
 export function describeUnder(backend: Backend, tests: (sandbox: Backend) => void): void {
   describe(`under ${backend}`, () => {
     beforeEach(({ skip }) =>
-      chooseSandbox(backend).then(
+      chooseBackend(backend).then(
         () => {},
         (error) => {
           if (process.env.CI) throw error;

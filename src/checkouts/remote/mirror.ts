@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { mkdir, rename, rm } from "node:fs/promises";
 import path from "node:path";
 import type { Repository } from "../../config/repository-schema.ts";
-import type { Finished } from "../../environments/local/processes/finish.ts";
+import type { Finished } from "../../environments/run.ts";
 import { isInside } from "../../files/real-path.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import type { CheckoutContext } from "../context.ts";

@@ -9,6 +9,7 @@ import { refuseRequest } from "../../egress/listener.ts";
 import { CallRefused } from "../../egress/model-errors.ts";
 import { readBody } from "../../egress/model-request.ts";
 import type { GitOrigin } from "../../egress/origin.ts";
+import { onHost } from "../../environments/run.ts";
 import { logIfFault, messageOf } from "../../rpc/errors.ts";
 import { parseOrSkip } from "../../rpc/message.ts";
 import type { CheckoutRecord } from "../../store/tables/checkouts.ts";
@@ -117,7 +118,7 @@ export class Origin implements GitOrigin {
     const { folder } = this.context.mirrors.of(repository);
     const args = ["-c", "safe.directory=*", "upload-pack", "--strict", "--stateless-rpc", ...flags, folder];
     const env = { GIT_CONFIG_NOSYSTEM: "1", GIT_PROTOCOL: isVersion2(request) ? "version=2" : "" };
-    const program = { command: gitProgram(), args, cwd: "/", env };
+    const program = onHost([gitProgram(), ...args], { variables: env });
     await runProgram(this.context, program, { name, signal, input, output: response });
     response.end();
   }

@@ -3,8 +3,8 @@ import { fileURLToPath } from "node:url";
 import type { Repository } from "../../config/repository-schema.ts";
 import { isOnThisMachine } from "../../config/repository-schema.ts";
 import type { Config } from "../../config/schema.ts";
-import type { Finished } from "../../environments/local/processes/finish.ts";
-import { withTemp } from "../../environments/local/temp.ts";
+import { withTemp } from "../../environments/host.ts";
+import type { Finished } from "../../environments/run.ts";
 import { workspaceOnTheWay } from "../../launch/private-paths.ts";
 import { joinWords } from "../../policy/commands.ts";
 import type { Refusal } from "../../rpc/errors.ts";
@@ -39,7 +39,7 @@ export async function readRemote(
     );
   if (!place) return runWith(trusting(repository, "upload-pack"));
   return withTemp(async (temp) => {
-    const server = context.launcher.confineScript({
+    const { backend, spec, command } = context.launcher.confineScript({
       script: `git config --global safe.directory '*'; exec git upload-pack "$1"`,
       args: [],
       env: {},
@@ -49,9 +49,8 @@ export async function readRemote(
       read: [place.folder],
     });
     const words = [
-      ...Object.entries(server.env).map((pair) => pair.join("=")),
-      server.command,
-      ...server.args,
+      ...Object.entries(spec.variables).map((pair) => pair.join("=")),
+      ...backend.commandLine(spec, command),
     ];
     // Git adds the path, and gives the line to a shell.
     return runWith([`--upload-pack=env -i "GIT_PROTOCOL=$GIT_PROTOCOL" ${joinWords(words)}`]);

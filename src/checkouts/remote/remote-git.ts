@@ -1,5 +1,5 @@
 import type { Repository } from "../../config/repository-schema.ts";
-import type { Finished } from "../../environments/local/processes/finish.ts";
+import { type Finished, onHost } from "../../environments/run.ts";
 import { findSystemProgram } from "../../files/programs.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import { Scrubber } from "../../workers/scrub.ts";
@@ -51,11 +51,10 @@ export async function remoteGit(
   };
   const settings = [...SETTINGS, ...(token ? credentialSettings(url) : [])].flatMap((each) => ["-c", each]);
   const scrub = scrubberFor(repository);
-  const result = await runProgram(
-    context,
-    { command: gitProgram(), args: [...settings, ...args], cwd: "/", env },
-    { ...job, onStderr: job.onStderr && ((tail) => job.onStderr?.(scrub(tail))) },
-  );
+  const result = await runProgram(context, onHost([gitProgram(), ...settings, ...args], { variables: env }), {
+    ...job,
+    onStderr: job.onStderr && ((tail) => job.onStderr?.(scrub(tail))),
+  });
   return { ...result, stderr: scrub(result.stderr) };
 }
 

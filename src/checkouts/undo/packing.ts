@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { run } from "../../environments/local/processes/run.ts";
+import { onHost, outputOf } from "../../environments/run.ts";
 import { findSystemProgram } from "../../files/programs.ts";
 import type { WorkTree } from "../work-tree.ts";
 
@@ -37,5 +37,7 @@ export async function sweepHalfWritten(folders: string[], before: number): Promi
   const notBranches = ["!", "-path", "*.git/refs/*"];
   const isOld = ["!", "-newerct", new Date(before).toISOString()];
   const find = findSystemProgram("find") ?? "/usr/bin/find";
-  await run([find, ...present, "-type", "f", ...isHalfWritten, ...notBranches, ...isOld, "-delete"]);
+  await outputOf(
+    onHost([find, ...present, "-type", "f", ...isHalfWritten, ...notBranches, ...isOld, "-delete"]),
+  );
 }

@@ -1,8 +1,20 @@
-import { ancestors } from "../../files/programs.ts";
-import { type Area, accessAt, type Mask, type View } from "./view.ts";
+import { ancestors, requireSystemProgram } from "../../files/programs.ts";
+import type { Backend, Mask } from "../environment.ts";
+import { localBackend } from "./backend.ts";
+import { type Area, accessAt, type View } from "./view.ts";
+
+export function bubblewrap(isolatesNetwork: boolean): Backend {
+  const command = [requireSystemProgram("bwrap"), ...(isolatesNetwork ? ["--unshare-net"] : [])];
+  return localBackend({
+    name: "bubblewrap",
+    isolatesNetwork,
+    canMask: true,
+    prefix: (...place) => [...command, ...bubblewrapArgs(...place), "--"],
+  });
+}
 
 /** The arguments of bwrap(1) that give a program this view, and its own process table. */
-export function bubblewrapArgs({ areas, links, masks = [] }: View, cwd: string, temp: string): string[] {
+function bubblewrapArgs({ areas, links, masks = [] }: View, cwd: string, temp: string): string[] {
   // Whatever lies in a bound folder is there already.
   const missingLinks = links.filter((link) => accessAt(areas, link.path) === "hide");
   // A write outside the view must fail, not land in memory and vanish with the worker.
@@ -38,7 +50,7 @@ function mount({ path, isFolder, access }: Area): string[] {
   return isFolder ? ["--tmpfs", path] : mask({ path });
 }
 
-const mask = ({ path, standIn = "/dev/null" }: Mask) => ["--ro-bind", standIn, path];
+const mask = ({ path, replacement = "/dev/null" }: Mask) => ["--ro-bind", replacement, path];
 
 /** An agent could rename the folder above a hidden one for its next worker to read, but not a mount point. */
 function withPinnedParents(areas: Area[]): Area[] {

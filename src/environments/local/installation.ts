@@ -3,21 +3,14 @@ import path from "node:path";
 import { ancestors, findProgram, searchFolders } from "../../files/programs.ts";
 import { locate } from "../../files/real-path.ts";
 import { readSmallFile } from "../../files/small-file.ts";
-import type { Trust } from "./view.ts";
+import type { Trust } from "../../files/trust.ts";
+import type { Command } from "../environment.ts";
 
 // Not the whole prefix: ~/.local/share and ~/.cargo hold their owner's data and keys.
 const PREFIX_PARTS = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"];
 
 /** Readable as a whole, and too large to search at each launch. */
 const IN_SYSTEM = /^\/(usr|s?bin|nix\/store)(\/|$)/;
-
-export interface Command {
-  program: string;
-  cwd: string;
-  /** What its command line and variables name. Those that are not files are ignored. */
-  files: string[];
-  searchPath: string;
-}
 
 /** What a program needs to read in order to run: itself, its interpreter, its packages and its PATH. */
 export function installationOf({ program, cwd, files, searchPath }: Command, trust: Trust): string[] {

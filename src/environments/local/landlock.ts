@@ -1,6 +1,9 @@
 import { readdirSync } from "node:fs";
 import path from "node:path";
+import { requireSystemProgram } from "../../files/programs.ts";
 import { isInside } from "../../files/real-path.ts";
+import type { Backend } from "../environment.ts";
+import { localBackend } from "./backend.ts";
 import type { Area, View } from "./view.ts";
 
 const FILE_RIGHTS = { read: "execute,read-file", write: "execute,read-file,write-file,truncate" };
@@ -20,8 +23,19 @@ const KERNEL_FILES: Area[] = [
 // Root's capabilities would let it read other processes' environments in spite of Landlock.
 const DROP_CAPABILITIES = ["--bounding-set", "-all", "--inh-caps", "-all"];
 
+export function landlock(isolatesNetwork: boolean): Backend {
+  const command = [...(isolatesNetwork ? networkNamespace() : []), requireSystemProgram("setpriv")];
+  const hasCapabilities = isolatesNetwork || process.getuid?.() === 0;
+  return localBackend({
+    name: "landlock",
+    isolatesNetwork,
+    canMask: false,
+    prefix: (view) => [...command, ...landlockArgs(view, hasCapabilities), "--"],
+  });
+}
+
 /** The arguments of setpriv(1) that give a program this view. Nothing in a writable folder can be hidden. */
-export function landlockArgs({ areas }: View, hasCapabilities: boolean): string[] {
+function landlockArgs({ areas }: View, hasCapabilities: boolean): string[] {
   const hidden = areas.filter((area) => area.access === "hide").map((area) => area.path);
   const granted = areas.flatMap((area) => (area.access === "read" ? around(area, hidden) : area));
   const flags = ["--no-new-privs", ...(hasCapabilities ? DROP_CAPABILITIES : []), "--landlock-access", "fs"];
@@ -29,7 +43,8 @@ export function landlockArgs({ areas }: View, hasCapabilities: boolean): string[
 }
 
 /** What goes before setpriv for a network namespace with only loopback. Setting that up takes capabilities. */
-export function networkNamespace(unshare: string, ip: string): string[] {
+function networkNamespace(): string[] {
+  const [unshare, ip] = [requireSystemProgram("unshare"), requireSystemProgram("ip")];
   const flags = ["--user", "--map-current-user", "--keep-caps", "--net"];
   return [unshare, ...flags, "--", "/bin/sh", "-c", '"$0" link set lo up && exec "$@"', ip];
 }

@@ -1,7 +1,9 @@
 import { homedir } from "node:os";
 import { isReadable } from "../../files/programs.ts";
 import { isInside, locate, type Place, type Symlink } from "../../files/real-path.ts";
-import { type Command, installationOf } from "./installation.ts";
+import { inAny, placesOf, trustOf } from "../../files/trust.ts";
+import type { Files, Mask } from "../environment.ts";
+import { installationOf } from "./installation.ts";
 
 const SYSTEM = [
   "/usr",
@@ -30,7 +32,7 @@ const SYSTEM_SECRETS = [
   ...["rsa", "ecdsa", "ed25519"].map((kind) => `/etc/ssh/ssh_host_${kind}_key`),
 ];
 
-export type AreaAccess = "hide" | "read" | "write";
+type AreaAccess = "hide" | "read" | "write";
 
 export interface Area {
   path: string;
@@ -47,59 +49,25 @@ export interface View {
   masks?: Mask[];
 }
 
-/** A secret file in the workspace. It cannot be opened, unless another file stands in for it. */
-export interface Mask {
-  path: string;
-  standIn?: string;
-}
-
-export interface Trust {
-  /** No agent could have laid the way there. */
-  isHonest(place: Place): boolean;
-  /** Nor could one have written what is there. */
-  isFixed(place: Place): boolean;
-}
-
-export interface Wishes {
-  /** The worker's own folders. */
-  own: string[];
-  /** What its config adds. These are granted inside a hidden folder too. */
-  write: string[];
-  read: string[];
-  /** What it runs. The view adds what that needs. */
-  command?: Command;
-  /** What its tools need. Like the command's needs, these never open a hidden folder or the whole home. */
-  tools?: string[];
-  hide: string[];
-}
-
-export function planView(wishes: Wishes): View {
-  const hidden = placesOf([...wishes.hide, ...SYSTEM_SECRETS.filter(isReadable)]);
-  const { isHonest, isFixed, writable } = trustOf(wishes);
+export function planView(files: Omit<Files, "temp">): View {
+  const hidden = placesOf([...files.hide, ...SYSTEM_SECRETS.filter(isReadable)]);
+  const { isHonest, isFixed, writable } = trustOf(files);
   const home = locate(homedir())?.path ?? "/";
-  const needed = wishes.command ? installationOf(wishes.command, { isHonest, isFixed }) : [];
-  const installed = placesOf([...needed, ...(wishes.tools ?? [])]).filter(
+  const needed = files.command ? installationOf(files.command, { isHonest, isFixed }) : [];
+  const installed = placesOf([...needed, ...(files.tools ?? [])]).filter(
     (place) =>
       !isInside(place.path, home) && ![place, ...place.links].some((step) => inAny(hidden, step.path)),
   );
-  const readable = [...placesOf([...SYSTEM, ...wishes.read]), ...installed].filter(isHonest);
+  const readable = [...placesOf([...SYSTEM, ...files.read]), ...installed].filter(isHonest);
   const wanted = [
     ...readable.filter(isFixed).map((place) => area(place, "read")),
     ...hidden.map((place) => area(place, "hide")),
     ...writable.map((place) => area(place, "write")),
   ];
   const links = [...readable, ...writable].flatMap((place) => place.links);
-  return { areas: essential(wanted), links: [...new Map(links.map((link) => [link.path, link])).values()] };
-}
-
-export function trustOf(wishes: Pick<Wishes, "own" | "write">): Trust & { writable: Place[] } {
-  const own = placesOf(wishes.own);
-  // A link where an agent can write may be its own doing, so it never widens the view.
-  // Nor does one in /proc, which leads to the gateway's own open files.
-  const doubtful = [...own, ...placesOf([...wishes.write, "/proc"])];
-  const isHonest = (place: Place) => !place.links.some((link) => inAny(doubtful, link.path));
-  const writable = [...own, ...placesOf(wishes.write).filter(isHonest)];
-  return { isHonest, isFixed: (place) => isHonest(place) && !inAny(writable, place.path), writable };
+  const areas = essential(wanted);
+  if (files.isReadOnly) for (const area of areas) if (area.access === "write") area.access = "read";
+  return { areas, links: [...new Map(links.map((link) => [link.path, link])).values()], masks: files.masks };
 }
 
 export function accessAt(areas: Area[], file: string): AreaAccess {
@@ -117,5 +85,3 @@ function essential(wanted: Area[]): Area[] {
 }
 
 const area = ({ path, isFolder }: Place, access: AreaAccess): Area => ({ path, isFolder, access });
-const placesOf = (names: string[]) => [...new Set(names)].flatMap((name) => locate(name) ?? []);
-const inAny = (folders: Place[], file: string) => folders.some((folder) => isInside(folder.path, file));

@@ -1,5 +1,5 @@
 import { stat } from "node:fs/promises";
-import { run } from "../../environments/local/processes/run.ts";
+import { onHost, outputOf } from "../../environments/run.ts";
 import { findSystemProgram } from "../../files/programs.ts";
 
 /** One setting, such as `user.name`. Git gives its section and name in lower case. */
@@ -19,7 +19,7 @@ export async function readEntries(file: string): Promise<Entry[]> {
 
   // In no repository and with no home, so that git reads nothing else.
   const command = [git, "config", "--file", file, "--null", "--list"];
-  const stdout = await run(command, { timeout: 10_000 }).catch(() => undefined);
+  const stdout = await outputOf(onHost(command), 10_000).catch(() => undefined);
   if (stdout === undefined) return [];
   const entries = parseEntries(stdout);
   parsed.set(file, { version, entries });

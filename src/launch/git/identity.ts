@@ -4,7 +4,7 @@ import type { User } from "../../users/user.ts";
 import type { Entry } from "./config-file.ts";
 
 /** Whom a user's commits name. What the config leaves out comes from the issuer, or else from the user's own name. */
-export function identityOf(user: User): { name: string; email: string } {
+export function identityOf(user: Pick<User, "name" | "git" | "profile">): { name: string; email: string } {
   const login = user.name.startsWith(OIDC_PREFIX) ? user.name.slice(OIDC_PREFIX.length) : user.name;
   const mailbox = /^([^\s@<>]+)@[^\s@<>]+$/.exec(login)?.[1];
   return {

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { appendFile, writeFile } from "node:fs/promises";
 import path from "node:path";
-import type { Mask } from "../../environments/local/view.ts";
+import type { Mask } from "../../environments/environment.ts";
 import { readSmallFile } from "../../files/small-file.ts";
 import { type Entry, formatEntries, literalPattern, quote } from "./config-file.ts";
 import type { Inspect } from "./inspect.ts";
@@ -27,7 +27,7 @@ const DETAILS = {
   staged: `${GIT} cat-file blob ":$name"`,
 };
 
-/** Whatever a stand-in holds, git takes it for what the index holds now. */
+/** Whatever a replacement holds, git takes it for what the index holds now. */
 const FILTER: Entry[] = [
   ["filter.masked.clean", "git cat-file blob :./%f"],
   ["filter.masked.smudge", "cat"],
@@ -45,7 +45,7 @@ interface Place {
 /**
  * Git fails on a mask, so each masked file that git would read is treated in one of three ways:
  * - Tracked and unchanged: no mask. `git show` prints it anyway, and a checkout must be able to replace it.
- * - Tracked and changed: a read-only copy of the staged version stands in for it.
+ * - Tracked and changed: a read-only copy of the staged version replaces it.
  * - Untracked: git is told to ignore it.
  */
 export async function fitMasksToGit(
@@ -81,9 +81,9 @@ export async function fitMasksToGit(
       unfit.push(found.file);
       continue;
     }
-    const standIn = path.join(place.folder, `staged-${index}`);
-    await writeFile(standIn, found.staged, { mode: Number.parseInt(tracked.mode, 8) });
-    masks.set(found.file, { path: found.file, standIn });
+    const replacement = path.join(place.folder, `staged-${index}`);
+    await writeFile(replacement, found.staged, { mode: Number.parseInt(tracked.mode, 8) });
+    masks.set(found.file, { path: found.file, replacement });
     lines.attributes.push(`${quote(pattern)} filter=masked`);
   }
 

@@ -1,8 +1,8 @@
 import { homedir } from "node:os";
 import path from "node:path";
 import { absolute } from "../../config/resolve.ts";
-import type { Trust } from "../../environments/local/view.ts";
 import { locate } from "../../files/real-path.ts";
+import type { Trust } from "../../files/trust.ts";
 import { holdsCredential } from "../tool-settings.ts";
 import { type Entry, formatEntries, literalPattern, readEntries } from "./config-file.ts";
 

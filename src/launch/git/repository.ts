@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import path from "node:path";
-import type { Trust } from "../../environments/local/view.ts";
 import { ancestors } from "../../files/programs.ts";
 import { locate } from "../../files/real-path.ts";
 import { readSmallFile } from "../../files/small-file.ts";
+import type { Trust } from "../../files/trust.ts";
 import { lastValue, readEntries } from "./config-file.ts";
 
 const MAX_POINTER_BYTES = 8192;

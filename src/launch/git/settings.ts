@@ -55,11 +55,11 @@ export async function gitSettings(plan: ToolsPlan): Promise<Tools> {
 }
 
 /** Includes the settings that hold only in a checkout. None for a user who has no repository. */
-async function checkoutEntries({ user, env, folder, listener }: ToolsPlan): Promise<Entry[]> {
-  if (!listener?.repositories.length) return [];
+async function checkoutEntries({ user, env, folder, listener, repositories }: ToolsPlan): Promise<Entry[]> {
+  if (!listener || repositories.length === 0) return [];
   const file = path.join(folder, "checkouts");
   const address = { url: modelUrlOf(listener), key: listener.key };
-  await writeFile(file, formatEntries(originEntries(listener.repositories, address, env.PATH ?? "")));
+  await writeFile(file, formatEntries(originEntries(repositories, address, env.PATH ?? "")));
   const checkouts = path.join(await realpath(user.workspace), CHECKOUTS_FOLDER);
   return [[`includeif.gitdir:${literalPattern(checkouts)}/.path`, file]];
 }

@@ -5,8 +5,8 @@ import { homedir } from "node:os";
 import path from "node:path";
 import { stringify as toToml } from "smol-toml";
 import type { AgentConfig } from "../../config/agent-schema.ts";
-import { removeTree } from "../../environments/local/remove-tree.ts";
-import { pinned } from "../../files/real-path.ts";
+import { pinned } from "../../environments/host.ts";
+import { removeTree } from "../../environments/remove-tree.ts";
 
 /**
  * Puts the settings in a managed home back as the config has them. The agent can write there, and one of its

@@ -1,15 +1,15 @@
 import type { AgentConfig } from "../../config/agent-schema.ts";
 import type { Config } from "../../config/schema.ts";
 import type { User } from "../../users/user.ts";
-import { environmentOf } from "../variables.ts";
+import { variablesOf } from "../variables.ts";
 import { modelRoutesOf } from "./routes.ts";
 import { withStandIns } from "./stand-ins.ts";
 
 /** For the operator: a line on each of their credentials for an agent, and on whether its workers get it. */
 export function describeKeys(agent: AgentConfig, user: User, config: Config, isConfined: boolean): string[] {
   const modelRoutes = modelRoutesOf(agent, user, config);
-  const given = { env: environmentOf(agent), files: agent.home.files };
-  const { env, files } = withStandIns(given, { port: 0, key: "", modelRoutes, repositories: [] });
+  const given = { env: variablesOf(agent), files: agent.home.files };
+  const { env, files } = withStandIns(given, { port: 0, key: "", modelRoutes });
   const places = Object.entries({ ...env, args: agent.args, "home.files": files });
 
   const proxied = modelRoutes.map(({ key, url, entry, isUnused }) => {

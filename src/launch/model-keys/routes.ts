@@ -6,7 +6,7 @@ import { managedHome } from "../../users/folder-name.ts";
 import type { User } from "../../users/user.ts";
 import { holds } from "../homes/sign-in.ts";
 import { fillPlaceholders } from "../placeholders.ts";
-import { environmentOf } from "../variables.ts";
+import { variablesOf } from "../variables.ts";
 import { findUrlSetting, settingsText, type UrlSetting } from "./settings.ts";
 
 /** One of the operator's keys that is kept out of a worker, and the one upstream that it is for. */
@@ -27,7 +27,7 @@ export function modelRoutesOf(template: AgentConfig, user: User, config: Config)
   if (modelApi === "off" || (!modelApi && modelKeys.length === 0)) return [];
   const managed = managedHome(config.dataDir, user.name, template.name);
   const agent = fillPlaceholders(template, user, managed);
-  const env = environmentOf(agent);
+  const env = variablesOf(agent);
   const home = user.lone ? homedir() : managed;
   const read = (file: string) => settingsText(file, agent, home, config);
   const settingOf = ({ settings }: Partial<ModelKey> = {}) =>

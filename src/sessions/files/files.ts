@@ -5,7 +5,7 @@ import path from "node:path";
 import type { Readable } from "node:stream";
 import type { Listing } from "../../../client/sessions.ts";
 import { clip } from "../../audit.ts";
-import { pinned } from "../../files/real-path.ts";
+import { pinned } from "../../environments/host.ts";
 import { logIfFault, Refusal, RpcError } from "../../rpc/errors.ts";
 import { userRemoved } from "../../users/user.ts";
 import { checkStorageQuota } from "../quotas.ts";

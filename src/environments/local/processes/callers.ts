@@ -3,7 +3,9 @@ import type { Socket } from "node:net";
 import { endianness } from "node:os";
 import ipaddr from "ipaddr.js";
 import { sharedPass } from "../../../async/shared-pass.ts";
-import { holdingsOf, openSockets, type Tree } from "./trees.ts";
+import type { Environment } from "../../environment.ts";
+import { LocalEnvironment } from "../backend.ts";
+import { holdingOf, openSockets } from "./trees.ts";
 
 /** The inode that the kernel shows for a socket that its process has closed. */
 const CLOSED = "0";
@@ -11,13 +13,14 @@ const CLOSED = "0";
 const IPV4_IN_IPV6 = inWords(ipaddr.parse("::ffff:0:0").toByteArray().slice(0, 12));
 
 /**
- * Gives a function that tells whether one of these programs, or anything that it has started, is at the other end of
+ * Gives a function that tells whether a program in one of these environments is at the other end of
  * a TCP connection. With no /proc it says no.
  */
-export function callerCheck(programs: () => Tree[]): (socket: Socket) => Promise<boolean> {
+export function callerCheck(environments: () => Environment[]): (socket: Socket) => Promise<boolean> {
+  const local = () => environments().filter((each) => each instanceof LocalEnvironment);
   const held = sharedPass(async () => {
-    const holdings = await holdingsOf(programs());
-    return openSockets([...holdings.values()].flatMap(({ pids }) => pids));
+    const holdings = await Promise.all(local().map(holdingOf));
+    return openSockets(holdings.flatMap(({ pids }) => pids));
   });
   const ipv4 = sharedPass(() => socketTable("tcp"));
   const ipv6 = sharedPass(() => socketTable("tcp6"));
@@ -25,7 +28,7 @@ export function callerCheck(programs: () => Tree[]): (socket: Socket) => Promise
   return async ({ localAddress, localPort, remoteAddress, remotePort }) => {
     // A caller that sends a request and resets the connection cannot be known, and waits for no answer.
     if (!localAddress || !localPort || !remoteAddress || !remotePort) return true;
-    if (process.platform !== "linux" || programs().length === 0) return false;
+    if (process.platform !== "linux" || local().length === 0) return false;
     const [here, there] = [endpoint(localAddress, localPort), endpoint(remoteAddress, remotePort)];
     // The tables come second, so a socket that was closed before its holder was looked at shows there as closed.
     const inodes = await held();

@@ -21,13 +21,14 @@ let workersMarked = 0;
 /** With no /proc the list is empty. */
 const markedProcesses = sharedPass(scan);
 
-/** Names the data folder, this gateway process and one worker. */
+/** Names the data folder, this gateway process and one environment. */
 export function newMarker(dataDir: string): string {
   return [folderMark(dataDir), process.pid, startTime(process.pid), ++workersMarked].join(".");
 }
 
-/** The processes of one worker. */
+/** The processes of one environment. */
 export async function pidsMarked(marker: string | undefined): Promise<number[]> {
+  if (marker === undefined) return [];
   const marked = (await markedProcesses().catch(logIfFault)) ?? [];
   return marked.filter((process) => process.marker === marker).map(({ pid }) => pid);
 }
@@ -58,10 +59,10 @@ export function ticksSinceBoot(): number {
 }
 
 /**
- * Whether a command that this worker started since then still runs. The agent's own helpers, such as MCP
+ * Whether a command that this environment has started since then still runs. The agent's own helpers, such as MCP
  * servers, are told apart by their input, which is a pipe from the agent.
  */
-export async function hasBackgroundJob(marker: string, sinceTicks: number): Promise<boolean> {
+export async function hasBackgroundJob(marker: string | undefined, sinceTicks: number): Promise<boolean> {
   for (const pid of await pidsMarked(marker)) {
     if (!(Number(startTime(pid)) >= sinceTicks)) continue;
     const input = await readlink(`/proc/${pid}/fd/0`).catch(() => "closed");

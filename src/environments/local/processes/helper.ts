@@ -1,38 +1,31 @@
 import { type ChildProcess, fork, type SendHandle } from "node:child_process";
-import type { Socket } from "node:net";
+import { Server, type Socket } from "node:net";
 import { join } from "node:path";
 import { Deferred, ignore } from "../../../async/waiting.ts";
 import { packageRoot } from "../../../package.ts";
-import {
-  type Deadline,
-  type ExitStatus,
-  monotonicNow,
-  type Order,
-  type Program,
-  type Report,
-} from "./messages.ts";
+import type { ExitStatus } from "../../environment.ts";
+import { type Deadline, monotonicNow, type Order, type Report, type Spawn } from "./messages.ts";
 import { stopGroup } from "./signals.ts";
 
 const MAIN = join(packageRoot, "dist/src/environments/local/processes/main.js");
 const GONE = "the gateway's process that starts programs has ended";
 
 /** A program that leads a process group of its own. */
-export interface Child {
+interface Child {
   pid: number;
   stdin: Socket;
   stdout: Socket;
   stderr: Socket;
+  control?: Socket;
   exited: Promise<ExitStatus>;
 }
-
-export type OnHandle = (handle: SendHandle) => void;
 
 interface Pending {
   pid?: number;
   pipes: Socket[];
   started: Deferred<Child>;
   exited: Deferred<ExitStatus>;
-  onHandle?: OnHandle;
+  onServer?: (server: Server) => void;
 }
 
 /**
@@ -47,20 +40,19 @@ class Helper {
   /** When a program was last ended, or not started, for a reason that lay with the gateway. By `performance.now`. */
   interruptedAt = Number.NEGATIVE_INFINITY;
 
-  /** Programs with a marker are killed after this long, and no more are started, unless it is called again. */
   allowFor(milliseconds: number | null): void {
     this.deadline = { runUntil: milliseconds === null ? null : monotonicNow() + milliseconds };
     this.process?.send(this.deadline);
   }
 
-  /** With `onHandle`, the program gets Node's IPC channel, on which it may send one socket or server. */
-  spawn({ command, args, cwd, env }: Program, onHandle?: OnHandle): Promise<Child> {
+  /** With `onServer`, the program gets Node's IPC channel, on which it may send one listening server. */
+  spawn(program: Spawn, onServer?: (server: Server) => void): Promise<Child> {
     const id = ++this.lastId;
-    const pending: Pending = { pipes: [], started: new Deferred(), exited: new Deferred(), onHandle };
+    const pending: Pending = { pipes: [], started: new Deferred(), exited: new Deferred(), onServer };
     this.process ??= this.start();
     this.programs.set(id, pending);
     this.process.channel?.ref();
-    this.process.send({ id, command, args, cwd, env, channel: onHandle !== undefined } satisfies Order);
+    this.process.send({ id, ...program, channel: onServer !== undefined } satisfies Order);
     return pending.started.promise;
   }
 
@@ -80,11 +72,18 @@ class Helper {
     const pending = this.programs.get(report.id);
     if (!pending) return;
     if (report.type === "pipe") pending.pipes.push((handle as Socket).on("error", ignore));
-    else if (report.type === "handle") pending.onHandle?.(handle);
+    else if (report.type === "handle") handle instanceof Server && pending.onServer?.(handle);
     else if (report.type === "started") {
-      const [stdin, stdout, stderr] = pending.pipes as [Socket, Socket, Socket];
+      const [stdin, stdout, stderr, control] = pending.pipes as [Socket, Socket, Socket, Socket?];
       pending.pid = report.pid;
-      pending.started.resolve({ pid: report.pid, stdin, stdout, stderr, exited: pending.exited.promise });
+      pending.started.resolve({
+        pid: report.pid,
+        stdin,
+        stdout,
+        stderr,
+        control,
+        exited: pending.exited.promise,
+      });
     } else {
       this.programs.delete(report.id);
       // With nothing running, the helper must not keep this process alive.
@@ -116,3 +115,6 @@ class Helper {
 }
 
 export const helper = new Helper();
+
+/** Programs that have an `owner` are killed after this long, and no more are started, unless it is called again. */
+export const allowProgramsFor = (milliseconds: number | null) => helper.allowFor(milliseconds);

@@ -53,14 +53,14 @@ function killMarked(): void {
   });
 }
 
-function start({ id, command, args, cwd, env, channel }: Order): void {
+function start({ id, command, args, cwd, env, channel, hasControl }: Order): void {
   const marker = env[MARKER_VARIABLE];
   if (marker !== undefined && monotonicNow() >= runUntil) {
     report({ id, type: "failed", reason: LAPSED, isInterruption: true });
     return;
   }
   lastMarker = marker ?? lastMarker;
-  const stdio = ["pipe", "pipe", "pipe", channel ? "ipc" : "ignore"] as const;
+  const stdio = ["pipe", "pipe", "pipe", channel ? "ipc" : "ignore", hasControl ? "pipe" : "ignore"] as const;
   const child = asExpendable(() =>
     spawn(command, args, { cwd, env, detached: true, stdio: [...stdio], serialization: "advanced" }),
   );
@@ -68,7 +68,7 @@ function start({ id, command, args, cwd, env, channel }: Order): void {
   const { pid } = child;
   if (pid === undefined) return;
   running.set(pid, { isMarked: marker !== undefined });
-  for (const pipe of child.stdio.slice(0, 3)) handOver(id, pipe as Socket);
+  for (const pipe of child.stdio) if (pipe) handOver(id, pipe as Socket);
   // Node would close it at the exit, which can come before the gateway has it.
   child.stdin = null;
   report({ id, type: "started", pid });

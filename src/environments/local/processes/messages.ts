@@ -1,24 +1,18 @@
+import type { ExitStatus } from "../../environment.ts";
+
 /* What the gateway and its helper process tell each other. `id` names one program. */
 
-export interface Program {
+export interface Spawn {
   command: string;
   args: string[];
   cwd: string;
-  /** Its whole environment. */
   env: Record<string, string>;
+  /** It gets a socket to the gateway as descriptor 4. */
+  hasControl?: boolean;
 }
 
-export interface ExitStatus {
-  code: number | null;
-  signal: NodeJS.Signals | null;
-  /** Why the gateway's side ended it. The program is then not at fault, and its status means nothing. */
-  interruption?: string;
-}
-
-export type Exit = ExitStatus & { stderr: string };
-
-/** With `channel`, the program gets Node's IPC channel as its fourth descriptor. */
-export type Order = Program & { id: number; channel: boolean };
+/** With `channel`, the program gets Node's IPC channel as descriptor 3. */
+export type Order = Spawn & { id: number; channel: boolean };
 
 /** Programs with a marker may run until then, by `monotonicNow`. With null, for as long as they like. */
 export type Deadline = { runUntil: number | null };
@@ -30,10 +24,10 @@ export function monotonicNow(): number {
 
 export type Report = { id: number } & (
   | { type: "failed"; reason: string; isInterruption?: boolean }
-  /** Comes with a socket, three times: for stdin, stdout and stderr. */
+  /** Comes with a socket, once each for stdin, stdout, stderr and any control socket. */
   | { type: "pipe" }
   | { type: "started"; pid: number }
-  /** Comes with a handle that the program sent on its channel. */
+  /** Comes with the server that the program sent on its channel. */
   | { type: "handle" }
   | ({ type: "exited" } & ExitStatus)
 );

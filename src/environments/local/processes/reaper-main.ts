@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { killOrphans, STDIN_GRACE } from "./terminate.ts";
+import { STDIN_GRACE } from "../../environment.ts";
+import { killOrphans } from "./terminate.ts";
 
 // The gateway's death has closed its workers' stdin, so most of them tidy up and leave by themselves.
 await sleep(STDIN_GRACE);

@@ -1,32 +1,26 @@
-import type { Writable } from "node:stream";
-import { endsWithin } from "../../../async/waiting.ts";
 import { orphans, pidsMarked, pidsOfGateway } from "./descendants.ts";
-import { signalUntilGone } from "./signals.ts";
+import { send, signalUntilGone } from "./signals.ts";
+import { holdingOf, type Tree } from "./trees.ts";
 
-export const STDIN_GRACE = 1000;
 const SIGTERM_GRACE = 2000;
 const SIGKILL_GRACE = 2000;
 
-interface ProcessTree {
-  pid: number;
-  stdin: Writable;
-  marker: string;
-  exited: Promise<unknown>;
-}
-
-/** Stops a worker and all that it started: stdin closes, then SIGTERM, then SIGKILL. */
-export async function terminate({ pid, stdin, marker, exited }: ProcessTree): Promise<void> {
-  // A sandbox answers SIGTERM by killing the agent outright, so this is its only chance to tidy up.
-  stdin.end();
-  await endsWithin(exited, STDIN_GRACE);
-  const members = async () => [-pid, ...(await pidsMarked(marker))];
+/** Sends SIGTERM, and then SIGKILL, to the leaders' groups and to all that has the marker. */
+export async function terminate({ leaders, marker }: Tree): Promise<void> {
+  const members = async () => [...leaders.map((pid) => -pid), ...(await pidsMarked(marker))];
   if (!(await signalUntilGone(members, "SIGTERM", SIGTERM_GRACE))) {
     await signalUntilGone(members, "SIGKILL", SIGKILL_GRACE);
   }
 }
 
-export async function killMarked(marker: string): Promise<void> {
-  await signalUntilGone(() => pidsMarked(marker), "SIGKILL", SIGKILL_GRACE);
+export async function killTree(tree: Tree): Promise<void> {
+  // Stopped first, they take no more and keep their children, by which those are found.
+  for (const pid of tree.leaders) send(-pid, "SIGSTOP");
+  try {
+    await signalUntilGone(async () => (await holdingOf(tree)).pids, "SIGKILL", SIGKILL_GRACE);
+  } finally {
+    for (const pid of tree.leaders) send(-pid, "SIGKILL");
+  }
 }
 
 /** Takes the marker of any one of that gateway's programs. */

@@ -1,24 +1,21 @@
 import { readdirSync, readFileSync, readlinkSync, type Stats, statfsSync, statSync } from "node:fs";
+import { sharedPass } from "../../../async/shared-pass.ts";
 import { attempt, inSlices } from "../../../async/slices.ts";
+import type { Usage } from "../../environment.ts";
 import { markerOf } from "./descendants.ts";
-import { send, signalUntilGone } from "./signals.ts";
 
-const SIGKILL_GRACE = 2000;
 const MAX_OPEN_FILES = 5000;
 
-/** A program and all that it has started. It has no pid until it runs. */
+/** Some programs, and all that they have started. */
 export interface Tree {
   readonly marker?: string;
-  pid?: number;
+  /** The pids of the programs, each of which leads a session. */
+  readonly leaders: number[];
 }
 
-export interface Holding {
+interface Holding extends Pick<Usage, "tasks" | "memory"> {
   /** Of the processes that still run. */
   pids: number[];
-  /** Threads and zombies too, as the kernel's limits count them. */
-  tasks: number;
-  /** In bytes. Mapped files are left out: every copy of a program shares them, and the kernel can drop them. */
-  memory: number;
 }
 
 interface Status {
@@ -31,18 +28,42 @@ interface Status {
   memory: number;
 }
 
+const toCount = new Set<Tree>();
+const count = sharedPass(() => {
+  const trees = [...toCount];
+  toCount.clear();
+  return holdingsOf(trees);
+});
+
+export async function usageOf(tree: Tree): Promise<Usage> {
+  const { pids, tasks, memory } = await holdingOf(tree);
+  return {
+    tasks,
+    memory,
+    sharedMemory: () => sharedMemory(pids),
+    bytesWritten: () => bytesWritten(pids),
+    openFiles: () => openFiles(pids),
+  };
+}
+
+/** All who ask together share one reading of /proc. */
+export async function holdingOf(tree: Tree): Promise<Holding> {
+  toCount.add(tree);
+  return (await count()).get(tree) as Holding;
+}
+
 /**
  * What each tree holds now. A process belongs to one by its parent, its session or its marker, so neither
  * `setsid` nor `env -i` hides it. With no /proc, every tree holds nothing.
  */
-export async function holdingsOf<T extends Tree>(trees: readonly T[]): Promise<Map<T, Holding>> {
-  const holdings = new Map(trees.map((tree): [T, Holding] => [tree, { pids: [], tasks: 0, memory: 0 }]));
+async function holdingsOf(trees: Tree[]): Promise<Map<Tree, Holding>> {
+  const holdings = new Map(trees.map((tree): [Tree, Holding] => [tree, { pids: [], tasks: 0, memory: 0 }]));
   const all = await statuses();
   const children = new Map<number, Status[]>();
   for (const status of all)
     children.get(status.parent)?.push(status) ?? children.set(status.parent, [status]);
   const counted = new Set<Status>();
-  const addWithDescendants = (tree: T | undefined, top: Status) => {
+  const addWithDescendants = (tree: Tree | undefined, top: Status) => {
     const holding = tree && holdings.get(tree);
     if (!holding) return;
     const family = [top];
@@ -55,7 +76,7 @@ export async function holdingsOf<T extends Tree>(trees: readonly T[]): Promise<M
       for (const child of children.get(status.pid) ?? []) family.push(child);
     }
   };
-  const byPid = new Map(trees.map((tree) => [tree.pid, tree]));
+  const byPid = new Map(trees.flatMap((tree) => tree.leaders.map((pid) => [pid, tree])));
   for (const status of all) addWithDescendants(byPid.get(status.pid) ?? byPid.get(status.session), status);
 
   // A daemon's parent is the first process, or another of this one's ancestors.
@@ -79,27 +100,13 @@ export async function holdingsOf<T extends Tree>(trees: readonly T[]): Promise<M
   return holdings;
 }
 
-/** With no time to tidy up. Resolves when they are gone. */
-export async function killTrees(trees: readonly Tree[]): Promise<void> {
-  // Stopped first, they take no more and keep their children, by which those are found.
-  const groups = trees.flatMap(({ pid }) => (pid === undefined ? [] : -pid));
-  for (const group of groups) send(group, "SIGSTOP");
-  try {
-    const members = async () => [...(await holdingsOf(trees)).values()].flatMap(({ pids }) => pids);
-    await signalUntilGone(members, "SIGKILL", SIGKILL_GRACE);
-  } finally {
-    for (const group of groups) send(group, "SIGKILL");
-  }
-}
-
 /** The tasks of this account, which is what `ulimit -u` limits. */
 export async function tasksOfAccount(): Promise<number> {
   const own = (await statuses()).filter(({ uid }) => uid === process.getuid?.());
   return own.reduce((sum, { tasks }) => sum + tasks, 0);
 }
 
-/** The bytes that these processes, and the children that they have waited for, wrote to anything. */
-export async function bytesWritten(pids: number[]): Promise<number> {
+async function bytesWritten(pids: number[]): Promise<number> {
   const pause = inSlices();
   let written = 0;
   for (const pid of pids) {
@@ -111,8 +118,7 @@ export async function bytesWritten(pids: number[]): Promise<number> {
   return written;
 }
 
-/** The files that these processes have open, deleted ones included. */
-export async function openFiles(pids: number[]): Promise<Stats[]> {
+async function openFiles(pids: number[]): Promise<Stats[]> {
   const pause = inSlices();
   const files: Stats[] = [];
   for (const descriptor of descriptorsOf(pids)) {
@@ -140,8 +146,7 @@ function* descriptorsOf(pids: number[]): Generator<string> {
     for (const fd of attempt(() => readdirSync(`/proc/${pid}/fd`)) ?? []) yield `/proc/${pid}/fd/${fd}`;
 }
 
-/** The bytes in a sandbox's own /dev/shm. They are memory, which no process need hold. */
-export function sharedMemory(pids: number[]): number {
+function sharedMemory(pids: number[]): number {
   const deviceOf = (folder: string) => attempt(() => statSync(folder).dev);
   const machines = deviceOf("/dev/shm");
   // The first process or two may be the sandbox's own, which stay outside it.

@@ -1,6 +1,6 @@
 import { lstat, rmdir, unlink } from "node:fs/promises";
-import { findSystemProgram } from "../../files/programs.ts";
-import { run } from "./processes/run.ts";
+import { findSystemProgram } from "../files/programs.ts";
+import { onHost, outputOf } from "./run.ts";
 
 const REMOVAL_TIMEOUT = 600_000;
 
@@ -10,6 +10,6 @@ export async function removeTree(file: string): Promise<void> {
     await ((await lstat(file)).isDirectory() ? rmdir(file) : unlink(file));
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") return;
-    await run([findSystemProgram("rm") ?? "/bin/rm", "-rf", "--", file], { timeout: REMOVAL_TIMEOUT });
+    await outputOf(onHost([findSystemProgram("rm") ?? "/bin/rm", "-rf", "--", file]), REMOVAL_TIMEOUT);
   }
 }

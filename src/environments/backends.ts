@@ -1,35 +1,23 @@
-import { findProgram, findSystemProgram } from "../../files/programs.ts";
-import { messageOf } from "../../rpc/errors.ts";
-import { bubblewrapArgs } from "./bubblewrap.ts";
-import { landlockArgs, networkNamespace } from "./landlock.ts";
-import { run } from "./processes/run.ts";
-import { withTemp } from "./temp.ts";
-import { planView, type View } from "./view.ts";
+import { messageOf } from "../rpc/errors.ts";
+import type { Backend } from "./environment.ts";
+import { unconfined } from "./local/backend.ts";
+import { bubblewrap } from "./local/bubblewrap.ts";
+import { landlock } from "./local/landlock.ts";
+import { withTemp } from "./local/temp.ts";
+import { outputOf } from "./run.ts";
 
-interface Backend {
-  /** With `isolated`, the command gets a network namespace of its own. Throws if a program is missing. */
-  prefix(isolated: boolean): Prefix;
-  needs: string;
-}
-
-const BACKENDS = {
+/** By the name that `sandbox` has in the config. `create` throws if a program is missing. */
+export const BACKENDS = {
   bubblewrap: {
-    prefix(isolated) {
-      const command = [required("bwrap"), ...(isolated ? ["--unshare-net"] : [])];
-      return (...place) => [...command, ...bubblewrapArgs(...place), "--"];
-    },
+    create: bubblewrap,
     needs:
       "the bubblewrap package and user namespaces, which a container allows with the options in docs/deploy.md",
   },
   landlock: {
-    prefix(isolated) {
-      const namespace = isolated ? networkNamespace(required("unshare"), required("ip")) : [];
-      const command = [...namespace, required("setpriv")];
-      return (view) => [...command, ...landlockArgs(view, isolated || process.getuid?.() === 0), "--"];
-    },
+    create: landlock,
     needs: "setpriv from util-linux 2.41 or later, and Linux 6.2 or later with Landlock on",
   },
-} satisfies Record<string, Backend>;
+} satisfies Record<string, { create(isolatesNetwork: boolean): Backend; needs: string }>;
 
 const NAMESPACE_FIX =
   "Under landlock it also needs ip from iproute2, and user namespaces. Docker's default seccomp profile forbids " +
@@ -39,30 +27,28 @@ const WEAKER_CHOICES = `Mend that. If your users trust each other's agents, you 
   "sandbox: landlock" and "policy.network: open": an agent cannot read another user's files, but can stop their programs and the gateway, and reach their servers.
   "sandbox: off": an agent can do all that the gateway can.`;
 
-export type Sandbox = { name: keyof typeof BACKENDS; prefix: Prefix } | { name: "off"; reasons: string[] };
-
-/** What goes before a command to confine it. Unless `policy.network` is open, the command has no network. */
-export type Prefix = (view: View, cwd: string, temp: string) => string[];
-
-/** The first backend that really runs a program here. `isShared`: the gateway has several users. */
-export async function chooseSandbox(
+/**
+ * The first backend that really runs a program here. `isShared`: the gateway has several users.
+ * `reasons` say why those before it did not.
+ */
+export async function chooseBackend(
   wanted: keyof typeof BACKENDS | "auto" | "off",
   network: "open" | "allow" | "ask" | "deny" = "open",
   isShared = false,
-): Promise<Sandbox> {
+): Promise<{ backend: Backend; reasons: string[] }> {
   const isolated = network !== "open";
   const usual = isShared && network === "allow" ? ", the default for several users," : "";
   const demand = `"policy.network: ${network}"${usual} needs a sandbox that gives each worker a network namespace.`;
   if (wanted === "off" && isolated) {
     throw new Error(`${demand} Remove "sandbox: off", or set "policy.network: open".`);
   }
-  if (wanted === "off") return { name: "off", reasons: [] };
+  if (wanted === "off") return { backend: unconfined, reasons: [] };
   const reasons: string[] = [];
   for (const name of wanted === "auto" ? candidates(isShared) : [wanted]) {
     try {
-      const prefix = BACKENDS[name].prefix(isolated);
-      await tryOut(prefix);
-      return { name, prefix };
+      const backend = BACKENDS[name].create(isolated);
+      await tryOut(backend);
+      return { backend, reasons };
     } catch (error) {
       reasons.push(`${name} does not work here (${messageOf(error)}). It needs ${BACKENDS[name].needs}.`);
     }
@@ -72,7 +58,7 @@ export async function chooseSandbox(
     throw new Error([need, ...reasons, WEAKER_CHOICES].join("\n"));
   }
   if (isolated) throw new Error([demand, ...reasons, NAMESPACE_FIX].join(" "));
-  if (wanted === "auto") return { name: "off", reasons };
+  if (wanted === "auto") return { backend: unconfined, reasons };
   throw new Error(`${reasons.join(" ")} Mend that, or set "sandbox: auto".`);
 }
 
@@ -81,16 +67,9 @@ function candidates(isShared: boolean): (keyof typeof BACKENDS)[] {
   return isShared ? ["bubblewrap"] : ["bubblewrap", "landlock"];
 }
 
-function required(program: string): string {
-  // An ordinary user's PATH often lacks the folder of ip(8).
-  const file = findSystemProgram(program) ?? findProgram(program, "/usr/sbin:/sbin");
-  if (!file) throw new Error(`${program} is not on PATH`);
-  return file;
-}
-
-function tryOut(prefix: Prefix): Promise<unknown> {
+function tryOut(backend: Backend): Promise<unknown> {
   return withTemp((temp) => {
-    const view = planView({ own: [temp], write: [], read: [], hide: [] });
-    return run([...prefix(view, temp, temp), "/bin/sh", "-c", ":"], { timeout: 10_000 });
+    const spec = { files: { own: [temp], write: [], read: [], hide: [], temp }, cwd: "/", variables: {} };
+    return outputOf({ backend, spec, command: ["/bin/sh", "-c", ":"] }, 10_000);
   });
 }

@@ -1,0 +1,53 @@
+import path from "node:path";
+import type { AgentConfig } from "../config/agent-schema.ts";
+import { repositoriesOf } from "../config/repository-schema.ts";
+import type { Config } from "../config/schema.ts";
+import { isInside } from "../files/real-path.ts";
+import type { User } from "../users/user.ts";
+import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
+
+type Policy = Config["policy"];
+
+/**
+ * All that a worker's environment is made from, as plain data. A launch sees no other part of the config, so a reload
+ * replaces exactly the workers whose spec has changed.
+ */
+export interface LaunchSpec {
+  backend: string;
+  agent: AgentConfig;
+  user: LaunchUser;
+  dataDir: string;
+  /** The gateway's own files, which it must not see. */
+  hidden: string[];
+  /** The folders that hold every user's workspace. It sees only its own there. */
+  workspaceRoots: string[];
+  masks: Pick<Policy, "sensitivePaths" | "ordinaryPaths">;
+  /** Absent where the network is open. A tunnel that is open is not decided again, so it must end with its rules. */
+  hosts?: Pick<Policy, "network" | "rules" | "mcpUrls">;
+  /** The URLs that git in a checkout fetches through the listener. */
+  repositories: string[];
+}
+
+export type LaunchUser = Pick<User, "name" | "lone" | "workspace" | "git" | "profile">;
+
+export function specOf(config: Config, backend: string, agent: AgentConfig, user: LaunchUser): LaunchSpec {
+  const { name, lone, workspace, git, profile } = user;
+  const { network, rules, mcpUrls, sensitivePaths, ordinaryPaths } = config.policy;
+  return {
+    backend,
+    agent,
+    user: { name, lone, workspace, git, profile },
+    dataDir: config.dataDir,
+    hidden: [...gatewayPaths(config), ...dotenvOf(config, workspace)],
+    workspaceRoots: workspaceRoots(config),
+    masks: { sensitivePaths, ordinaryPaths },
+    hosts: network === "open" ? undefined : { network, mcpUrls, rules: rules.filter(({ host }) => host) },
+    repositories: repositoriesOf(config, user).map(({ url }) => url),
+  };
+}
+
+/** Where the gateway's variables are often kept. In the user's own workspace, the policy decides. */
+function dotenvOf(config: Config, workspace: string): string[] {
+  const folders = config.file ? [process.cwd(), path.dirname(config.file)] : [process.cwd()];
+  return folders.filter((folder) => !isInside(workspace, folder)).map((folder) => path.join(folder, ".env"));
+}
