@@ -1,7 +1,7 @@
 import type { CommandResult } from "../../client/checkouts.ts";
 import { onAbort } from "../async/waiting.ts";
 import { type AgentConfig, agentSchema } from "../config/agent-schema.ts";
-import { egressForCommand } from "../egress/command.ts";
+import { egressForCommand } from "../egress/egress.ts";
 import { finish } from "../environments/run.ts";
 import { type Launch, launch } from "../launch/launch.ts";
 import type { UserProgram } from "../resources/program.ts";

@@ -3,14 +3,15 @@ import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
 import type { HostActor } from "../policy/hosts.ts";
+import type { Share, Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import type { CallingWorker } from "./calling-worker.ts";
 import { ForwardProxy } from "./forward-proxy.ts";
 import type { NetworkContext } from "./host-gate.ts";
-import { Listener } from "./listener.ts";
+import { Listener, type Services } from "./listener.ts";
 import { McpProxy } from "./mcp-proxy.ts";
 import { type ModelContext, ModelProxy } from "./model-proxy.ts";
-import { gitService } from "./origin.ts";
+import { type GitOrigin, gitService } from "./origin.ts";
 
 /** A worker's listener, and what the worker must be told to use it. */
 export interface Egress {
@@ -32,14 +33,27 @@ export async function openEgress(caller: CallingWorker, context: EgressContext):
   const git = spec.repositories.length > 0 ? gitService(() => caller.origins) : undefined;
   if (!model && !mcp && !git && !isIsolated) return undefined;
   const dialer = { ...hostActorOf(agent, user, modelRoutes), share, session: () => caller.callingSession };
-  const listener = new Listener(share, {
-    model,
-    mcp,
-    git,
-    forward: isIsolated ? new ForwardProxy(context, dialer) : undefined,
-  });
-  const port = isIsolated ? PROXY_PORT : await listener.listen();
-  return { listener, model, address: { port, key: listener.key, modelRoutes } };
+  const forward = isIsolated ? new ForwardProxy(context, dialer) : undefined;
+  return { ...(await listen(share, { model, mcp, git, forward }, modelRoutes)), model };
+}
+
+/** The way out for a checkout's `setup` or `verify`. The same rules decide as for a worker, and there is nobody to ask. */
+export function egressForCommand(
+  context: NetworkContext & { shares: Shares },
+  { user, agent, sessionId, origin }: { user: User; agent: string; sessionId: string; origin: GitOrigin },
+  isIsolated: boolean,
+): Promise<Egress> {
+  const share = context.shares.of(user.name);
+  const dialer = { user: user.name, agent, share, session: () => ({ id: sessionId }) };
+  const forward = isIsolated ? new ForwardProxy(context, dialer) : undefined;
+  return listen(share, { git: gitService(() => [origin]), forward }, []);
+}
+
+/** A listener with a forward proxy is for an isolated network, and gets its socket from the environment. */
+async function listen(share: Share, services: Services, modelRoutes: ModelRoute[]): Promise<Egress> {
+  const listener = new Listener(share, services);
+  const port = services.forward ? PROXY_PORT : await listener.listen();
+  return { listener, address: { port, key: listener.key, modelRoutes } };
 }
 
 /** A worker whose model calls are proxied has no need of its provider's hosts, where any key could store files. */

@@ -1,5 +1,5 @@
 import type { User } from "../users/user.ts";
-import type { BreakerState } from "./breaker.ts";
+import type { BreakerState } from "./breakers.ts";
 import { failureFor } from "./failure.ts";
 import { isBusy } from "./placement.ts";
 import type { Pool } from "./pool.ts";

@@ -17,6 +17,32 @@ test("a killed helper process opens no circuit breaker", async () => {
   expect((await client.run(sessions[0], ["say", "back"])).text).toBe("back");
 });
 
+test("a reload keeps a worker whose spec is the same, and replaces one whose spec is not", async () => {
+  const gateway = await serve();
+  const client = await connectRaw(gateway);
+  const sessionId = await client.newSession();
+  const pidAfter = async (config) => {
+    await gateway.reload(config);
+    return (await client.report(sessionId)).pid;
+  };
+  const { pid } = await client.report(sessionId);
+  expect(await pidAfter({ policy: { default: "deny" }, timeouts: { stall: "1h" } })).toBe(pid);
+  expect(await pidAfter({ policy: { sensitivePaths: ["plans.txt"] } })).not.toBe(pid);
+});
+
+test("a reload closes an open circuit only if it changes the spec that failed", async () => {
+  const config = { agents: { broken: { command: "false", pool: { warm: 0 } } }, breaker: { failures: 1 } };
+  const gateway = await serve(config);
+  const stateAfter = async (more) => {
+    await gateway.reload({ ...config, ...more });
+    const { agents } = await (await gateway.fetch("/v2/agents")).json();
+    return agents.find(({ name }) => name === "broken").breaker.state;
+  };
+  await expect(connectRaw(gateway)).rejects.toThrow("exited with status 1");
+  expect(await stateAfter({ policy: { default: "deny" } })).toBe("open");
+  expect(await stateAfter({ policy: { sensitivePaths: ["plans.txt"] } })).toBe("closed");
+});
+
 describeUnder("bubblewrap", (sandbox) => {
   test("after a reload, no spare has the old masks or the old git identity", async () => {
     const config = (name, sensitivePaths) => ({

@@ -3,7 +3,7 @@ import { connect, type Server } from "node:net";
 import type { Duplex } from "node:stream";
 import { findSystemProgram } from "../../files/programs.ts";
 import type { Backend, Environment, EnvironmentSpec, Program, Usage } from "../environment.ts";
-import { Dialer, networkPrefix } from "./network.ts";
+import { Connector, networkPrefix } from "./network.ts";
 import { hasBackgroundJob, MARKER_VARIABLE, newMarker, ticksSinceBoot } from "./processes/descendants.ts";
 import { helper } from "./processes/helper.ts";
 import { stopGroup } from "./processes/signals.ts";
@@ -42,7 +42,7 @@ export const unconfined = localBackend({ name: "off", isolatesNetwork: false, ca
 export class LocalEnvironment implements Environment, Tree {
   readonly marker?: string;
   readonly leaders: number[] = [];
-  private dialer?: Dialer;
+  private connector?: Connector;
 
   constructor(
     private readonly spec: EnvironmentSpec,
@@ -63,12 +63,12 @@ export class LocalEnvironment implements Environment, Tree {
     const program = { command, args, cwd: spec.cwd, env, hasControl: hasEgress && spec.acceptsConnections };
     const { pid, control, ...child } = await helper.spawn(program, hasEgress ? this.onEgress : undefined);
     leaders.push(pid);
-    if (control) this.dialer = new Dialer(control);
+    if (control) this.connector = new Connector(control);
     return { ...child, id: pid, stop: () => stopGroup(pid) };
   }
 
   async connect(port: number): Promise<Duplex> {
-    if (this.dialer) return this.dialer.connect(port);
+    if (this.connector) return this.connector.connect(port);
     if (this.isIsolated) throw new Error("This environment accepts no connections.");
     const socket = connect({ port, host: "127.0.0.1", allowHalfOpen: true });
     await once(socket, "connect");
@@ -84,13 +84,13 @@ export class LocalEnvironment implements Environment, Tree {
     return () => hasBackgroundJob(this.marker, since);
   }
 
-  close(): Promise<void> {
-    this.dialer?.close();
-    return terminate(this.spec.keepsDaemons ? { leaders: this.leaders } : this);
+  async close(): Promise<void> {
+    this.connector?.close();
+    await (this.spec.keepsDaemons ? Promise.all(this.leaders.map(stopGroup)) : terminate(this));
   }
 
   kill(): Promise<void> {
-    this.dialer?.close();
+    this.connector?.close();
     return killTree(this);
   }
 }

@@ -13,7 +13,7 @@ const handOver = (port: number) => `const server = require("node:net").createSer
 server.listen(${port}, "127.0.0.1", () => process.send("", server, () => process.exit()));`;
 
 /** Serves HTTP/2's CONNECT on descriptor 4, which gives each connection its own flow control. */
-const DIALER = `const net = require("node:net");
+const CONNECTOR = `const net = require("node:net");
 require("node:http2").createServer().on("stream", (stream, headers) => {
   const socket = net.connect({ port: +headers[":authority"].split(":")[1], host: "127.0.0.1", allowHalfOpen: true });
   socket.on("connect", () => { stream.respond(); stream.pipe(socket).pipe(stream); });
@@ -27,13 +27,13 @@ export function networkPrefix({ egressPort, acceptsConnections }: EnvironmentSpe
   const script = `/usr/bin/env -i NODE_CHANNEL_FD=3 NODE_CHANNEL_SERIALIZATION_MODE="$NODE_CHANNEL_SERIALIZATION_MODE" \\
   "$0" -e '${handOver(egressPort)}' </dev/null >&2 || exit
 unset NODE_CHANNEL_FD NODE_CHANNEL_SERIALIZATION_MODE
-${acceptsConnections ? `(/usr/bin/env -i "$0" -e '${DIALER}' 3>&- >/dev/null 2>&1 &)` : ""}
+${acceptsConnections ? `(/usr/bin/env -i "$0" -e '${CONNECTOR}' 3>&- >/dev/null 2>&1 &)` : ""}
 exec "$@" 3>&- 4>&-`;
   return ["/bin/sh", "-c", script, process.execPath];
 }
 
-/** The gateway's end of the channel to the dialer. */
-export class Dialer {
+/** The gateway's end of the channel to that program. */
+export class Connector {
   private session?: ClientHttp2Session;
 
   constructor(private readonly channel: Duplex) {}
