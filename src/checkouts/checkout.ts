@@ -147,7 +147,7 @@ export class Checkout {
   async undo(turn?: number): Promise<Undone> {
     const { records, session } = this;
     const result = await this.job("The undo", undefined, async (workTree) => {
-      if (workTree.mirrors.length === 0) await tryFetch(workTree);
+      if (workTree.mirrors.length === 0) await tryFetch(this.context, workTree);
       return this.alone(() =>
         turn === undefined
           ? redo(workTree, records, session.turns)
@@ -166,7 +166,7 @@ export class Checkout {
         const candidate = await this.review(workTree, this.info.branch);
         this.judged = candidate;
         await this.alone(() => layOut(workTree, this.records, candidate));
-        return { ...(await runVerify(workTree, caller, command)), tree: candidate.tree };
+        return { ...(await runVerify(this.context, workTree, caller, command)), tree: candidate.tree };
       });
       // The caller gets the verdict also while the database is away.
       await this.records.save("verified", verified).catch(logIfFault);
@@ -185,16 +185,16 @@ export class Checkout {
     const { branch } = wish;
     checkRemote(context.config, repository);
     return this.job("The push", undefined, async (workTree) => {
-      await fetchRemote(workTree, repository);
-      const candidate = await this.alone(() => candidateFor(workTree, records, session, wish));
+      await fetchRemote(context, workTree, repository);
+      const candidate = await this.alone(() => candidateFor(context, workTree, records, session, wish));
       const refusal = await refusalFor(workTree, records, candidate, wish);
       if (refusal) throw refusal;
-      await publish(workTree, records, repository, candidate, branch);
+      await publish(context, workTree, records, repository, candidate, branch);
       session.checkout = { ...session.checkout, branch };
       await context.store.checkouts.update(session.checkout);
-      await this.alone(() => catchUp(workTree, records, candidate, branch));
+      await this.alone(() => catchUp(context.logger, workTree, records, candidate, branch));
       // A review goes by the mirror if the remote is away, and must then find this push there.
-      await tryFetch(workTree).catch(logIfFault);
+      await tryFetch(this.context, workTree).catch(logIfFault);
       return candidate.commit;
     });
   }
@@ -235,12 +235,14 @@ export class Checkout {
   }
 
   private async review(workTree: WorkTree, branch: string): Promise<Candidate> {
-    if (!this.judged) await tryFetch(workTree);
-    return this.alone(() => this.judged ?? candidateFor(workTree, this.records, this.session, { branch }));
+    if (!this.judged) await tryFetch(this.context, workTree);
+    return this.alone(
+      () => this.judged ?? candidateFor(this.context, workTree, this.records, this.session, { branch }),
+    );
   }
 
   private async edgesOf(workTree: WorkTree, turn: number): Promise<[from: string, to: string]> {
-    if (workTree.mirrors.length === 0) await tryFetch(workTree);
+    if (workTree.mirrors.length === 0) await tryFetch(this.context, workTree);
     const start = await startOf(workTree, this.records, turn, this.session.turns);
     const end = (await this.records.endOf(turn)) ?? (await this.alone(() => takeCheckpoint(workTree)));
     return [start.files, end.files];
@@ -250,7 +252,7 @@ export class Checkout {
   private checkpoint(name: `${"before" | "after"} ${number}`): Promise<void> {
     return this.job("The checkpoint", undefined, async (workTree) => {
       if (!(await this.isHeldHere())) return;
-      if (workTree.mirrors.length === 0) await tryFetch(workTree).catch(logIfFault);
+      if (workTree.mirrors.length === 0) await tryFetch(this.context, workTree).catch(logIfFault);
       await this.records.save(name, await takeCheckpoint(workTree));
     }).catch((error: unknown) => this.warn("no checkpoint was taken", error));
   }

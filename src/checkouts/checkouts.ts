@@ -179,7 +179,7 @@ export class Checkouts {
   private async setUp(workTree: WorkTree, command: string, opening: Opening): Promise<void> {
     const { sessionId, signal, onProgress } = opening;
     const job = { name: "setup", signal, onStderr: startStep(onProgress, "setup") };
-    const { exitCode, output } = await runCommand(workTree, opening, command, job);
+    const { exitCode, output } = await runCommand(this.context, workTree, opening, command, job);
     if (exitCode !== 0) {
       const message =
         `The setup of "${workTree.record.repository}" ended with status ${exitCode}. Mend the ref, or have the ` +

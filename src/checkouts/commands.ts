@@ -7,6 +7,7 @@ import { type Launch, launch } from "../launch/launch.ts";
 import type { UserProgram } from "../resources/program.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
+import type { CheckoutContext } from "./context.ts";
 import { inTime, inTurn, type Job, TimedOut } from "./programs.ts";
 import { Origin } from "./remote/origin.ts";
 import { scriptOf } from "./script.ts";
@@ -28,39 +29,45 @@ export interface ActingAs {
 
 /** Runs a repository's `setup` or `verify`. An agent can change what these do, so they are confined as it is. */
 export function runCommand(
+  context: CheckoutContext,
   workTree: WorkTree,
   { user, agent }: ActingAs,
   command: string,
   job: Job,
 ): Promise<CommandResult> {
-  const { context, record } = workTree;
   return inTurn(context.shares.of(user.name).slowPrograms, job.signal, async () => {
     const { launcher, config } = context;
     const { backend } = launcher;
-    const origin = new Origin(context, record);
+    const origin = new Origin(context, workTree.record);
     const egress = await egressForCommand(
       context,
-      { user, agent, sessionId: record.sessionId, origin },
+      { user, agent, sessionId: workTree.record.sessionId, origin },
       backend.isolatesNetwork,
     );
     using _listener = { [Symbol.dispose]: () => egress.listener.close() };
     const { interpreter, text } = scriptOf(command);
     const like = config.agents.get(agent);
     const shell = await launch(backend, launcher.specOf(shellLike(like, interpreter), user), egress);
-    return await run(workTree, { user, agent: like }, shell, { ...job, input: text });
+    return await run(context, workTree, { user, agent: like }, shell, { ...job, input: text });
   });
 }
 
 /** A command with no loopback of its own waits for its user's others. The wait does not count toward its time limit. */
-export function runVerify(workTree: WorkTree, caller: ActingAs, command: string): Promise<CommandResult> {
-  const { context, job } = workTree;
-  const verify = () => runCommand(workTree, caller, command, job);
+export function runVerify(
+  context: CheckoutContext,
+  workTree: WorkTree,
+  caller: ActingAs,
+  command: string,
+): Promise<CommandResult> {
+  const { job } = workTree;
+  const verify = () => runCommand(context, workTree, caller, command, job);
   if (context.launcher.backend.isolatesNetwork) return verify();
   return inTurn(context.shares.of(caller.user.name).unisolatedVerifies, job.signal, verify);
 }
 
 async function run(
-  { context, folder }: WorkTree,
+  context: CheckoutContext,
+  { folder }: WorkTree,
   owner: Pick<UserProgram, "user" | "agent">,
   { environment, command, temp, dispose }: Launch,
   job: Job,

@@ -1,6 +1,8 @@
+import type { Logger } from "pino";
 import type { Repository } from "../config/repository-schema.ts";
 import { logIfFault, messageOf } from "../rpc/errors.ts";
 import type { Candidate } from "./candidate/candidate.ts";
+import type { CheckoutContext } from "./context.ts";
 import { checkoutEdits } from "./conversions.ts";
 import { inTurn } from "./programs.ts";
 import type { Records } from "./records.ts";
@@ -13,6 +15,7 @@ import { withEdits } from "./undo/take-back.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 export async function publish(
+  context: Pick<CheckoutContext, "config" | "mirrors" | "shares">,
   workTree: WorkTree,
   records: Records,
   repository: Repository,
@@ -23,8 +26,10 @@ export async function publish(
   if (commit !== tip) {
     // First, since the push may arrive though its answer is lost.
     await records.save(`sent ${commit} ${branch}`, { branch, commit, onto: tip, links });
-    const { slowPrograms } = workTree.context.shares.of(workTree.record.owner);
-    await inTurn(slowPrograms, workTree.job.signal, () => send(workTree, repository, candidate, branch));
+    const { slowPrograms } = context.shares.of(workTree.record.owner);
+    await inTurn(slowPrograms, workTree.job.signal, () =>
+      send(context, workTree, repository, candidate, branch),
+    );
   }
   await records.save(`arrived ${branch}`, commit);
   await records.save("undone at push", await firstUndoneTurn(records));
@@ -36,6 +41,7 @@ export async function publish(
  * The agent can then pull the branch. It never fails, since the next push also works from a checkout that is behind.
  */
 export async function catchUp(
+  logger: Logger,
   workTree: WorkTree,
   records: Records,
   candidate: Candidate,
@@ -46,10 +52,7 @@ export async function catchUp(
   } catch (error) {
     logIfFault(error);
     const { owner: user, sessionId: session } = workTree.record;
-    workTree.context.logger.warn(
-      { user, session, reason: messageOf(error) },
-      "a checkout stays behind its push",
-    );
+    logger.warn({ user, session, reason: messageOf(error) }, "a checkout stays behind its push");
   }
 }
 

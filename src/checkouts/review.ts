@@ -6,6 +6,7 @@ import type { Destination } from "./candidate/branch.ts";
 import { buildCandidate, type Candidate } from "./candidate/candidate.ts";
 import { type PushWish, refusalOf } from "./candidate/refusal.ts";
 import { listChanges, MAX_LISTED } from "./changes.ts";
+import type { CheckoutContext } from "./context.ts";
 import { authorOf } from "./own-settings.ts";
 import type { Records, Sent } from "./records.ts";
 import { isOtherRef } from "./remote/mirror.ts";
@@ -28,7 +29,8 @@ export interface SessionFacts {
 
 /** Brings the mirror up to date. Throws if the remote cannot be read. */
 export async function fetchRemote(
-  { context, record, job }: WorkTree,
+  context: Pick<CheckoutContext, "mirrors" | "stopped">,
+  { record, job }: WorkTree,
   repository: Repository,
   signal = job.signal ?? context.stopped,
 ) {
@@ -39,29 +41,33 @@ export async function fetchRemote(
 }
 
 /** The same, for work that can do with an older mirror. A slow fetch goes on, for the next review. */
-export async function tryFetch(workTree: WorkTree): Promise<void> {
-  const repository = allowedRepository(workTree.context.config, workTree.record);
+export async function tryFetch(
+  context: Pick<CheckoutContext, "config" | "mirrors" | "stopped">,
+  workTree: WorkTree,
+): Promise<void> {
+  const repository = allowedRepository(context.config, workTree.record);
   if (!repository) return;
-  const { stopped } = workTree.context;
-  const fetching = fetchRemote(workTree, repository, stopped);
+  const { stopped } = context;
+  const fetching = fetchRemote(context, workTree, repository, stopped);
   const waiting = workTree.mirrors.length === 0 ? fetching : endsWithin(fetching.catch(logIfFault), PATIENCE);
   await unlessAborted<unknown>(waiting, workTree.job.signal ?? stopped);
 }
 
 export async function candidateFor(
+  context: CheckoutContext,
   workTree: WorkTree,
   records: Records,
   session: SessionFacts,
   { branch, message }: { branch: string; message?: string },
 ): Promise<Candidate> {
-  const { context, record } = workTree;
+  const { record } = workTree;
   const user = context.users.peek(record.owner);
   const sent = await records.sent();
   const [now, setup, leftovers, destination, identity] = await Promise.all([
     takeCheckpoint(workTree),
     records.get("after setup"),
     records.get("leftovers"),
-    destinationOf(workTree, records, branch, sent),
+    destinationOf(context, workTree, records, branch, sent),
     user ? authorOf(context, user) : { name: record.owner, email: "" },
   ]);
   return buildCandidate(workTree, {
@@ -118,14 +124,15 @@ export async function changesOf(
 
 /** Undefined for whoever has lost the repository, who is shown nothing that has come since. */
 async function destinationOf(
+  context: Pick<CheckoutContext, "config" | "mirrors">,
   workTree: WorkTree,
   records: Records,
   name: string,
   sent: Sent[],
 ): Promise<Destination | undefined> {
-  const repository = allowedRepository(workTree.context.config, workTree.record);
+  const repository = allowedRepository(context.config, workTree.record);
   if (!repository) return undefined;
-  const others = [workTree.record.ref, workTree.context.mirrors.of(repository).defaultBranch];
+  const others = [workTree.record.ref, context.mirrors.of(repository).defaultBranch];
   const isOwnRef = shortName(workTree.record.ref) === name;
   return {
     name,

@@ -1,7 +1,5 @@
 import { hash } from "node:crypto";
-import path from "node:path";
 import { setImmediate as letOthersRun } from "node:timers/promises";
-import { sensitiveMatcher } from "../policy/sensitive.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 /* Git's trees, as data. A path is its bytes read as Latin-1, which keeps a name that is not UTF-8 whole. */
@@ -47,9 +45,9 @@ export function within(paths: Iterable<string>): (file: string) => boolean {
   return (file) => set.size > 0 && [...foldersOf(file), file].some((each) => set.has(each));
 }
 
-export function sensitiveIn({ context, folder }: WorkTree): (file: string) => boolean {
-  const matches = sensitiveMatcher(context.config.policy);
-  return (file) => matches(folder, path.join(folder, shown(file)));
+export function sensitiveIn(workTree: WorkTree): (file: string) => boolean {
+  const matches = workTree.sensitiveMatcher();
+  return (file) => matches(shown(file));
 }
 
 /** Goes through a list that may be long, and lets other users' work run meanwhile. */

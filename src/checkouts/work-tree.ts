@@ -5,6 +5,7 @@ import path from "node:path";
 import { ignore } from "../async/waiting.ts";
 import { makeTemp } from "../environments/host.ts";
 import type { Plumbing } from "../environments/run.ts";
+import { sensitiveMatcher } from "../policy/sensitive.ts";
 import { messageOf } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import type { CheckoutContext } from "./context.ts";
@@ -70,7 +71,7 @@ export class WorkTree {
   readonly checkpoints: string;
 
   constructor(
-    readonly context: CheckoutContext,
+    private readonly context: CheckoutContext,
     readonly record: CheckoutRecord,
     readonly job: Pick<Job, "name" | "signal">,
   ) {
@@ -78,17 +79,30 @@ export class WorkTree {
     this.checkpoints = checkpointsFolder(context.config, record);
   }
 
+  /** As the config has it now. Undefined if it has been removed there. */
+  get url(): string | undefined {
+    return this.context.config.repositories[this.record.repository]?.url;
+  }
+
   /** That of the repository's present URL, and then the one that the checkout came from, as far as they exist. */
   get mirrors(): string[] {
-    const { config } = this.context;
+    const {
+      url,
+      context: { config },
+    } = this;
     const { repository: name, mirror } = this.record;
-    const url = config.repositories[name]?.url;
     const names = new Set([url === undefined ? mirror : mirrorName({ name, url }), mirror]);
     return [...names].map((each) => mirrorFolder(config, each)).filter(existsSync);
   }
 
   get hash(): "sha1" | "sha256" {
     return this.record.tree.length === 40 ? "sha1" : "sha256";
+  }
+
+  /** Gives a test of the names that git lists, by the policy as it is now. */
+  sensitiveMatcher(): (file: string) => boolean {
+    const matches = sensitiveMatcher(this.context.config.policy);
+    return (file) => matches(this.folder, path.join(this.folder, file));
   }
 
   /** Runs a shell script, which stops at its first error. Gives what it printed. */

@@ -4,18 +4,18 @@ import { LRUCache } from "lru-cache";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
-import type { WorkerContext } from "./context.ts";
+import type { InitializeResultTable } from "../store/tables/initialize-results.ts";
 
 /** What an agent answered to `initialize`, by what it was asked. Every new worker refreshes it. */
 export class InitializeCache {
   private readonly cache = new LRUCache<string, Params>({ max: 256 });
 
-  constructor(private readonly context: WorkerContext) {}
+  constructor(private readonly table: InitializeResultTable) {}
 
   async recall(agent: AgentConfig, profile: string): Promise<Params | undefined> {
     const key = keyOf(agent, profile);
     if (key === undefined) return undefined;
-    const answer = this.cache.get(key) ?? (await this.context.store.initializeResults.get(key));
+    const answer = this.cache.get(key) ?? (await this.table.get(key));
     this.cache.set(key, answer);
     return answer;
   }
@@ -25,7 +25,7 @@ export class InitializeCache {
     if (key === undefined || isDeepStrictEqual(this.cache.get(key), answer)) return;
     this.cache.set(key, answer);
     // Losing it costs one more process start, and nothing else.
-    this.context.store.initializeResults.save(key, answer).catch(logIfFault);
+    this.table.save(key, answer).catch(logIfFault);
   }
 }
 

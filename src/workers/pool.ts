@@ -54,7 +54,7 @@ export class Pool {
     private readonly context: WorkerContext,
   ) {
     this.breakers = new Breakers(agent.name, () => context.config.breaker);
-    this.initializeCache = new InitializeCache(context);
+    this.initializeCache = new InitializeCache(context.store.initializeResults);
     this.stamp = programStamp(agent);
   }
 

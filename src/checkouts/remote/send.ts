@@ -10,10 +10,12 @@ import { removeTree } from "../../environments/remove-tree.ts";
 import { logIfFault, messageOf, Refusal, RpcError } from "../../rpc/errors.ts";
 import type { Candidate } from "../candidate/candidate.ts";
 import { type LfsFile, readContent } from "../candidate/lfs.ts";
+import type { CheckoutContext } from "../context.ts";
 import { draftsFolder } from "../places.ts";
 import { failure, messageIn } from "../programs.ts";
 import { objectsOf, type WorkTree } from "../work-tree.ts";
 import { downloadLfs, lfsPath, uploadLfs } from "./lfs.ts";
+import type { Mirror } from "./mirror.ts";
 import { placeInWorkspace, trusting } from "./read-remote.ts";
 
 const PACK =
@@ -25,16 +27,18 @@ const PUSH = ["push", "--no-verify", "--no-follow-tags", "--no-signed", "--no-re
  * other users' checkouts are copies of that, and the remote may refuse it.
  */
 export async function send(
+  { config, mirrors }: Pick<CheckoutContext, "config" | "mirrors">,
   workTree: WorkTree,
   repository: Repository,
   { commit, lfs }: Candidate,
   branch: string,
 ): Promise<void> {
-  const draft = path.join(draftsFolder(workTree.context.config), randomUUID());
+  const draft = path.join(draftsFolder(config), randomUUID());
+  const mirror = mirrors.of(repository);
   try {
     await mkdir(path.join(draft, "pack"), { recursive: true });
-    await sendLargeFiles(workTree, repository, lfs, path.join(draft, "lfs"));
-    await sendCommit(workTree, repository, { commit, branch }, draft);
+    await sendLargeFiles(workTree, mirror, repository, lfs, path.join(draft, "lfs"));
+    await sendCommit(workTree, mirror, repository, { commit, branch }, draft);
   } catch (error) {
     throw error instanceof RpcError ? error : failure(workTree.job.name, messageOf(error));
   } finally {
@@ -44,12 +48,12 @@ export async function send(
 
 async function sendCommit(
   workTree: WorkTree,
+  mirror: Mirror,
   repository: Repository,
   { commit, branch }: { commit: string; branch: string },
   objects: string,
 ) {
   const { job } = workTree;
-  const mirror = workTree.context.mirrors.of(repository);
   const env = { GIT_OBJECT_DIRECTORY: objects, GIT_ALTERNATE_OBJECT_DIRECTORIES: objectsOf([mirror.folder]) };
   const git = (args: string[], input?: PassThrough) => mirror.run(repository, args, { ...job, env, input });
   const pack = new PassThrough();
@@ -70,8 +74,13 @@ async function sendCommit(
 }
 
 /** Before the commit, so that no pointer on the remote leads to nothing. */
-async function sendLargeFiles(workTree: WorkTree, repository: Repository, files: LfsFile[], storage: string) {
-  const mirror = workTree.context.mirrors.of(repository);
+async function sendLargeFiles(
+  workTree: WorkTree,
+  mirror: Mirror,
+  repository: Repository,
+  files: LfsFile[],
+  storage: string,
+) {
   const found: string[] = [];
   for (const file of files) {
     if (await copyOut(workTree, file, lfsPath(storage, file.oid))) found.push(file.oid);

@@ -175,7 +175,7 @@ export async function setGitState(
   const moved = Object.entries(refs).filter(([ref, commit]) => now?.refs[ref] !== commit);
   const lines = [branch ?? "", ...removed, ...moved.map((pair) => pair.join(" "))];
   const blobOf = (key: "sparse" | "stash") => (now?.[key] === target[key] ? "same" : (target[key] ?? "none"));
-  const url = workTree.context.config.repositories[workTree.record.repository]?.url ?? "";
+  const { url = "" } = workTree;
   await workTree.run(SET_GIT_STATE, {
     args: [head ?? "", staged, operation, exclude, blobOf("sparse"), blobOf("stash")],
     env: { HASH: workTree.hash, URL: url, GIT_COMMITTER_NAME: "acp-gateway", GIT_COMMITTER_EMAIL: "" },
