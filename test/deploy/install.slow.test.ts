@@ -1,31 +1,11 @@
-import { cpSync, existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { AcpHttpClient } from "acp-http-client";
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { version } from "../../src/package.ts";
 import { folderWith } from "../support/folder.ts";
-
-// `npm test` sets these for its own package, and they would steer the npm that is under test.
-const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^npm_(package|lifecycle|config_(\w+_)?prefix)/.test(name)),
-);
-
-function run(cwd, command, ...args) {
-  return execa(command, args, { cwd, env: { ...env, npm_config_prefer_offline: "true" }, extendEnv: false });
-}
-
-/** What a fresh clone would hold. Packing here would rebuild dist/ under the other tests. */
-async function freshRepository() {
-  const repository = folderWith();
-  const { stdout } = await run(".", "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard");
-  for (const file of stdout.split("\0").filter(existsSync)) cpSync(file, join(repository, file));
-  await run(repository, "git", "init");
-  await run(repository, "git", "add", ".");
-  const author = ["-c", "user.name=ci", "-c", "user.email=ci@example.com", "-c", "commit.gpgsign=false"];
-  await run(repository, "git", ...author, "commit", "--message", "Everything");
-  return repository;
-}
+import { freshRepository, run } from "../support/install.ts";
 
 async function serve(program) {
   const gateway = execa(program, ["serve", "--port", "0"], {
