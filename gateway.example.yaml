@@ -6,7 +6,7 @@ port: 2468
 dataDir: ./data # session logs, the audit log and the agents' homes
 workspace: ./workspaces/{user} # each user's agents work in that user's own folder
 defaultAgent: gemini
-sandbox: auto # with several users that is bubblewrap; or landlock, off
+sandbox: auto # with several users, auto means bubblewrap. The weaker choices are landlock and off
 # database: ${DATABASE_URL} # PostgreSQL, to run several nodes
 
 auth:
@@ -20,7 +20,7 @@ auth:
       workspace: ./ci-workspace
       agents: [gemini]
       maxSessions: 20
-      budget: { usd: 50, per: week } # also tokens; per day, week or month. `acp-gateway usage` shows what is left
+      budget: { usd: 50, per: week } # `usd`, `tokens` or both; per day, week or month. `acp-gateway usage` shows what is left
   # oidc: # company sign-in: see docs/sign-in.md
   #   issuer: https://login.example.com
   #   clientId: acp-gateway
@@ -43,7 +43,7 @@ agents:
 
 policy:
   default: ask # for a tool call that no rule matches
-  network: ask # for a host that no rule matches; needs Linux and a sandbox, or else write open
+  network: ask # for a host that no rule matches; without Linux and a sandbox, write `open`
   rules: # the first that matches decides
     - { kind: execute, command: "npm test*", action: allow }
     - { kind: edit, path: "src/**", action: allow }
@@ -54,7 +54,7 @@ policy:
     - { command: npx, args: [-y, "@modelcontextprotocol/server-github"], env: [GITHUB_TOKEN] }
   mcpUrls: ["https://mcp.example.com/*"]
 
-# Each session that names one works in a private clone of it:
+# A session that names one of these repositories works in a private clone of it:
 # repositories:
 #   app: { url: "https://git.example.com/team/app.git", token: "${GIT_TOKEN}", setup: npm ci, verify: npm test }
 
@@ -62,9 +62,9 @@ policy:
 # prices: { my-model: { input: 3, output: 15 }, gpt-7: { like: gpt-6.2-sol } }
 
 timeouts:
-  ask: 10m # then a permission request that nobody answered is rejected
-  idle: 5m # then a quiet session gives up its process until its next prompt
+  ask: 10m # a permission request that nobody has answered by then is rejected
+  idle: 5m # a session that is idle this long gives up its process until its next prompt
   drain: 30s # for running turns to finish at shutdown
 
-# retention: 90d # then a session that nobody touched is deleted
-# auditRetention: 365d # then an audit record is deleted
+# retention: 90d # a session that nobody has touched for this long is deleted
+# auditRetention: 365d # an audit record of this age is deleted

@@ -2,7 +2,7 @@
 command: claude-agent-acp
 env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
-  # It reads the output of background commands from here, and the policy knows its home.
+  # Claude reads the output of background commands from here. It is in the home so that `home.readable` can allow that.
   CLAUDE_CODE_TMPDIR: "{home}/claude-tmp"
 credentials: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN]
 inheritEnv: [ANTHROPIC_BASE_URL]
@@ -27,16 +27,16 @@ unasked:
   edit: its own plans and memory; edits that a lone user's own settings allow
   fetch: documentation sites that it trusts
 blockedCommands: [plugin, mcp, config, auto-mode-setup, remote-control]
-# It reads a folder's CLAUDE.md only together with the folder's settings.
+# Claude reads a folder's CLAUDE.md only if it loads the folder's settings, which are off. So the gateway sends it.
 instructionFiles:
   send: [AGENTS.md, CLAUDE.md, .claude/CLAUDE.md, GEMINI.md]
 sessionMeta:
   claudeCode:
     options:
-      # A folder's .claude/settings.json and .mcp.json can start programs and remove prompts.
+      # A folder's .claude/settings.json and .mcp.json can start programs and turn off permission requests.
       settingSources: [user]
       strictMcpConfig: true
-      # It would read files, and run commands that it thinks safe, without the gateway's policy seeing them.
+      # Otherwise Claude reads files, and runs commands that it thinks safe, unseen by the gateway's policy.
       settings:
         permissions: { ask: [Read, Bash] }
 home:

@@ -1,29 +1,29 @@
 # Codex: npm install --global @agentclientprotocol/codex-acp
 command: codex-acp
 env:
-  # It would run commands without the gateway's policy seeing them.
+  # This wrapper makes Codex ask about every command, so that the gateway's policy sees them.
   CODEX_PATH: "{package}/agents/codex-asks.mjs"
-  # A trusted folder's .codex can start programs and remove prompts.
+  # A trusted folder's .codex can start programs and turn off permission requests.
   CODEX_TRUST_WORKSPACE: "false"
   INITIAL_AGENT_MODE: read-only
   NO_BROWSER: "1"
 credentials: [CODEX_API_KEY, OPENAI_API_KEY]
 envWithCredentials:
-  # It uses a key from the environment only when told to.
+  # Without this, Codex ignores a key in its environment.
   DEFAULT_AUTH_REQUEST: '{"methodId": "api-key"}'
 modelKeys:
   - variable: CODEX_API_KEY
     format: openai
     url: https://api.openai.com/v1
     env: &standIn { CODEX_KEY_IS_STAND_IN: "1" }
-    # It prefers a login that it has saved to any variable.
+    # If Codex has a saved login, it uses that and ignores the key.
     unless: &login { file: .codex/auth.json, matches: '"(access_token|OPENAI_API_KEY)"\s*:\s*"' }
     settings: &settings
       file: .codex/config.toml
       overlay: CODEX_CONFIG
       urls:
         - key: model_providers.{MODEL_PROVIDER}.base_url
-          # A provider with none of these is not sent the key.
+          # Codex sends the key only to a provider that has one of these settings.
           beside: &sendsKey [requires_openai_auth=true, env_key=OPENAI_API_KEY, env_key=CODEX_API_KEY]
         - key: model_providers.{model_provider}.base_url
           beside: *sendsKey
@@ -36,11 +36,11 @@ modelKeys:
     settings: *settings
 signIn:
   hosts: [api.openai.com, auth.openai.com, chatgpt.com]
-# A user's own key. Never add `gateway`, which names the address that the conversation is sent to.
+# Lets a user give their own key. Never add `gateway`: a client could then choose where the conversation is sent.
 passMeta: [api-key]
 defaultMode: read-only
 unsafeModes: [workspace-write, agent, agent-full-access, "permission-profile:*"]
-# It would hand the rest of the turn's questions to a model.
+# This option would let a model answer the rest of the turn's permission requests.
 hiddenOptions: [allow_permissions_turn_strict_auto_review]
 unasked:
   read: files that a command reads, unless Codex names them as it does for `cat`; images
@@ -49,7 +49,7 @@ unasked:
     lone user's own rules allow
   fetch: the provider's web search
 blockedCommands: [logout]
-# They trust a folder's hooks, or reach other sessions, whichever session is named.
+# These methods can trust a folder's hooks or reach other sessions, even when they name one session.
 processMethods: [_codex/hooks/*, _session/list/*, _session/batch_get]
 # It reads a folder's AGENTS.md only if it trusts the folder.
 instructionFiles:

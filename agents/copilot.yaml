@@ -55,7 +55,8 @@ home:
   loginReadOnly: [.copilot]
   own:
     env: { COPILOT_HOME: "{home}/own/.copilot" }
-    # Its token is in config.json, beside what it trusts, and is never renewed.
+    # No `logins`: Copilot never renews its token, and keeps it in config.json with its trust settings,
+    # which must not be written back.
     settings:
       - .copilot/*.json
       - .copilot/*.md

@@ -3,12 +3,12 @@ command: gemini
 args:
   - ${GEMINI_ACP_FLAG:---acp}
   - --policy={home}/ask-gateway.toml
-  # The flag replaces this default, which holds a lone user's own rules.
+  # Any --policy replaces Gemini's default folder, which holds a lone user's own rules. So name that too.
   - --policy=~/.gemini/policies
 env:
   # Otherwise it starts a second copy of itself, and the first stays in memory.
   GEMINI_CLI_NO_RELAUNCH: "true"
-  # A trusted folder's .gemini/settings.json can start programs and remove prompts.
+  # A trusted folder's .gemini/settings.json can start programs and turn off permission requests.
   GEMINI_CLI_TRUST_WORKSPACE: "false"
   # Landlock leaves a worker no pseudo-terminals, and nobody could type into one.
   GEMINI_PTY_INFO: child_process
@@ -26,7 +26,7 @@ modelKeys:
     format: gemini
     url: https://generativelanguage.googleapis.com
     urlVariable: GOOGLE_GEMINI_BASE_URL
-  # Vertex AI has a host of its own for each of two locations.
+  # Vertex AI serves the locations `us` and `eu` from hosts of their own.
   - variable: GOOGLE_API_KEY
     when: GOOGLE_CLOUD_LOCATION=us
     format: gemini
@@ -46,9 +46,10 @@ signIn:
   env:
     GOOGLE_GENAI_USE_VERTEXAI=true: &vertex
       GEMINI_SIGN_IN: vertex-ai
-      # Only a settings file can choose Vertex AI for a new session, and a lone user's is not ours to write.
+      # Only a settings file can choose Vertex AI for a new session, and the gateway must not write
+      # a lone user's own. So Gemini gets the managed home.
       GEMINI_CLI_HOME: "{home}"
-    # With a base URL it needs no telling.
+    # With a base URL, Gemini chooses how to sign in by itself.
     GOOGLE_GEMINI_BASE_URL: {}
     GEMINI_API_KEY: { GEMINI_CLI_AUTH_OVERRIDE: gemini-api-key }
     GOOGLE_API_KEY: *vertex
@@ -63,7 +64,7 @@ signIn:
     - "*-aiplatform.googleapis.com"
     - aiplatform.us.rep.googleapis.com
     - aiplatform.eu.rep.googleapis.com
-# A user's own key. Never add `gateway`, which names the address that keys are sent to.
+# Lets a user give their own key. Never add `gateway`: a client could then choose where keys are sent.
 passMeta: [api-key]
 defaultMode: default
 unsafeModes: [yolo, autoEdit]
@@ -83,7 +84,7 @@ home:
   own:
     env:
       GEMINI_CLI_HOME: "{home}/own"
-      # Where these are not set at all, it takes them from a folder's .env.
+      # Empty values stop Gemini from taking these from a folder's .env.
       GEMINI_API_KEY: ""
       GOOGLE_API_KEY: ""
       GOOGLE_CLOUD_PROJECT: ""
@@ -106,17 +107,17 @@ home:
   files:
     .gemini/settings.json:
       general: { enableAutoUpdate: false, enableAutoUpdateNotification: false }
-      # Gemini fills this in itself.
+      # Gemini expands this variable itself. `signIn.env` sets it.
       security: { auth: { selectedType: "$${GEMINI_SIGN_IN:-}" } }
       privacy: { usageStatisticsEnabled: false }
       telemetry: { enabled: false }
       # Otherwise a folder's .env is loaded into the process.
       advanced: { ignoreLocalEnv: true }
       context: { fileName: [GEMINI.md, HOUSE_RULES.md] }
-      # It starts no MCP server in a folder that it does not trust.
+      # Gemini starts no MCP server in an untrusted folder, so it gets their tools through this command.
       tools: { discoveryCommand: "{mcpCommand}", callCommand: "{mcpCommand}" }
     .gemini/HOUSE_RULES.md: "{instructions}"
-    # It would read files, and run commands that it thinks safe, without the gateway's policy seeing them.
+    # Otherwise Gemini reads files, and runs commands that it thinks safe, unseen by the gateway's policy.
     ask-gateway.toml:
       rule:
         - toolName: read_file

@@ -3,11 +3,11 @@ command: opencode
 args: [acp]
 env:
   OPENCODE_CONFIG: "{home}/opencode.json"
-  # A folder's opencode.json can start programs and remove prompts.
+  # A folder's opencode.json can start programs and turn off permission requests.
   OPENCODE_DISABLE_PROJECT_CONFIG: "true"
   # A skill is also a slash command, whose template can run a program unasked.
   OPENCODE_DISABLE_EXTERNAL_SKILLS: "true"
-  # It serves its whole API on a port of loopback, which other users' workers can reach.
+  # opencode serves its whole API on loopback, where other users' workers can reach it on an open network.
   OPENCODE_SERVER_PASSWORD: "{random}"
   OPENCODE_DISABLE_AUTOUPDATE: "true"
   OPENCODE_DISABLE_MODELS_FETCH: "true"
@@ -40,7 +40,7 @@ refusedFiles:
   - { path: .opencode/opencode.jsonc, keys: [plugin, plugins] }
   - { path: opencode.json, keys: [plugin, plugins] }
   - { path: opencode.jsonc, keys: [plugin, plugins] }
-# They run whatever their argument has between !` and `.
+# These slash commands run any shell line that their argument has between !` and `.
 blockedCommands: [init, review, customize-opencode]
 instructionFiles:
   send: [AGENTS.md, CLAUDE.md, .claude/CLAUDE.md, GEMINI.md]
@@ -55,7 +55,7 @@ home:
       XDG_STATE_HOME: "{home}/own/.local/state"
     settings: [.config/opencode/*, .local/state/opencode/model.json]
     logins:
-      # A new entry could name an address from which it fetches settings.
+      # fixedKeys, because an entry that the agent adds could name an address from which opencode fetches settings.
       - { file: .local/share/opencode/auth.json, fixedKeys: true }
       - file: .local/share/opencode/mcp-auth.json
   files:
@@ -63,9 +63,9 @@ home:
       permission:
         "*": ask
         todowrite: allow
-        # The policy checks the path when the tool itself asks.
+        # The tool that uses the path asks too, and the policy checks the path then.
         external_directory: allow
-        # Neither a subagent's questions nor this tool's reach an ACP client, so the turn would hang.
+        # What a subagent (`task`) or the `question` tool asks never reaches an ACP client, so the turn would hang.
         task: deny
         question: deny
       plugin: ["{package}/agents/opencode-asks.mjs"]
@@ -74,7 +74,8 @@ home:
       # With no key it would send the conversation to its maker's free models.
       disabled_providers: [opencode]
     house-rules.md: "{instructions}"
-    # Without these two it installs this package, which only other plugins use, at every start.
+    # These two files make @opencode-ai/plugin look installed. Otherwise opencode installs it at every start,
+    # though only other plugins use it.
     .config/opencode/node_modules/.keep: ""
     .config/opencode/package-lock.json:
       packages: { "": { dependencies: { "@opencode-ai/plugin": "*" } } }

@@ -18,7 +18,7 @@ modelKeys:
     format: openai
     url: https://api.openai.com/v1
     urlVariable: OPENAI_BASE_URL
-    # It marks what to cache only for an address that it knows as Alibaba's.
+    # Qwen Code asks for prompt caching only from Alibaba's hosts, or from the proxy that this variable names.
     proxyVariable:
       name: DASHSCOPE_PROXY_BASE_URL
       hosts:
@@ -29,7 +29,7 @@ modelKeys:
 defaultMode: default
 unsafeModes: [auto-edit, auto, yolo]
 blockedCommands: [auth, config, directory, dir, extensions, hooks, import-config, update]
-# Its extensions change its settings, its trust and its MCP servers.
+# These methods change the whole process's settings, trusted folders and MCP servers.
 processMethods: [_qwen/*]
 instructionFiles:
   send: [AGENTS.md, CLAUDE.md, .claude/CLAUDE.md, GEMINI.md, QWEN.md]
@@ -51,12 +51,12 @@ home:
     logins: [{ file: .qwen/oauth_creds.json }, { file: .qwen/mcp-oauth-tokens.json }]
   files:
     system-settings.json:
-      # A trusted folder's .qwen/settings.json can start programs and remove prompts.
+      # A trusted folder's .qwen/settings.json can start programs and turn off permission requests.
       security: { folderTrust: { enabled: true } }
-      # It would read files, and run commands that it thinks safe, without the gateway's policy seeing them.
+      # Otherwise Qwen Code reads files, and runs commands that it thinks safe, unseen by the gateway's policy.
       permissions: { ask: [Bash, Edit, Read, WebFetch, "mcp__*"] }
       tools:
-        # It starts no MCP server in a folder that it does not trust.
+        # Qwen Code starts no MCP server in an untrusted folder, so it gets their tools through this command.
         discoveryCommand: "{mcpCommand}"
         callCommand: "{mcpCommand}"
         # Landlock leaves a worker no pseudo-terminals.
