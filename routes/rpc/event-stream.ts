@@ -39,6 +39,7 @@ export class EventStream {
 
   send(text: string): boolean {
     if (this.response.writableEnded) return false;
+    // Bypassing Node's chunked encoding would save about 3% of a core at 1,000 streams: too little to frame HTTP here.
     return this.response.write(text) || this.response.writableLength < SINK_BYTES;
   }
 

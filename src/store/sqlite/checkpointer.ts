@@ -4,7 +4,7 @@ import AsyncSqlite from "libsql/promise";
 import { ignore } from "../../async/waiting.ts";
 
 /** The write-ahead file is cut back to this whenever it is reused, so a longer one is due for a checkpoint. */
-export const WAL_BYTES = 4 * 2 ** 20;
+export const WAL_BYTES = 4 * 2 ** 20; // A larger one makes checkpoints longer, and the p99 delay worse.
 /** Past this, writes wait for the checkpoint. */
 const MAX_WAL_BYTES = 2 * WAL_BYTES;
 const LOOK_INTERVAL = 2;

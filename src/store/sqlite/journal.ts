@@ -11,6 +11,7 @@ import { NOBODY, type SessionRecord } from "../tables/sessions.ts";
 /** A larger batch is worth a row of its own, and so is a longer tail. */
 const MAX_BATCH_LENGTH = 2048;
 const MAX_TAIL_ENTRIES = 128;
+/** Compacting less often, or in smaller commits, makes streaming no faster. */
 const COMPACT_AFTER = 1000;
 const TAILS_PER_COMMIT = 16;
 
