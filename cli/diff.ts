@@ -36,7 +36,7 @@ async function diff(id: string, { url, turn, branch, stat }: Flags): Promise<voi
   const patch = await callSession(url, id, "changes", { query, accept: "text/x-diff" });
   // A pipe gets the very bytes. A terminal must not obey what an agent wrote into a file.
   if (process.stdout.isTTY) return void process.stdout.write(plain(await patch.text()));
-  await pipeline(patch.body ?? [], process.stdout).catch(() => {
+  await pipeline(patch.body ?? [], process.stdout, { end: false }).catch(() => {
     throw new Error("The patch broke off before its end. Do not apply it, and try again.");
   });
 }

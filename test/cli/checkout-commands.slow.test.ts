@@ -8,7 +8,7 @@ import { runCommand } from "../support/clients/command.ts";
 import { canRunRecipes, runRecipe } from "../support/clients/recipes.ts";
 import { sessionsOf } from "../support/clients/runs.ts";
 import { viaBridge } from "../support/clients/transports.ts";
-import { scripted, until } from "../support/gateway.ts";
+import { CLI, scripted, until } from "../support/gateway.ts";
 import { gitIn } from "../support/servers/git-server.ts";
 
 const app = { verify: "test -f fixed || { echo not fixed; exit 3; }" };
@@ -35,6 +35,13 @@ test("run, diff | git apply, undo and push take a change from a ref to a laptop 
   expect((await diff).stderr).toContain("1 sensitive left out");
   expect(readFileSync(join(remote.work, "fixed"))).toEqual(Buffer.from([0, 255, 1]));
   gitIn(remote.work, "add", "--all");
+
+  // Under a Node parent, a script's stdout is a socket, which its next command must find open.
+  const env = { ACP_GATEWAY_URL: gateway.url, ACP_GATEWAY_TOKEN: gateway.token };
+  const inScript = await execa("sh", ["-c", '"$@"; echo next', "sh", process.execPath, CLI, "diff", id], {
+    env,
+  });
+  expect(inScript.stdout).toMatch(/^diff --git.*next$/s);
 
   const second = await cli(gateway, ["run", script(["shell", "rm fixed"]), "--session", id, "--json"]);
   expect(second.exitCode).toBe(1);
