@@ -48,7 +48,7 @@ export class Gateway implements ConnectionContext {
   readonly gate: Gate = new Gate(this);
   rates = new RequestRates();
   cluster?: Cluster;
-  tracer?: Telemetry;
+  telemetry?: Telemetry;
   readonly meter: Meter;
   readonly pools: Pools;
   readonly sessions: Sessions;
@@ -80,7 +80,7 @@ export class Gateway implements ConnectionContext {
     const store = storeOn(database ?? (await openDatabase(config)));
     const gateway = new Gateway(config, users, launcher, store, logger);
     try {
-      gateway.tracer = await startTelemetry(gateway);
+      gateway.telemetry = await startTelemetry(gateway);
       await killOrphans(config.dataDir);
       await gateway.joinCluster();
       await gateway.meter.recover();
@@ -187,7 +187,7 @@ export class Gateway implements ConnectionContext {
     await this.streams.stop();
     this.connections.closeAll();
     await this.cluster?.leave();
-    await this.tracer?.stop();
+    await this.telemetry?.stop();
     this.stopReporting?.();
   }
 

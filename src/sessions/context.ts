@@ -5,13 +5,15 @@ import type { CheckoutContext } from "../checkouts/context.ts";
 import type { NetworkReport } from "../egress/host-gate.ts";
 import type { ModelCallReport } from "../egress/model-proxy.ts";
 import type { Gate } from "../policy/gate.ts";
+import type { Outcome } from "../rpc/errors.ts";
+import type { Params } from "../rpc/message.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
+import type { Tokens } from "../usage/tally.ts";
 import type { WorkerContext } from "../workers/context.ts";
 import type { Pools } from "../workers/pools.ts";
 import type { Approval } from "./approvals.ts";
 import type { Question } from "./questions.ts";
 import type { Session } from "./session.ts";
-import type { Tracer } from "./turns/tracer.ts";
 
 /** What sessions need of the gateway. */
 export interface SessionContext extends WorkerContext, CheckoutContext {
@@ -22,8 +24,8 @@ export interface SessionContext extends WorkerContext, CheckoutContext {
   readonly events: EventEmitter<GatewayEvents>;
   /** Present when several nodes share a PostgreSQL. */
   readonly cluster?: OtherNodes;
-  /** Present when traces are exported. */
-  readonly tracer?: Tracer;
+  /** Present when spans are exported. `meta` is the prompt's `_meta`, which may name the caller's span. */
+  readonly telemetry?: { startTurn(session: SessionRecord, meta: Params): Spans };
   audit(record: AuditRecord): void;
 }
 
@@ -45,6 +47,16 @@ export interface TurnReport {
   durationMs: number;
   /** Until the first text or thought, if there was any. */
   firstTokenMs?: number;
+}
+
+/** What a turn tells OpenTelemetry. */
+export interface Spans {
+  /** The session has its worker. Gives the prompt with a `_meta` by which the agent's own spans join the turn's. */
+  handOver(prompt: Params): Params;
+  waitForPerson(question: Params, answer: Promise<unknown>): void;
+  /** Takes a tool call, or an update of one. */
+  noteToolCall(update: Params): void;
+  end(outcome: Outcome, tokens?: Tokens): void;
 }
 
 /** What to do about a turn that is running on the node that holds the session. */

@@ -239,7 +239,7 @@ export class Session {
       await log.writer?.flushed();
       const isMoot = isForPerson(asked) && this.running?.isCancelled;
       const answer = this.questions.ask(asked, question, isMoot ? AbortSignal.abort() : signal);
-      if (isForPerson(asked)) this.running?.trace?.waitForPerson(question, answer);
+      if (isForPerson(asked)) this.running?.spans?.waitForPerson(question, answer);
       return answer;
     };
     return {

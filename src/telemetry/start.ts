@@ -1,6 +1,6 @@
 import type { Telemetry, TelemetryContext } from "./telemetry.ts";
 
-/** Undefined unless OpenTelemetry's standard variables ask for traces. Only then is its SDK loaded. */
+/** Undefined unless OpenTelemetry's standard variables ask for spans. Only then is its SDK loaded. */
 export async function startTelemetry(context: TelemetryContext): Promise<Telemetry | undefined> {
   const exporters = variable("TRACES_EXPORTER")?.split(/\s*,\s*/);
   const isWanted = exporters ? exporters.includes("otlp") : otlpVariable("ENDPOINT") !== undefined;

@@ -13,7 +13,6 @@ import { version } from "../package.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
 import type { SessionContext } from "../sessions/context.ts";
-import type { Tracer } from "../sessions/turns/tracer.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
 import { TurnSpans } from "./turn-spans.ts";
 
@@ -24,7 +23,7 @@ const MAX_SESSIONS = 4096;
 export type TelemetryContext = Pick<SessionContext, "logger" | "events">;
 
 /** OpenTelemetry's SDK. It registers nothing global, so a program that embeds the gateway keeps its own. */
-export class Telemetry implements Tracer {
+export class Telemetry {
   private readonly provider: BasicTracerProvider;
   /** By session. A turn stays after its end, since a model call may outlast it. */
   private readonly latestTurns = new LRUCache<string, TurnSpans>({ max: MAX_SESSIONS });

@@ -7,6 +7,7 @@ import {
   type Span,
   SpanKind,
   type SpanOptions,
+  SpanStatusCode,
   type Tracer,
   trace,
 } from "@opentelemetry/api";
@@ -15,19 +16,19 @@ import { FORMATS } from "../egress/model-formats.ts";
 import type { ModelCallReport } from "../egress/model-proxy.ts";
 import { type Outcome, reasonOf } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
+import type { Spans } from "../sessions/context.ts";
 import { currentValue } from "../sessions/settings.ts";
-import type { TurnTrace } from "../sessions/turns/tracer.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { Tokens } from "../usage/tally.ts";
-import { identifier, markFailed, usageAttributes } from "./attributes.ts";
 
 /** All users' spans wait in one queue, which a single turn must not fill. */
 const MAX_CHILDREN = 1000;
+const IDENTIFIER = /^[\w.:/@-]{1,128}$/;
 
 const propagator = new W3CTraceContextPropagator();
 
 /** A turn's span and its children, named as OpenTelemetry's GenAI conventions say. */
-export class TurnSpans implements TurnTrace {
+export class TurnSpans implements Spans {
   private readonly span: Span;
   private readonly context: Context;
   private readonly workerWait?: Span;
@@ -148,4 +149,24 @@ export class TurnSpans implements TurnTrace {
 
 function endOnce(span: Span | undefined): void {
   if (span?.isRecording()) span.end();
+}
+
+/** A name or an id that an agent chose. Whatever else stands in its place may be content, and is left out. */
+function identifier(value: unknown): string | undefined {
+  return typeof value === "string" && IDENTIFIER.test(value) ? value : undefined;
+}
+
+function usageAttributes(usage?: Tokens): Attributes {
+  return {
+    "gen_ai.usage.input_tokens": usage?.inputTokens,
+    "gen_ai.usage.output_tokens": usage?.outputTokens,
+    "gen_ai.usage.cache_read.input_tokens": usage?.cachedTokens,
+    "gen_ai.usage.cache_write.input_tokens": usage?.cacheWriteTokens,
+    "gen_ai.usage.reasoning.output_tokens": usage?.reasoningTokens,
+  };
+}
+
+/** With no message, since that of an error may quote anything. */
+function markFailed(span: Span, type: unknown): void {
+  span.setAttribute("error.type", identifier(type) ?? "_OTHER").setStatus({ code: SpanStatusCode.ERROR });
 }

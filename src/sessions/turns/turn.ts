@@ -17,14 +17,13 @@ import type { TurnRow } from "../../store/tables/log.ts";
 import type { Slot } from "../../workers/slot.ts";
 import type { Binding } from "../binding/binding.ts";
 import { type ClientRequest, originOf } from "../client.ts";
-import { logFields, type SessionContext } from "../context.ts";
+import { logFields, type SessionContext, type Spans } from "../context.ts";
 import { hiddenIf, noticeEntry, promptEntry } from "../log/entries.ts";
 import type { SessionLog } from "../log/log.ts";
 import { transcript } from "../log/transcript.ts";
 import type { LogWriter } from "../log/writer.ts";
 import type { Questions } from "../questions.ts";
 import { titleFrom } from "./title.ts";
-import type { TurnTrace } from "./tracer.ts";
 import { TurnUsage } from "./turn-usage.ts";
 import type { Updates } from "./updates.ts";
 
@@ -56,7 +55,7 @@ export class Turn {
   readonly ended: Promise<Outcome>;
   readonly hidden: unknown;
   readonly hidesAgent: boolean;
-  readonly trace?: TurnTrace;
+  readonly spans?: Spans;
   /** Present once it has ended, if anything was counted. */
   usage?: Usage;
   /** Present from its start in the log. */
@@ -76,7 +75,7 @@ export class Turn {
   ) {
     this.hidden = gatewayMetaOf(params).hidden;
     this.hidesAgent = this.hidden === "assistant" || this.hidden === "turn";
-    this.trace = session.context.tracer?.startTurn(session.log.record, fieldsOf(params._meta));
+    this.spans = session.context.telemetry?.startTurn(session.log.record, fieldsOf(params._meta));
     // Only a cancel ends the turn: it goes on when its client leaves.
     const { signal } = request;
     signal.addEventListener("abort", () => isRefusal(signal.reason, "request_cancelled") && this.cancel());
@@ -85,7 +84,7 @@ export class Turn {
       .then((outcome) => {
         onEnd();
         this.report(outcome);
-        this.trace?.end(outcome, this.metering?.tokens);
+        this.spans?.end(outcome, this.metering?.tokens);
         return outcome;
       });
   }
@@ -214,7 +213,7 @@ export class Turn {
     this.state = { type: "running", slot };
     this.lastActivity = Date.now();
     const params = { ...withoutGatewayMeta(this.params), prompt };
-    const answer = await slot.prompt(this.trace?.handOver(params) ?? params, this.request);
+    const answer = await slot.prompt(this.spans?.handOver(params) ?? params, this.request);
     slot.worker.observer.finishedTurn();
     const result = withoutGatewayMeta(fieldsOf(answer));
     this.metering?.noteAnswer(result);

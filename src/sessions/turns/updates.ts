@@ -77,7 +77,7 @@ export class Updates {
     translateReferences(update, (id) => this.ourId(slot, id));
     if (kind === "subagent_update") noteChildState(log, params);
     if (update.kind === "execute") slot.jobs?.noteWork(true);
-    if (kind === "tool_call" || kind === "tool_call_update") turn?.trace?.noteToolCall(update);
+    if (kind === "tool_call" || kind === "tool_call_update") turn?.spans?.noteToolCall(update);
     params.update = this.inspect(update);
     if (params.sessionId !== log.record.id) return;
     turn?.metering?.noteUpdate(update);
