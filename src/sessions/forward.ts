@@ -8,6 +8,7 @@ import { withOptionsFor } from "./log/capabilities.ts";
 import { noticeEntry } from "./log/entries.ts";
 import type { Session } from "./session.ts";
 import { afterRequest, currentValue, inAgentsTerms } from "./settings.ts";
+import { agentsIdOf } from "./turns/child-ids.ts";
 
 /** Puts any message about a session, other than a prompt or a cancel, to its agent. */
 export async function forwardInSession(
@@ -16,15 +17,13 @@ export async function forwardInSession(
   method: string,
   params: Params,
 ): Promise<unknown> {
-  const { log, binding, record, context } = session;
+  const { log, binding, record, timeouts } = session;
   session.gate.checkClientMessage(method, params);
   return binding.use(request, async (slot) => {
-    const sessionId = binding.agentsId(slot, String(params.sessionId));
+    const sessionId = agentsIdOf(slot, params.sessionId);
     const change = inAgentsTerms(record.details.settings, { method, params: withoutGatewayMeta(params) });
-    const result = await forward(context.config.timeouts.stall, slot, request, change.method, {
-      ...change.params,
-      sessionId,
-    });
+    const sent = { ...change.params, sessionId };
+    const result = await forward(timeouts.stall, slot, request, change.method, sent);
     if (sessionId === slot.sessionId && !request.isNotification)
       keepSettings(session, afterRequest(record.details.settings, change, result));
     await log.writer?.flushed();
@@ -33,9 +32,9 @@ export async function forwardInSession(
 }
 
 /** ACP tells only the client that asked, so the others learn of a new mode or model from the log. */
-function keepSettings({ log, record }: Session, settings: Params): void {
+function keepSettings({ log, record, details }: Session, settings: Params): void {
   if (settings === record.details.settings) return;
-  log.saveSettings(settings);
+  details.updateSettings(settings);
   const [mode, model] = [currentValue(settings, "mode"), currentValue(settings, "model")];
   log.writer?.add(noticeEntry(GATEWAY.settingsChanged, { sessionId: record.id, mode, model }));
 }
@@ -48,7 +47,7 @@ export async function forward(
   method: string,
   params: Params,
 ): Promise<unknown> {
-  if (request.isNotification) return slot.worker.router.notify(method, params);
+  if (request.isNotification) return slot.notify(method, params);
   const message = `The agent did not answer ${method} within ${time / 1000} s. Try again.`;
   using deadline = new Deadline(time, () => new Refusal("agent_stalled", message), request.signal);
   return await slot.request(method, params, { requester: request, signal: deadline.signal });

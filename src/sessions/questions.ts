@@ -47,24 +47,14 @@ export class Questions {
   private readonly open = new Map<string, OpenQuestion>();
   /** Terminal ids mean something only to the client that made them. */
   private terminalClient?: Client["uid"];
-
-  /** The connection that sent the latest prompt. A reference would keep a closed one in memory. */
-  private preferred?: Client["uid"];
+  /** The connection that sent the latest prompt, which is asked first. A reference would keep a closed one in memory. */
+  prompter?: Client["uid"];
 
   constructor(
     private readonly log: Pick<SessionLog, "record" | "readers">,
-    private readonly context: SessionContext,
+    private readonly context: Pick<SessionContext, "config" | "cluster">,
     private readonly onSettled: () => void,
   ) {}
-
-  get prompter(): Client["uid"] | undefined {
-    return this.preferred;
-  }
-
-  /** From now on this client is asked first. */
-  prefer({ uid }: Client): void {
-    this.preferred = uid;
-  }
 
   get size(): number {
     return this.open.size;

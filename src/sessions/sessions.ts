@@ -7,14 +7,14 @@ import { checkKeptSize, sizeOf } from "../rpc/limits.ts";
 import type { SessionDetails, SessionRecord } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { Pool } from "../workers/pool.ts";
-import { deleteAgentRecords } from "./binding/agent-records.ts";
+import { deleteAgentRecords, firstMemory } from "./binding/agent-memory.ts";
 import type { Fork } from "./binding/open.ts";
 import { renewedSetup, type SetupParams, splitSetup } from "./binding/setup.ts";
 import type { ClientRequest } from "./client.ts";
 import { logFields, type SessionContext } from "./context.ts";
 import { settle } from "./files/checkout-actions.ts";
 import { setupInCheckout, storeWithCheckout, wantedCheckout } from "./files/open-checkout.ts";
-import { forkPoint } from "./log/fork-point.ts";
+import { forkPoint } from "./log/history.ts";
 import { checkSessionQuota } from "./quotas.ts";
 import { busy, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { Session } from "./session.ts";
@@ -96,8 +96,7 @@ export class Sessions {
       setup: stored,
       secrets: secrets.mcpServers ? ["mcp"] : [],
       settings: source?.details.settings ?? {},
-      memory: source?.details.memory ?? "empty",
-      prefaced: source?.details.prefaced,
+      ...firstMemory(source),
       remembered: [],
     };
     if (signIns.hasSecret(user.name)) details.secrets.push("sign-in");
@@ -148,19 +147,14 @@ export class Sessions {
       // One may have started while the source was being restored.
       if (source.turn) throw busy();
       // A copy, since the source may start a turn while its log is read.
-      return this.create(
-        request,
-        pool,
-        params,
-        { ...source.record },
-        { source: slot, cursorId: params.cursorId },
-      );
+      const record = { ...source.record };
+      return this.create(request, pool, params, record, { source: slot, cursorId: params.cursorId });
     });
   }
 
   /** Takes the set-up that comes with a load or resume. */
   async renew(user: User, session: Session, params: SetupParams): Promise<void> {
-    const { record, log, binding } = session;
+    const { record, log, details, binding } = session;
     const checked = this.checkSetup(user, record.agent, record.checkout ? setupInCheckout(params) : params);
     const agent = this.context.config.agents.get(record.agent);
     if (!agent) return;
@@ -178,7 +172,7 @@ export class Sessions {
     session.changeSetup(secrets);
     if (!writer) return;
     const needed = record.details.secrets.filter((kind) => kind !== "mcp" || !hasServers);
-    log.saveDetails({ setup, secrets: hasServers && secrets.mcpServers ? [...needed, "mcp"] : needed });
+    details.setSetup(setup, hasServers && secrets.mcpServers ? [...needed, "mcp"] : needed);
     await writer.flushed();
   }
 
@@ -199,7 +193,7 @@ export class Sessions {
   private async closeAndErase(session: Session): Promise<void> {
     const { store, cluster } = this.context;
     const { record } = session;
-    const worker = session.binding.slot?.worker;
+    const { worker } = session.binding;
     await session.close();
     await store.traces.flushed();
     const erase = async () => {

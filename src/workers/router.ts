@@ -132,14 +132,15 @@ export class Router {
 
   private refuse(seen: Envelope, error: Refusal): void {
     if (this.peer.refuseUnread(seen, error)) return;
-    const session = this.routes.get(seen.sessionId)?.session;
-    if (session) session.onLoss(error);
+    const inbox = this.routes.get(seen.sessionId)?.inbox;
+    if (inbox) inbox.onLoss(error);
     else this.owner.onBroken(error);
   }
 
   private onNotification(method: string, params: Params): void {
     const slot = this.routes.get(params.sessionId);
-    if (slot) slot.session?.onNotification(method, params);
+    // A worker that is being stopped has no slots, and what it still says belongs to no session.
+    if (slot && this.owner.slots.has(slot)) slot.inbox?.onNotification(slot, method, params);
     else if (params.sessionId == null) for (const client of this.clients()) client.notify(method, params);
     else if (this.isOpeningSession()) {
       this.early.push([method, params]);
@@ -151,8 +152,8 @@ export class Router {
 
   private async onRequest(method: string, params: Params, incoming: Incoming): Promise<unknown> {
     if (params.sessionId != null) {
-      const session = this.routes.get(params.sessionId)?.session;
-      if (session) return session.onRequest(method, params, incoming);
+      const slot = this.routes.get(params.sessionId);
+      if (slot?.inbox) return slot.inbox.onRequest(slot, method, params, incoming.signal);
       throw new Refusal("session_not_found", "No open session has this id.");
     }
     // The policy judges these by their session, so leaving that out must not be a way round it.
@@ -168,7 +169,7 @@ export class Router {
   /** All of them are connections of this worker's one user. */
   private clients(): Set<ClientPeer> {
     const waiting = [...this.requesters.values()].map(({ client }) => client).reverse();
-    return new Set([...waiting, ...[...this.owner.slots].flatMap((slot) => slot.session?.clients ?? [])]);
+    return new Set([...waiting, ...[...this.owner.slots].flatMap((slot) => slot.inbox?.clients ?? [])]);
   }
 
   private isOpeningSession(): boolean {

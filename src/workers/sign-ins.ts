@@ -42,7 +42,7 @@ export class SignIns {
     const params = this.given.get(worker.user.name);
     if (!params) return;
     if (worker.signIn?.params !== params) {
-      worker.scrubber.learn(secretsInSignIn(params));
+      slot.keepSecret(secretsInSignIn(params));
       worker.signIn = { params, done: slot.setUp(ACP.authenticate, params, { requester }) };
     }
     await worker.signIn.done.catch((error: unknown) => {

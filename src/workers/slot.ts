@@ -4,7 +4,7 @@ import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
 import type { Refusal } from "../rpc/errors.ts";
 import type { Params, RequestId } from "../rpc/message.ts";
-import type { Incoming, RequestOptions } from "../rpc/peer.ts";
+import type { RequestOptions } from "../rpc/peer.ts";
 import type { BackgroundJobs } from "./background-jobs.ts";
 import type { Worker } from "./worker.ts";
 
@@ -26,17 +26,22 @@ export interface BoundSession {
   readonly id: string;
   /** Undefined while it needs its worker. */
   readonly idleSince: number | undefined;
-  readonly clients: ClientPeer[];
   readonly network: CallingSession;
   /** Present if it has a checkout. */
   readonly origin?: GitOrigin;
-  onNotification(method: string, params: Params): void;
-  onRequest(method: string, params: Params, incoming: Incoming): Promise<unknown>;
-  /** The agent said something that could not be relayed, so the turn is not whole. */
-  onLoss(error: Refusal): void;
+  readonly inbox: SessionInbox;
   onExit(): void;
   /** Gives up the slot. */
   hibernate(): void;
+}
+
+/** Where the router delivers all that an agent says about one session. */
+export interface SessionInbox {
+  readonly clients: ClientPeer[];
+  onNotification(slot: Slot, method: string, params: Params): void;
+  onRequest(slot: Slot, method: string, params: Params, signal: AbortSignal): Promise<unknown>;
+  /** The agent said something that could not be relayed, so the turn is not whole. */
+  onLoss(error: Refusal): void;
   trace(line: string): void;
 }
 
@@ -50,11 +55,29 @@ export class Slot implements Disposable {
   sessionId?: string;
   /** Present from its first prompt on. */
   jobs?: BackgroundJobs;
+  /** When its session last used it, or heard from the agent. */
+  usedAt = Date.now();
 
   constructor(
     readonly worker: Worker,
     readonly session?: BoundSession,
   ) {}
+
+  get inbox(): SessionInbox | undefined {
+    return this.session?.inbox;
+  }
+
+  get agent(): Worker["agent"] {
+    return this.worker.agent;
+  }
+
+  can(ability: Parameters<Worker["can"]>[0]): boolean {
+    return this.worker.can(ability);
+  }
+
+  notify(method: string, params: Params): void {
+    this.worker.router.notify(method, params);
+  }
 
   request(method: string, params: Params, options: SlotRequest = {}): Promise<unknown> {
     const { router, scrubber } = this.worker;
@@ -64,15 +87,17 @@ export class Slot implements Disposable {
     });
   }
 
-  prompt(params: Params, requester: ClientRequestRef): Promise<unknown> {
+  async prompt(params: Params, requester: ClientRequestRef): Promise<unknown> {
     this.jobs ??= this.worker.watchJobs();
     this.jobs?.noteWork(false);
-    return this.request(ACP.prompt, { ...params, sessionId: this.sessionId }, { requester });
+    const answer = await this.request(ACP.prompt, { ...params, sessionId: this.sessionId }, { requester });
+    this.worker.observer.finishedTurn();
+    return answer;
   }
 
   cancel(params: Params): void {
-    const { router, sessions, egress } = this.worker;
-    router.notify(ACP.cancel, { ...params, sessionId: this.sessionId });
+    const { sessions, egress } = this.worker;
+    this.notify(ACP.cancel, { ...params, sessionId: this.sessionId });
     // A model call does not name its session. Where it may be a neighbour's, only the agent can end it.
     if (sessions.every((other) => other === this.session || other.idleSince !== undefined))
       egress?.model?.cancel();
@@ -92,9 +117,34 @@ export class Slot implements Disposable {
     this.worker.router.route(sessionId, this);
   }
 
+  isBound(sessionId: string): boolean {
+    return this.worker.router.isRouted(sessionId, this);
+  }
+
+  /** Keeps these values out of the errors, traces and logs that quote the agent. */
+  keepSecret(values: unknown): void {
+    this.worker.scrubber.learn(values);
+  }
+
+  /** Reads nothing more from the agent, for any of its sessions, until then. */
+  pauseUntil(done: Promise<void>): void {
+    this.worker.process?.pauseUntil(done);
+  }
+
+  /** Notes a use that has ended, after which a waiting session may take the slot. */
+  touch(): void {
+    this.usedAt = Date.now();
+    this.worker.observer.freed();
+  }
+
   unbind(): void {
     this.worker.router.unroute(this);
     this.sessionId = undefined;
+  }
+
+  /** Stops the worker, and so fails all its sessions. */
+  stopWorker(reason: Refusal): void {
+    this.worker.onBroken(reason);
   }
 
   leave(): void {

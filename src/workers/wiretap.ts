@@ -24,7 +24,7 @@ export class Wiretap {
     } else if (id !== undefined && this.askers.size < MAX_OPEN_REQUESTS) {
       this.askers.set(`${direction} ${id}`, slot);
     }
-    slot?.session?.trace(JSON.stringify({ at: new Date().toISOString(), direction, ...this.content(text) }));
+    slot?.inbox?.trace(JSON.stringify({ at: new Date().toISOString(), direction, ...this.content(text) }));
   }
 
   private content(text: string): object {

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { MAX_TAG_LENGTH, TagScanner } from "../../src/sessions/turns/tags.ts";
+import { MAX_TAG_LENGTH, TagScanner } from "../../src/sessions/inbox/tags.ts";
 
 const text = (text) => ({ type: "text", text });
 const event = (data, tag = "SYS_JSON") => ({ type: "event", tag, data });

@@ -32,7 +32,7 @@ export function withHouseRules(
   return { setup, preface: { text: `<instructions>\n${text}\n</instructions>\n\n`, digest } };
 }
 
-/** A client's server cannot stand in for the operator's of the same name. */
+/** A client's server cannot replace the operator's of the same name. */
 function allServers({ mcpServers = [] }: SetupParams, worker: Worker): Params[] {
   const { agent, user, egress, initializeResult } = worker;
   const { http } = fieldsOf(fieldsOf(initializeResult?.agentCapabilities).mcpCapabilities);

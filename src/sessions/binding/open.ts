@@ -5,10 +5,9 @@ import { checkKeptSize } from "../../rpc/limits.ts";
 import { fieldsOf, type Params, withoutGatewayMeta } from "../../rpc/message.ts";
 import type { Slot } from "../../workers/slot.ts";
 import type { ClientRequest } from "../client.ts";
-import type { SessionLog } from "../log/log.ts";
+import type { ReplayFilter } from "../inbox/replay-filter.ts";
+import type { Session } from "../session.ts";
 import { afterRequest, currentValue, differingOptions, type SettingChange, settingFor } from "../settings.ts";
-import { agentRecordsAfter } from "./agent-records.ts";
-import type { ReplayFilter } from "./replay-filter.ts";
 
 /** Open the session as a copy of the one in this slot. */
 export interface Fork {
@@ -16,38 +15,35 @@ export interface Fork {
   cursorId: unknown;
 }
 
-interface Opening {
+interface Opening extends Pick<Session, "record" | "log" | "details"> {
   slot: Slot;
   request: ClientRequest;
-  log: SessionLog;
   setup: Params;
+  startTimeout: number;
   replay: ReplayFilter;
 }
 
 /** Gives the slot an agent session that is as like the session's last one as the agent allows. */
 export async function openAgentSession(opening: Opening, fork?: Fork): Promise<void> {
-  const { slot, log } = opening;
-  const { details } = log.record;
+  const { slot, log, details } = opening;
   const restored = fork
     ? await start(opening, ACP.forkSession, { sessionId: fork.source.sessionId, cursorId: fork.cursorId })
     : await restore(opening);
   const { sessionId: _id, ...fresh } = withoutGatewayMeta(restored ?? (await start(opening, ACP.newSession)));
+  const { sessionId = "" } = slot;
   // At once, so that the agent's record is deleted with a session that fails in the steps below.
-  log.saveDetails({ agentRecords: agentRecordsAfter(details, slot) });
+  details.memory.named(sessionId, slot.can("delete"));
   checkKeptSize("the agent's options for a session", fresh);
-  log.saveDetails({
-    settings: await applySettings(opening, fresh),
-    // Not before now: an agent that refuses a new session too is only signed out, and still has its record.
-    memory: !restored && details.memory === "whole" ? "lost" : details.memory,
-    agentSessionId: slot.sessionId,
-  });
+  details.setSettings(await applySettings(opening, fresh));
+  // Not before now: an agent that refuses a new session too is only signed out, and still has its record.
+  details.memory.opened(sessionId, restored !== undefined);
   await log.writer?.flushed();
 }
 
 async function start({ slot, request, setup }: Opening, method: string, more: Params = {}): Promise<Params> {
   const onResult = ({ sessionId }: Params) => typeof sessionId === "string" && slot.bind(sessionId);
   const answer = fieldsOf(await slot.setUp(method, { ...setup, ...more }, { requester: request, onResult }));
-  if (slot.sessionId !== undefined && slot.worker.router.isRouted(slot.sessionId, slot)) return answer;
+  if (slot.sessionId !== undefined && slot.isBound(slot.sessionId)) return answer;
   slot.unbind();
   throw new Refusal(
     "agent_exited",
@@ -57,19 +53,19 @@ async function start({ slot, request, setup }: Opening, method: string, more: Pa
 }
 
 /** Undefined when the session must start afresh. If the worker fails meanwhile, the filter stays active. */
-async function restore({ slot, request, log, setup, replay }: Opening): Promise<Params | undefined> {
-  const { agentSessionId: sessionId, memory } = log.record.details;
-  if (memory !== "whole" || sessionId === undefined) return undefined;
-  const { worker } = slot;
-  for (const ability of (["resume", "load"] as const).filter((name) => worker.can(name))) {
+async function restore(opening: Opening): Promise<Params | undefined> {
+  const { slot, request, log, details, setup, replay, startTimeout } = opening;
+  const sessionId = details.memory.restorableId;
+  if (sessionId === undefined) return undefined;
+  for (const ability of (["resume", "load"] as const).filter((name) => slot.can(name))) {
     slot.bind(sessionId);
-    if (!worker.router.isRouted(sessionId, slot)) break;
+    if (!slot.isBound(sessionId)) break;
     const method = ACP[`${ability}Session`];
     replay.enter("restoring");
     try {
       const onResult = () => replay.enter("answered");
       const answer = await slot.setUp(method, { ...setup, sessionId }, { requester: request, onResult });
-      if (ability === "load") await replay.untilSilent(worker.startTimeout);
+      if (ability === "load") await replay.untilSilent(startTimeout);
       replay.enter("off");
       return fieldsOf(answer);
     } catch (error) {
@@ -83,9 +79,9 @@ async function restore({ slot, request, log, setup, replay }: Opening): Promise<
 }
 
 /** Sets what the session had last or, for a new one, the agent's defaults. Gives the settings as they then are. */
-async function applySettings({ slot, log }: Opening, fresh: Params): Promise<Params> {
-  const { agent } = slot.worker;
-  const last = log.record.details.settings;
+async function applySettings({ slot, record, log }: Opening, fresh: Params): Promise<Params> {
+  const { agent } = slot;
+  const last = record.details.settings;
   let settings = { ...last, ...fresh };
   const apply = async (change: SettingChange) => {
     const result = await slot.setUp(change.method, { ...change.params, sessionId: slot.sessionId });

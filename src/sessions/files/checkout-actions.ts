@@ -1,17 +1,14 @@
 import type { ChangedFile, Pushed, Undone, Verified } from "../../../client/checkouts.ts";
 import { GATEWAY } from "../../../client/methods.ts";
 import { onAbort } from "../../async/waiting.ts";
-import { auditRecordOf } from "../../audit.ts";
 import type { Checkout } from "../../checkouts/checkout.ts";
 import type { UndoResult } from "../../checkouts/records.ts";
 import { branchNamed, mayPushTo } from "../../checkouts/repositories.ts";
 import { isRefusal, logIfFault, Refusal } from "../../rpc/errors.ts";
 import { noticeEntry } from "../log/entries.ts";
-import type { SessionLog } from "../log/log.ts";
 import type { Session } from "../session.ts";
 
 const FILES_IN_A_NOTE = 50;
-const MAX_NOTES = 10;
 
 export function checkoutOf({ checkout }: Session): Checkout {
   if (checkout) return checkout;
@@ -49,6 +46,7 @@ export async function verify(
   options?: { endsRun: boolean },
 ): Promise<Verified | undefined> {
   const checkout = checkoutOf(session);
+  const { stopped } = session;
   const command = checkout.repository.verify;
   if (!command) return undefined;
   return session.betweenTurns(async (writer, cancel) => {
@@ -63,7 +61,7 @@ export async function verify(
       return verified;
     } finally {
       // A shutdown may have cut the clean-up. The next start finishes it for a session that is `running`.
-      if (!session.context.stopped.aborted) writer.setState(state);
+      if (!stopped.aborted) writer.setState(state);
       await writer.flushed().catch(logIfFault);
     }
   }, options);
@@ -74,13 +72,13 @@ export function push(
   wish: { branch?: string; message?: string; tree?: string; leaveOut?: boolean },
 ): Promise<Pushed> {
   const checkout = checkoutOf(session);
-  const { record, context } = session;
+  const { record, details } = session;
   const { repository } = checkout;
   const branch = branchNamed(wish.branch) ?? checkout.info.branch;
   const rule = `repositories.${repository.name}.pushBranches`;
   const audit = (decision: string, by: string, commit?: string) => {
     const subject = { repository: repository.name, branch, commit };
-    context.audit(auditRecordOf(record, { event: "push", decision, by, rule, subject }));
+    session.audit({ event: "push", decision, by, rule, subject });
   };
   if (!mayPushTo(repository, branch)) {
     audit("deny", "policy");
@@ -90,8 +88,7 @@ export function push(
   return session.betweenTurns(async (writer) => {
     await checkout.settle();
     const commit = await checkout.push({ ...wish, branch });
-    addNote(
-      session.log,
+    details.addNote(
       `[The user has pushed the work to the branch ${branch} of origin. What you had not committed went as one commit, so run git status before you rely on HEAD.]`,
     );
     audit("allow", record.owner, commit);
@@ -101,17 +98,13 @@ export function push(
   });
 }
 
-export function forkNote(from: string, to: string): string {
-  return `[This conversation has been forked. Your files are now in ${to}, a copy of ${from}. Work only in the copy.]`;
-}
-
 /** Tells the session's clients, and its agent with the next prompt. */
-export function announceUndo(log: SessionLog, { turn, redo, files, clashes }: UndoResult): void {
-  const { id: sessionId, turns } = log.record;
+export function announceUndo({ record, log, details }: Session, { turn, redo, files, clashes }: UndoResult) {
+  const { id: sessionId, turns } = record;
   log.writer?.add(
     noticeEntry(GATEWAY.undone, { sessionId, turn, redo, clashes: clashes?.slice(0, FILES_IN_A_NOTE) }),
   );
-  addNote(log, undoNote(turns - turn + 1, redo, files));
+  details.addNote(undoNote(turns - turn + 1, redo, files));
 }
 
 function undoNote(turns: number, redo: boolean | undefined, files: ChangedFile[]): string {
@@ -121,9 +114,4 @@ function undoNote(turns: number, redo: boolean | undefined, files: ChangedFile[]
   const names = files.slice(0, FILES_IN_A_NOTE).map(({ path }) => JSON.stringify(path));
   const list = [...names, ...(files.length > names.length ? ["and more"] : [])].join(", ") || "none";
   return `[${what}, and with them git's HEAD, branches, index and .git/info/exclude. Read these files again before you rely on them: ${list}]`;
-}
-
-function addNote(log: SessionLog, note: string): void {
-  const others = (log.record.details.notes ?? []).filter((each) => each !== note);
-  log.saveDetails({ notes: [...others, note].slice(-MAX_NOTES) });
 }

@@ -8,7 +8,6 @@ import { clip } from "../../audit.ts";
 import { pinned } from "../../environments/host.ts";
 import { logIfFault, Refusal, RpcError } from "../../rpc/errors.ts";
 import { userRemoved } from "../../users/user.ts";
-import { checkStorageQuota } from "../quotas.ts";
 import { filesBusy } from "../refusals.ts";
 import type { Session } from "../session.ts";
 import { settle } from "./checkout-actions.ts";
@@ -19,7 +18,7 @@ const MAX_ENTRIES = 5000;
 /** A file's content, or a folder's entries. `named` starts at the session's `cwd`. */
 export async function readPath(session: Session, named: string): Promise<Readable | Listing> {
   // The policy judges a path by its user's workspace, which a removed user no longer has.
-  if (!session.context.users.peek(session.record.owner)) throw userRemoved();
+  if (!session.user) throw userRemoved();
   const file = session.gate.resolveFile(named, "read");
   const handle = await openFile(file).catch(explain(named));
   const stats = await handle.stat();
@@ -36,16 +35,13 @@ export function openFile(file: string): Promise<FileHandle> {
 
 /** Makes the folders above it, and keeps the mode of a file that it replaces. No reader sees half of it. */
 export async function writePath(session: Session, named: string, content: Buffer): Promise<void> {
-  const { context, record, checkout } = session;
+  const { record, log, checkout, user } = session;
   const file = session.gate.resolveFile(named, "write");
-  const user = context.users.peek(record.owner);
-  if (user) await checkStorageQuota(context.store.sessions, user, content.length);
-  // An empty one can only free room.
-  if (user && content.length > 0) await context.resources.admit(user, content.length);
+  await session.admitUpload(content.length);
   if (!checkout) return replaceFile(file, named, content);
   await settle(session);
   // An undo or the end of a `verify` would take the file away again. On another node, only the state tells of one.
-  if ((await isVerifying(session)) || session.fileOperation) throw filesBusy();
+  if ((!session.turn && (await log.isVerifying())) || session.fileOperation) throw filesBusy();
   const upload = replaceFile(file, named, content).then(async () => {
     if (record.state === "running")
       await checkout.creditUpload(path.relative(checkout.folder, file)).catch(logIfFault);
@@ -54,12 +50,6 @@ export async function writePath(session: Session, named: string, content: Buffer
   await upload.finally(() => session.uploads.delete(upload));
   const measured = checkout.measure().catch(logIfFault);
   if (user?.maxStorage !== undefined) await measured;
-}
-
-async function isVerifying({ context, record, turn }: Session): Promise<boolean> {
-  if (turn || record.state !== "running") return false;
-  const [last] = await context.store.log.turns(record.key, record.turns);
-  return last?.lastSeq !== null;
 }
 
 async function replaceFile(file: string, named: string, content: Buffer): Promise<void> {

@@ -13,7 +13,6 @@ import type { SetupParams } from "../binding/setup.ts";
 import type { ClientRequest } from "../client.ts";
 import type { SessionContext } from "../context.ts";
 import { checkSessionQuota } from "../quotas.ts";
-import { forkNote } from "./checkout-actions.ts";
 
 /** The checkout that a new session asks for, or that a fork inherits. */
 export function wantedCheckout(params: SetupParams, source?: SessionRecord): CheckoutRequest | undefined {
@@ -31,7 +30,7 @@ export function setupInCheckout(params: SetupParams): SetupParams {
 
 /** Makes a checkout and then stores its session, so that no crash leaves a session with half of one. */
 export async function storeWithCheckout(
-  context: SessionContext,
+  context: Pick<SessionContext, "store" | "checkouts">,
   request: ClientRequest,
   session: NewSession,
   { wanted, params, source }: { wanted: CheckoutRequest; params: SetupParams; source?: SessionRecord },
@@ -61,13 +60,10 @@ export async function storeWithCheckout(
     );
   const from = checkoutFolder(source.checkout);
   return context.checkouts.copy(opening, source.checkout, (made) => {
-    const notes = [...(source.details.notes ?? []), forkNote(from, checkoutFolder(made))];
-    const details = { ...session.details, notes, memory: source.turns > 0 ? "lost" : "empty" } as const;
-    return context.store.log.copy(source, {
-      ...session,
-      details,
-      cwd: folderIn(made, path.relative(from, source.cwd)),
-    });
+    const note = `[This conversation has been forked. Your files are now in ${checkoutFolder(made)}, a copy of ${from}. Work only in the copy.]`;
+    const details = { ...session.details, notes: [...(source.details.notes ?? []), note] };
+    const cwd = folderIn(made, path.relative(from, source.cwd));
+    return context.store.log.copy(source, { ...session, details, cwd });
   });
 }
 

@@ -1,12 +1,9 @@
 import { isRefusal, logIfFault, type RpcError } from "../../rpc/errors.ts";
-import { MAX_KEPT_BYTES, sizeOf } from "../../rpc/limits.ts";
-import type { Params } from "../../rpc/message.ts";
-import type { SessionDetails, SessionRecord } from "../../store/tables/sessions.ts";
+import type { SessionRecord } from "../../store/tables/sessions.ts";
 import type { Reader } from "../client.ts";
 import { type IfRunning, logFields, type SessionContext } from "../context.ts";
 import { checkStorageQuota } from "../quotas.ts";
 import { busy, interrupted, sessionNotFound } from "../refusals.ts";
-import { endRunningChildren } from "../turns/subagents.ts";
 import { LogWriter } from "./writer.ts";
 
 /** One session's record and log in this process: who reads it, and the claim to write it. */
@@ -21,9 +18,11 @@ export class SessionLog {
 
   constructor(
     readonly record: SessionRecord,
-    private readonly context: SessionContext,
+    private readonly context: Pick<SessionContext, "store" | "cluster" | "users" | "logger">,
     /** What the agent says can no longer be kept. */
     private readonly onUnwritable: (error: RpcError) => void,
+    /** Ends what the last writer left running, before its turn is closed. */
+    private readonly onClaimed: () => void,
   ) {}
 
   /** Present while this gateway holds the claim. */
@@ -33,18 +32,6 @@ export class SessionLog {
 
   get needsRecovery(): boolean {
     return this.hasFailed;
-  }
-
-  /** The change is stored with the next batch. */
-  saveDetails(change: Partial<SessionDetails>): void {
-    Object.assign(this.record.details, change);
-    this.claimed?.saveRecord();
-  }
-
-  saveSettings(settings: Params): void {
-    if (settings === this.record.details.settings) return;
-    if (sizeOf(settings) <= MAX_KEPT_BYTES) this.saveDetails({ settings });
-    else this.warn("the agent's options are over 1 MB, and were not kept");
   }
 
   /** For the operator, in the gateway's own log. */
@@ -91,6 +78,12 @@ export class SessionLog {
     return stored !== undefined;
   }
 
+  /** Whether the session is `running` with no turn open, on any node. */
+  async isVerifying(): Promise<boolean> {
+    const { state, key, turns } = this.record;
+    return state === "running" && (await this.context.store.log.turns(key, turns))[0]?.lastSeq !== null;
+  }
+
   /** The log has grown, here or on another node. */
   committed(head: number, entries?: string[]): void {
     if (head <= this.record.head) return;
@@ -128,7 +121,7 @@ export class SessionLog {
     const writer = new LogWriter(store.log, this.record, this);
     this.claimed = writer;
     this.hasFailed = false;
-    endRunningChildren(this);
+    this.onClaimed();
     if (last?.lastSeq === null) writer.endTurn(last, { error: interrupted().toJSON() });
     else if (stored.state === "running") writer.setState("idle");
     await writer.flushed();

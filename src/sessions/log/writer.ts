@@ -118,7 +118,7 @@ export class LogWriter {
     if (batch.changed === "details") {
       const size = JSON.stringify(record.details).length;
       record.bytes += size - (record.details.size ?? 0);
-      record.details.size = size;
+      Object.assign(record.details, { size });
     }
     if (record.bytes - this.bytesAtLastStep < SIZE_STEP) return false;
     this.bytesAtLastStep = record.bytes;

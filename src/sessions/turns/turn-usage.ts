@@ -6,7 +6,7 @@ import type { SessionRecord } from "../../store/tables/sessions.ts";
 import type { Meter } from "../../usage/meter.ts";
 import { reportedUsd } from "../../usage/reported.ts";
 import type { Tally, Tokens } from "../../usage/tally.ts";
-import type { SessionLog } from "../log/log.ts";
+import type { Session } from "../session.ts";
 import { currentValue } from "../settings.ts";
 
 const MAX_SIZES = 10_000;
@@ -20,11 +20,11 @@ export class TurnUsage {
   private readonly tally: Tally;
 
   constructor(
-    private readonly log: SessionLog,
+    private readonly session: Pick<Session, "record" | "details">,
     private readonly meter: Meter,
     stop: (error: RpcError) => void,
   ) {
-    this.tally = meter.startTurn({ sessionId: log.record.id, stop, ...choiceOf(log.record) });
+    this.tally = meter.startTurn({ sessionId: session.record.id, stop, ...choiceOf(session.record) });
   }
 
   /** The agent's answer counts even if the turn then ends in an error. */
@@ -61,9 +61,10 @@ export class TurnUsage {
   /** An agent gives the cost of the whole session. A new process of it may start again from zero. */
   private takeCost(): number | undefined {
     const { sessionUsd } = this;
-    const { reportedUsd: before = 0 } = this.log.record.details;
+    const { record, details } = this.session;
+    const { reportedUsd: before = 0 } = record.details;
     if (sessionUsd === undefined || sessionUsd === before) return undefined;
-    this.log.saveDetails({ reportedUsd: sessionUsd });
+    details.setReportedUsd(sessionUsd);
     return sessionUsd > before ? sessionUsd - before : sessionUsd || undefined;
   }
 }

@@ -1,9 +1,6 @@
-import type { PromptResponse } from "@agentclientprotocol/sdk/unstable";
 import { GATEWAY } from "../../../client/methods.ts";
 import type { Usage } from "../../../client/usage.ts";
 import { Deferred, unlessAborted } from "../../async/waiting.ts";
-import { auditRecordOf } from "../../audit.ts";
-import type { Checkout } from "../../checkouts/checkout.ts";
 import { isRefusal, type Outcome, Refusal, type RpcError, reasonOf, toRpcError } from "../../rpc/errors.ts";
 import {
   fieldsOf,
@@ -15,20 +12,15 @@ import {
 } from "../../rpc/message.ts";
 import type { TurnRow } from "../../store/tables/log.ts";
 import type { Slot } from "../../workers/slot.ts";
-import type { Binding } from "../binding/binding.ts";
+import type { Preface } from "../binding/house-rules.ts";
 import { type ClientRequest, originOf } from "../client.ts";
 import { logFields, type SessionContext, type Spans } from "../context.ts";
 import { hiddenIf, noticeEntry, promptEntry } from "../log/entries.ts";
-import type { SessionLog } from "../log/log.ts";
 import { transcript } from "../log/transcript.ts";
 import type { LogWriter } from "../log/writer.ts";
-import type { Questions } from "../questions.ts";
+import type { Session } from "../session.ts";
 import { titleFrom } from "./title.ts";
 import { TurnUsage } from "./turn-usage.ts";
-import type { Updates } from "./updates.ts";
-
-/** A prompt on a lost socket can arrive after the copy that its client sent again, so their ids are kept. */
-const REMEMBERED_PROMPTS = 16;
 
 export type Prompt = Params & { prompt: Params[] };
 
@@ -40,14 +32,10 @@ type TurnState =
   /** The agent is done, and the checkpoint of its files is being taken. */
   | { type: "saving" };
 
-interface SessionParts {
-  log: SessionLog;
-  binding: Pick<Binding, "use" | "preface">;
-  questions: Pick<Questions, "cancelForPeople" | "awaitsPerson">;
-  updates: Pick<Updates, "flushTags">;
-  checkout?: Pick<Checkout, "beforeTurn" | "afterTurn">;
-  context: SessionContext;
-}
+type Part = "record" | "log" | "details" | "binding" | "questions" | "inbox" | "checkout" | "audit";
+type TurnContext = Pick<SessionContext, "config" | "store" | "meter" | "telemetry" | "logger" | "events">;
+/** The blocks that the agent is sent, and what the gateway has put before the user's. */
+type Composed = { prompt: Params[]; notes?: string[]; preface?: Preface; isRebuilt: boolean };
 
 /** One prompt and its answer. All that knows where a turn starts and ends is in this file. */
 export class Turn {
@@ -56,10 +44,9 @@ export class Turn {
   readonly hidden: unknown;
   readonly hidesAgent: boolean;
   readonly spans?: Spans;
-  /** Present once it has ended, if anything was counted. */
-  usage?: Usage;
   /** Present from its start in the log. */
   metering?: TurnUsage;
+  private usage?: Usage;
   private state: TurnState = { type: "waiting" };
   private readonly stop = new AbortController();
   private readonly interruption = new Deferred<Outcome>();
@@ -68,25 +55,145 @@ export class Turn {
   private lastActivity = Date.now();
 
   constructor(
-    private readonly session: SessionParts,
+    private readonly session: Pick<Session, Part>,
+    private readonly context: TurnContext,
     private readonly request: ClientRequest,
     private readonly params: Prompt,
-    onEnd: () => void,
+    private readonly onEnd: () => void,
   ) {
     this.hidden = gatewayMetaOf(params).hidden;
     this.hidesAgent = this.hidden === "assistant" || this.hidden === "turn";
-    this.spans = session.context.telemetry?.startTurn(session.log.record, fieldsOf(params._meta));
+    this.spans = context.telemetry?.startTurn(session.record, fieldsOf(params._meta));
     // Only a cancel ends the turn: it goes on when its client leaves.
     const { signal } = request;
     signal.addEventListener("abort", () => isRefusal(signal.reason, "request_cancelled") && this.cancel());
-    this.ended = this.run()
-      .catch(failureOf)
-      .then((outcome) => {
-        onEnd();
-        this.report(outcome);
-        this.spans?.end(outcome, this.metering?.tokens);
-        return outcome;
+    this.ended = this.run();
+  }
+
+  /** The phases of a turn, in order. The methods below follow that order. */
+  private async run(): Promise<Outcome> {
+    const { log, checkout, binding } = this.session;
+    let outcome: Outcome;
+    try {
+      // 1. This node claims the log, so that no other node can write to the session.
+      const writer = await log.claim();
+      // 2. The start of the turn and the user's prompt are logged, and the meter starts to count.
+      const row = this.logStart(writer);
+      this.metering = new TurnUsage(this.session, this.context.meter, (error) => this.cancel(error));
+      const ending = await this.unlessStopped(async (request) => {
+        // 3. A checkout gets a checkpoint, since the user may have changed files after the last turn.
+        if (checkout) await checkout.beforeTurn(row.turn);
+        // 4. The session gets a worker from the pool, and is restored there if it was hibernated.
+        return binding.use(request, async (slot) => {
+          // 5. Whatever the agent has yet to be told is put before the user's prompt.
+          const composed = await this.compose(row);
+          // 6. The prompt is sent. Until the agent answers it, all that it says goes to the session's inbox.
+          return this.send(slot, writer, composed);
+        });
       });
+      // 7. The meter counts what the turn used, however it ended.
+      this.usage = await this.metering.end();
+      // 8. A checkout gets a second checkpoint, so that the turn can be reviewed and undone.
+      if (checkout) await this.checkpointEnd(row);
+      // 9. The end of the turn is logged, and committed before its client is answered.
+      outcome = await this.logEnd(writer, row, this.metering.checked(ending));
+    } catch (error) {
+      outcome = failureOf(error);
+    }
+    // 10. The session is freed for its next prompt, and the turn is reported to the operator's tools.
+    this.onEnd();
+    this.report(outcome);
+    this.spans?.end(outcome, this.metering?.tokens);
+    return outcome;
+  }
+
+  private logStart(writer: LogWriter): TurnRow {
+    const { record, details } = this.session;
+    const { client, id } = this.request;
+    const { hidden, params } = this;
+    const { promptId } = gatewayMetaOf(params);
+    const hidesUser = hidden === "user" || hidden === "turn";
+    if (!hidesUser)
+      record.title ??= titleFrom(stringOf(params.prompt.find(({ type }) => type === "text")?.text ?? ""));
+    const row = writer.startTurn(originOf(client, id), { promptId, hidden });
+    for (const block of params.prompt)
+      writer.add(hiddenIf(hidesUser, promptEntry(client.uid, record.id, block)));
+    if (promptId !== undefined) details.addPromptId(promptId);
+    const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "" };
+    if (hidden) this.session.audit({ ...entry, subject: { hidden, turn: row.turn } });
+    return row;
+  }
+
+  /** Gives the outcome of the phases that a cancel or an interruption can cut short. Never rejects. */
+  private unlessStopped(phases: (request: ClientRequest) => Promise<Params>): Promise<Outcome> {
+    const finish = (own: Outcome) =>
+      this.state.type === "cancelling" && this.state.error ? failureOf(this.state.error) : own;
+    const ending = phases({ ...this.request, signal: this.stop.signal }).then(
+      (result) => finish({ result }),
+      (error: unknown) =>
+        finish(this.isCancelled ? { result: { stopReason: "cancelled" } } : failureOf(error)),
+    );
+    return Promise.race([ending, this.interruption.promise]);
+  }
+
+  private async compose({ firstSeq }: TurnRow): Promise<Composed> {
+    const { record, details, binding } = this.session;
+    const prompt = [...this.params.prompt];
+    // An agent knows a slash command only at the start of a prompt.
+    const isCommand = stringOf(prompt[0]?.text ?? "").startsWith("/");
+    const [notes, preface] = isCommand ? [] : [record.details.notes, binding.preface];
+    const isRebuilt = details.memory.isLost;
+    const putFirst = (text: string) => prompt.unshift({ type: "text", text });
+    if (notes) putFirst(`${notes.join("\n")}\n\n`);
+    if (isRebuilt) putFirst(await transcript(this.context.store.log, record.key, firstSeq - 1));
+    if (preface) putFirst(preface.text);
+    return { prompt, notes, preface, isRebuilt };
+  }
+
+  private async send(slot: Slot, writer: LogWriter, { prompt, notes, preface, isRebuilt }: Composed) {
+    const { record, details } = this.session;
+    this.stop.signal.throwIfAborted();
+    if (isRebuilt) writer.add(noticeEntry(GATEWAY.contextRebuilt, { sessionId: record.id }));
+    const takeBack = details.memory.prompted();
+    // The log has the prompt before the agent does, so that a crash cannot hide that it was sent.
+    await unlessAborted(writer.flushed(), this.stop.signal).catch((error: unknown) => {
+      takeBack();
+      throw error;
+    });
+    if (notes) details.clearNotes();
+    if (preface) details.memory.instructed(preface.digest);
+    this.state = { type: "running", slot };
+    this.lastActivity = Date.now();
+    const params = { ...withoutGatewayMeta(this.params), prompt };
+    const answer = await slot.prompt(this.spans?.handOver(params) ?? params, this.request);
+    const result = withoutGatewayMeta(fieldsOf(answer));
+    this.metering?.noteAnswer(result);
+    return isRebuilt ? withGatewayMeta(result, { contextRebuilt: true }) : result;
+  }
+
+  private async checkpointEnd({ turn }: TurnRow): Promise<void> {
+    this.state = { type: "saving" };
+    await Promise.race([this.session.checkout?.afterTurn(turn), this.interruption.promise]);
+  }
+
+  private async logEnd(writer: LogWriter, row: TurnRow, ending: Outcome): Promise<Outcome> {
+    const outcome = withUsage(ending, this.usage);
+    this.session.inbox.flushTags();
+    writer.endTurn(row, outcome, { promptId: gatewayMetaOf(this.params).promptId, usage: this.usage });
+    await writer.flushed();
+    return outcome;
+  }
+
+  private report({ result, error }: Outcome): void {
+    const { record } = this.session;
+    const { logger, events } = this.context;
+    const durationMs = Math.round(performance.now() - this.startedAt);
+    const outcome = stringOf(error ? reasonOf(error) : (result?.stopReason ?? "unknown")).slice(0, 40);
+    const { usage, firstTokenMs } = this;
+    const ending = error ? { error: outcome } : { stopReason: outcome };
+    const connection = this.request.client.uid;
+    logger.info({ connection, ...logFields(record), durationMs, ...ending, usage }, "turn ended");
+    events.emit("turn", { agent: record.agent, outcome, durationMs, firstTokenMs });
   }
 
   get isCancelled(): boolean {
@@ -116,122 +223,16 @@ export class Turn {
   }
 
   sweep(now: number): void {
-    const { stall, cancel } = this.session.context.config.timeouts;
+    const { questions } = this.session;
+    const { stall, cancel } = this.context.config.timeouts;
     const { state } = this;
     if (state.type === "cancelling" && now - state.since >= cancel) {
       const message = "The agent ignored a cancel and was stopped. Send the next prompt to go on.";
-      state.slot?.worker.onBroken(new Refusal("agent_exited", message));
-    } else if (
-      state.type === "running" &&
-      now - this.lastActivity >= stall &&
-      !this.session.questions.awaitsPerson
-    ) {
+      state.slot?.stopWorker(new Refusal("agent_exited", message));
+    } else if (state.type === "running" && now - this.lastActivity >= stall && !questions.awaitsPerson) {
       const message = `The agent did nothing for ${stall / 1000} s, so the turn was cancelled. Try again, or raise timeouts.stall.`;
       this.cancel(new Refusal("agent_stalled", message));
     }
-  }
-
-  private async run(): Promise<Outcome> {
-    const writer = await this.session.log.claim();
-    const row = this.logStart(writer);
-    this.metering = new TurnUsage(this.session.log, this.session.context.meter, (error) =>
-      this.cancel(error),
-    );
-    const ending = await Promise.race([this.converse(writer, row), this.interruption.promise]);
-    this.usage = await this.metering.end();
-    if (this.session.checkout) {
-      this.state = { type: "saving" };
-      await Promise.race([this.session.checkout.afterTurn(row.turn), this.interruption.promise]);
-    }
-    const outcome = withUsage(this.metering.checked(ending), this.usage);
-    this.session.updates.flushTags();
-    writer.endTurn(row, outcome, { promptId: gatewayMetaOf(this.params).promptId, usage: this.usage });
-    await writer.flushed();
-    return outcome;
-  }
-
-  private logStart(writer: LogWriter): TurnRow {
-    const { log, context } = this.session;
-    const { record } = log;
-    const { client, id } = this.request;
-    const { hidden, params } = this;
-    const { promptId } = gatewayMetaOf(params);
-    const hidesUser = hidden === "user" || hidden === "turn";
-    if (!hidesUser)
-      record.title ??= titleFrom(stringOf(params.prompt.find(({ type }) => type === "text")?.text ?? ""));
-    const row = writer.startTurn(originOf(client, id), { promptId, hidden });
-    for (const block of params.prompt)
-      writer.add(hiddenIf(hidesUser, promptEntry(client.uid, record.id, block)));
-    if (promptId !== undefined) {
-      log.saveDetails({
-        promptIds: [...(record.details.promptIds ?? []), promptId].slice(-REMEMBERED_PROMPTS),
-      });
-    }
-    if (hidden) {
-      const subject = { hidden, turn: row.turn };
-      const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "", subject };
-      context.audit(auditRecordOf(record, entry));
-    }
-    return row;
-  }
-
-  private async converse(writer: LogWriter, row: TurnRow): Promise<Outcome> {
-    let outcome: Outcome;
-    try {
-      // The user may have changed files since the last turn.
-      if (this.session.checkout) await this.session.checkout.beforeTurn(row.turn);
-      const request = { ...this.request, signal: this.stop.signal };
-      outcome = { result: await this.session.binding.use(request, (slot) => this.prompt(slot, writer, row)) };
-    } catch (error) {
-      outcome = this.isCancelled ? { result: { stopReason: "cancelled" } } : failureOf(error);
-    }
-    return this.state.type === "cancelling" && this.state.error ? failureOf(this.state.error) : outcome;
-  }
-
-  private async prompt(slot: Slot, writer: LogWriter, row: TurnRow): Promise<Params> {
-    const { log, context } = this.session;
-    const { key, id: sessionId, details } = log.record;
-    const { memory } = details;
-    const prompt = [...this.params.prompt];
-    // An agent knows a slash command only at the start of a prompt.
-    const isCommand = stringOf(prompt[0]?.text ?? "").startsWith("/");
-    const [notes, preface] = isCommand ? [] : [details.notes, this.session.binding.preface];
-    if (notes) prompt.unshift({ type: "text", text: `${notes.join("\n")}\n\n` });
-    if (memory === "lost")
-      prompt.unshift({ type: "text", text: await transcript(context.store.log, key, row.firstSeq - 1) });
-    if (preface) prompt.unshift({ type: "text", text: preface.text });
-    this.stop.signal.throwIfAborted();
-    if (memory === "lost") writer.add(noticeEntry(GATEWAY.contextRebuilt, { sessionId }));
-    if (memory !== "whole") log.saveDetails({ memory: "whole" });
-    // The log has the prompt before the agent does, so that a crash cannot hide that it was sent.
-    await unlessAborted(writer.flushed(), this.stop.signal).catch((error: unknown) => {
-      log.saveDetails({ memory });
-      throw error;
-    });
-    if (notes) log.saveDetails({ notes: undefined });
-    if (preface) log.saveDetails({ prefaced: preface.digest });
-    this.state = { type: "running", slot };
-    this.lastActivity = Date.now();
-    const params = { ...withoutGatewayMeta(this.params), prompt };
-    const answer = await slot.prompt(this.spans?.handOver(params) ?? params, this.request);
-    slot.worker.observer.finishedTurn();
-    const result = withoutGatewayMeta(fieldsOf(answer));
-    this.metering?.noteAnswer(result);
-    return memory === "lost" ? withGatewayMeta(result, { contextRebuilt: true }) : result;
-  }
-
-  private report({ result, error }: Outcome): void {
-    const { log, context } = this.session;
-    const { stopReason } = fieldsOf<PromptResponse>(result);
-    const durationMs = Math.round(performance.now() - this.startedAt);
-    const outcome = stringOf(error ? reasonOf(error) : (stopReason ?? "unknown")).slice(0, 40);
-    const { usage, firstTokenMs } = this;
-    const ending = error ? { error: outcome } : { stopReason: outcome };
-    context.logger.info(
-      { connection: this.request.client.uid, ...logFields(log.record), durationMs, ...ending, usage },
-      "turn ended",
-    );
-    context.events.emit("turn", { agent: log.record.agent, outcome, durationMs, firstTokenMs });
   }
 }
 

@@ -61,7 +61,7 @@ export interface SessionRecord extends SessionSummary {
   epoch: number;
   /** The seq of the last entry in its log. */
   head: number;
-  details: SessionDetails;
+  details: Readonly<SessionDetails>;
 }
 
 export type NewSession = Pick<SessionRecord, "id" | "owner" | "agent" | "cwd" | "details">;

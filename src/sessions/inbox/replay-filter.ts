@@ -1,8 +1,15 @@
 import { setImmediate as nextTurnOfLoop, setTimeout as sleep } from "node:timers/promises";
+import type { SessionUpdate } from "@agentclientprotocol/sdk";
 import { fieldsOf, type Params } from "../../rpc/message.ts";
-import { STATE_UPDATES } from "../turns/updates.ts";
 
 const SILENCE = 150;
+/** These describe the session and not the turn, so they are not hidden with a turn or dropped with a replay. */
+export const STATE_UPDATES: ReadonlySet<unknown> = new Set<SessionUpdate["sessionUpdate"]>([
+  "available_commands_update",
+  "current_mode_update",
+  "config_option_update",
+  "usage_update",
+]);
 
 /** Keeps the history that an agent repeats while it restores a session out of the log, which has it already. */
 export class ReplayFilter {
