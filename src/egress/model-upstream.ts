@@ -2,8 +2,8 @@ import { once } from "node:events";
 import http, { type IncomingHttpHeaders, type IncomingMessage, type ServerResponse } from "node:http";
 import https from "node:https";
 import { pipeline, type Readable } from "node:stream";
+import { constants, createBrotliDecompress, createUnzip } from "node:zlib";
 import { ignore } from "../async/waiting.ts";
-import { decoderFor } from "../usage/body.ts";
 import type { MeteredCall } from "../usage/call.ts";
 import { CallRefused } from "./model-errors.ts";
 import { outwardAgent } from "./outward.ts";
@@ -85,14 +85,27 @@ export async function relayAnswer(
   // Otherwise the head leaves in one write with the first chunk.
   if (answer.readableLength === 0) response.flushHeaders();
   metered?.begin(statusCode, passed);
-  const encoding = headers["content-encoding"];
-  const decoded: Readable = encoding ? pipeline(answer, decoderFor(encoding), ignore) : answer;
-  for await (const chunk of withoutSecrets(decoded, secrets)) {
+  for await (const chunk of withoutSecrets(decoded(answer), secrets)) {
     const hasRoom = response.write(chunk);
     metered?.write(chunk);
     onChunk();
     if (!hasRoom) await once(response, "drain", { signal });
   }
+}
+
+/** Some upstreams compress though they are asked not to, which would hide keys and counts alike. */
+function decoded(answer: IncomingMessage): Readable {
+  const encoding = answer.headers["content-encoding"] ?? "";
+  // With these flags, an answer that was cut gives all that it holds.
+  if (/gzip|deflate/i.test(encoding))
+    return pipeline(answer, createUnzip({ finishFlush: constants.Z_SYNC_FLUSH }), ignore);
+  if (/^br$/i.test(encoding))
+    return pipeline(
+      answer,
+      createBrotliDecompress({ finishFlush: constants.BROTLI_OPERATION_FLUSH }),
+      ignore,
+    );
+  return answer;
 }
 
 /** The parts of a URL that may be secret, as they were sent and as a server decodes them. */

@@ -1,49 +1,70 @@
-import type { IncomingHttpHeaders } from "node:http";
+import { StringDecoder } from "node:string_decoder";
+import { createParser, type EventSourceParser } from "eventsource-parser";
 import { fieldsOf, type Params, stringOf, textOf } from "../rpc/message.ts";
-import { BodyReader } from "./body.ts";
 import { billedUsdOf, countsOf } from "./counts.ts";
-import { MAX_OUTPUT, tokensIn } from "./estimate.ts";
+import { type Estimate, MAX_OUTPUT, tokensIn } from "./estimate.ts";
 import { extraSteps, type Format, USAGE_FORMATS } from "./formats.ts";
 import type { Counts, Measure, Terms } from "./prices.ts";
 
-/** What is known of the request, for the parts of a measure that its answer leaves open. */
-export interface Question {
-  upstream?: string;
-  terms: Terms;
-  isSearch?: boolean;
-  expected(): Counts;
-}
+/** The most characters that are held of one event, or of a body that is not a stream of events. */
+const MAX_MESSAGE = 8 * 2 ** 20;
 
-/** Works out what a call used from the provider's answer. */
+/** Reads a provider's answer as it arrives, and works out what the call has used. */
 export class ModelAnswer {
-  private readonly body: BodyReader;
+  /** What the provider says went wrong, if it does. A stream that began well can end so. */
+  error?: string;
+  private readonly decoder = new StringDecoder("utf8");
+  /** Absent if the answer is one JSON text, which `body` then collects. */
+  private readonly events?: EventSourceParser;
+  private body = "";
+  /** Characters since the last message that held none: cut short, too long or not JSON. */
+  private unread = 0;
+  private format?: Format;
   private readonly usage: Params = {};
   private readonly about: Terms & Pick<Measure, "model"> = {};
   private readonly searches = new Set<string>();
-  private format?: Format;
   private isFinal = false;
   private written = 0;
-  private complaint?: string;
 
-  constructor(headers: IncomingHttpHeaders) {
-    this.body = new BodyReader(headers, (message) => this.read(fieldsOf(message)));
+  constructor(contentType = "") {
+    if (!/^text\/event-stream/i.test(contentType)) return;
+    this.events = createParser({
+      maxBufferSize: MAX_MESSAGE,
+      onEvent: ({ data }) => this.parse(data),
+      onError: ({ type }) => type === "max-buffer-size-exceeded" && this.events?.reset(),
+    });
   }
 
   write(chunk: Uint8Array): void {
-    this.body.write(chunk);
+    const text = this.decoder.write(chunk);
+    this.unread += text.length;
+    if (this.events) this.events.feed(text);
+    else if (this.body.length <= MAX_MESSAGE) this.body += text;
   }
 
-  /** Undefined if the provider failed before its model had read or written anything, which it does not bill. */
-  async measure(question: Question): Promise<(Measure & { isExact: boolean }) | undefined> {
-    await this.body.end();
-    const { complaint, written, format, usage } = this;
+  end(): void {
+    // The last event may lack its blank line.
+    if (this.events) this.events.feed("\n\n");
+    else this.parse(this.body);
+  }
+
+  /** A provider does not bill a call that failed before its model had read or written anything. */
+  async isBilled(): Promise<boolean> {
+    const { error, written, format, usage } = this;
+    if (error === undefined || written > 0) return true;
     const { input_tokens, output_tokens } = format ? await countsOf(usage, format) : ({} as Counts);
-    if (complaint !== undefined && !written && !input_tokens && !output_tokens) return undefined;
-    return this.soFar(question);
+    return Boolean(input_tokens || output_tokens);
   }
 
-  /** A provider also bills a call that was cut before it gave its counts, so those are estimated. */
-  async soFar({ upstream, terms, isSearch, expected }: Question): Promise<Measure & { isExact: boolean }> {
+  /**
+   * What the call has used so far. A provider also bills a call that was cut before it gave its counts, so the
+   * input is then the `expected` one, and the output is estimated from its length.
+   */
+  async measure(
+    { terms, isSearch }: Estimate,
+    upstream: string | undefined,
+    expected: () => Counts,
+  ): Promise<Measure & { isExact: boolean }> {
     const { format, usage } = this;
     if (isSearch) return { counts: expected(), isExact: false };
     const counts = format ? await countsOf(usage, format, upstream) : {};
@@ -51,7 +72,7 @@ export class ModelAnswer {
     const isExact = this.isFinal && Boolean(counts.input_tokens && (counts.output_tokens || !this.written));
     if (!counts.input_tokens) Object.assign(counts, expected());
     // An answer that is too long to read may hold an image.
-    const written = tokensIn(this.written) + Math.min(MAX_OUTPUT, tokensIn(this.body.unread));
+    const written = tokensIn(this.written) + Math.min(MAX_OUTPUT, tokensIn(this.unread));
     if (!isExact && !(this.isFinal && counts.output_tokens))
       counts.output_tokens = Math.max(counts.output_tokens ?? 0, written);
     if (this.searches.size > 0) counts.web_searches ||= this.searches.size;
@@ -61,15 +82,19 @@ export class ModelAnswer {
     return { ...terms, ...this.about, counts, extras, billedUsd: billedUsdOf(usage), isExact };
   }
 
-  /** What the provider says went wrong, if it does. A stream that began well can end so. */
-  async error(): Promise<string | undefined> {
-    await this.body.end();
-    return this.complaint;
+  private parse(json: string): void {
+    try {
+      // Google streams one long array when it is not asked for events.
+      for (const message of [JSON.parse(json)].flat()) this.read(fieldsOf(message));
+      this.unread = 0;
+    } catch {
+      // Text that is not JSON, or is nested too deep to measure, stays unread and must not fail the call.
+    }
   }
 
   private read(message: Params): void {
     const error = message.error ?? fieldsOf(message.response).error ?? (message.type === "error" && message);
-    if (error) this.complaint = stringOf(fieldsOf(error).message ?? error);
+    if (error) this.error = stringOf(fieldsOf(error).message ?? error);
     this.format ??= USAGE_FORMATS.find((format) => format.read(message));
     const reading = this.format?.read(message);
     if (!reading) return;

@@ -1,8 +1,103 @@
 import { DAY } from "../../client/durations.ts";
 import { type Balance, roundUsd } from "../../client/usage.ts";
+import { Deferred, endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
+import type { Config } from "../config/schema.ts";
 import type { Budget } from "../config/usage-schema.ts";
-import { Refusal } from "../rpc/errors.ts";
-import { type Spending, startOfDay } from "../store/tables/usage.ts";
+import { logIfFault, Refusal } from "../rpc/errors.ts";
+import { startOfDay } from "../store/tables/usage.ts";
+import type { Users } from "../users/users.ts";
+import type { Estimate } from "./estimate.ts";
+import { type Ledger, modelName, type Spender } from "./ledger.ts";
+import { hasPrice } from "./prices.ts";
+
+/** Nothing tells of a call that ends on another node, or of a budget that is raised. */
+const POLL_INTERVAL = 250;
+
+/** Decides whether a user may spend more, and lines up the calls that wait for room in a budget. */
+export class Budgets {
+  /** By user. `last` resolves when the line's last call has left it. */
+  private readonly lines = new Map<string, { last: Promise<void>; woken?: Deferred<void> }>();
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly context: { readonly config: Config; readonly users: Users },
+  ) {
+    ledger.events.on("closed", (user) => this.lines.get(user)?.woken?.resolve());
+  }
+
+  /** Opens the call's row. A user with no budget does not wait until it is `stored`, and is not refused if that fails. */
+  async admit(
+    spender: Spender,
+    estimate: Estimate,
+    signal: AbortSignal,
+  ): Promise<{ stored?: Promise<unknown> }> {
+    const { user, agent, model, upstream } = spender;
+    if (!this.budgetOf(user)) return { stored: this.ledger.open(spender, estimate).catch(logIfFault) };
+
+    await this.waitInLine(user, signal, async () => {
+      await this.check(user, modelName(model || agent), upstream);
+      const budget = this.budgetOf(user);
+      const limit = budget && { ...budget, since: periodOf(budget.per, Date.now()).start };
+      const isOpen = await this.ledger.open(spender, estimate, limit).catch((error: unknown) => {
+        // The row may have been written all the same.
+        void this.ledger.add(spender);
+        throw error;
+      });
+      // The room may be held by a node that has died.
+      if (!isOpen) await this.ledger.recover();
+      return isOpen;
+    });
+    return {};
+  }
+
+  /** Throws if the user's budget is spent, or if it is in dollars and the model has no price. */
+  async check(user: string, model?: string, upstream?: string): Promise<void> {
+    const budget = this.budgetOf(user);
+    if (!budget) return;
+    checkBalance(await this.balance(user, budget));
+    if (budget.usd === undefined || model === undefined) return;
+    if (!(await hasPrice({ model, upstream }, this.context.config.prices))) throw notPriced(model);
+  }
+
+  async balance(user: string, { per, usd, tokens }: Budget): Promise<Balance> {
+    const { start, end } = periodOf(per, Date.now());
+    const spending = await this.ledger.spending(user, start);
+    const allowance = (limit: number | undefined, spent: number) =>
+      limit === undefined ? undefined : { limit, spent, left: Math.max(0, roundUsd(limit - spent)) };
+    return {
+      user,
+      per,
+      resetsAt: new Date(end).toISOString(),
+      usd: allowance(usd, spending.usd),
+      tokens: allowance(tokens, spending.tokens),
+    };
+  }
+
+  private budgetOf(user: string): Budget | undefined {
+    return this.context.users.peek(user)?.budget;
+  }
+
+  /** Once the calls ahead have left the line, tries `enter` until it gives true or throws, or the signal aborts. */
+  private async waitInLine(user: string, signal: AbortSignal, enter: () => Promise<boolean>): Promise<void> {
+    const line = this.lines.get(user) ?? { last: Promise.resolve() };
+    const ahead = line.last;
+    const left = new Deferred<void>();
+    const last = Promise.all([ahead, left.promise]).then(ignore);
+    line.last = last;
+    this.lines.set(user, line);
+    void last.then(() => line.last === last && this.lines.delete(user));
+    try {
+      await unlessAborted(ahead, signal);
+      for (;;) {
+        line.woken = new Deferred<void>();
+        if (await enter()) return;
+        await unlessAborted(endsWithin(line.woken.promise, POLL_INTERVAL), signal);
+      }
+    } finally {
+      left.resolve();
+    }
+  }
+}
 
 /** The calendar's day, week or month, in UTC. A week starts on Monday. */
 export function periodOf(per: Budget["per"], now: number): { start: number; end: number } {
@@ -15,19 +110,7 @@ export function periodOf(per: Budget["per"], now: number): { start: number; end:
   return { start, end: start + (per === "week" ? 7 * DAY : DAY) };
 }
 
-export function balanceOf(user: string, budget: Budget, spending: Spending, end: number): Balance {
-  const allowance = (limit: number | undefined, spent: number) =>
-    limit === undefined ? undefined : { limit, spent, left: Math.max(0, roundUsd(limit - spent)) };
-  return {
-    user,
-    per: budget.per,
-    resetsAt: new Date(end).toISOString(),
-    usd: allowance(budget.usd, spending.usd),
-    tokens: allowance(budget.tokens, spending.tokens),
-  };
-}
-
-export function checkBalance({ per, resetsAt, usd, tokens }: Balance): void {
+function checkBalance({ per, resetsAt, usd, tokens }: Balance): void {
   const spent = (usd?.left === 0 && `$${usd.limit}`) || (tokens?.left === 0 && `${tokens.limit} tokens`);
   if (!spent) return;
   throw new Refusal(
@@ -37,7 +120,7 @@ export function checkBalance({ per, resetsAt, usd, tokens }: Balance): void {
   );
 }
 
-export function notPriced(model: string): Refusal {
+function notPriced(model: string): Refusal {
   return new Refusal(
     "model_not_priced",
     `The model "${model}" has no price, so it cannot count toward your budget in dollars. Choose another, or ` +

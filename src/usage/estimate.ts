@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
+import type { Spender } from "./ledger.ts";
 import type { Counts, Terms } from "./prices.ts";
 
 /** The providers' own rule of thumb. */
@@ -85,9 +86,9 @@ export class LastCalls {
     { bytes: number; digest: string; expected: number; input: number; isCached: boolean }
   >({ max: 10_000, ttl: CACHE_LIFE });
 
-  note(key: string, { history, expected }: Estimate, counts: Counts): void {
+  note(spender: Spender, { history, expected }: Estimate, counts: Counts): void {
     if (!history) return;
-    this.calls.set(key, {
+    this.calls.set(conversationOf(spender), {
       bytes: history.length,
       digest: hash("sha1", history),
       expected: expected.input_tokens ?? 0,
@@ -96,10 +97,14 @@ export class LastCalls {
     });
   }
 
-  expected(key: string, { history, expected }: Estimate): Counts {
-    const last = this.calls.get(key);
+  expected(spender: Spender, { history, expected }: Estimate): Counts {
+    const last = this.calls.get(conversationOf(spender));
     if (!last || !history || hash("sha1", history.subarray(0, last.bytes)) !== last.digest) return expected;
     const added = Math.max(0, (expected.input_tokens ?? 0) - last.expected);
     return { input_tokens: last.input + added, cache_read_tokens: last.isCached ? last.input : 0 };
   }
+}
+
+function conversationOf({ user, agent, sessionId, model }: Spender): string {
+  return JSON.stringify([user, agent, sessionId, model]);
 }

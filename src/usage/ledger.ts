@@ -5,6 +5,7 @@ import { ignore } from "../async/waiting.ts";
 import type { Prices } from "../config/usage-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Limit, Spending, UsageRecord, UsageTable } from "../store/tables/usage.ts";
+import type { Estimate } from "./estimate.ts";
 import { type Counts, type Measure, priceOf } from "./prices.ts";
 
 /** About 30 MB. Turns end when the database fails, so only an agent at work between turns gets near it. */
@@ -19,7 +20,7 @@ export type Spender = Pick<UsageRecord, "id" | "user" | "agent" | "sessionId"> &
   upstream?: string;
   startedAt: number;
 };
-export type CallReport = UsageRecord & { startedAt: number };
+type CallReport = UsageRecord & { startedAt: number };
 
 /** Prices usage and stores it. What the database cannot take now is kept, and stored when it can. */
 export class Ledger {
@@ -28,6 +29,7 @@ export class Ledger {
   private readonly adding = new Map<string, Promise<void>>();
   private readonly unstored = new Set<{ user: string; write(): Promise<void> }>();
   readonly retry = singleFlight(() => this.storeKept());
+  readonly recover = singleFlight(() => this.table.addOrphans().catch(logIfFault));
 
   constructor(
     private readonly table: UsageTable,
@@ -35,13 +37,13 @@ export class Ledger {
   ) {}
 
   /** Sets aside the `most` that a call may use, if the limit has room. `expected` counts if this process dies. */
-  async open(spender: Spender, expected: Measure, most: Measure, limit?: Limit): Promise<boolean> {
-    const { inputTokens, outputTokens, usd } = await this.recordOf(spender, most);
+  async open(spender: Spender, { expected, most, terms }: Estimate, limit?: Limit): Promise<boolean> {
+    const priced = (counts: Counts) => this.recordOf(spender, { ...terms, counts });
+    const { inputTokens, outputTokens, usd } = await priced(most);
     // Some providers charge less for input that is written to the cache than for other input.
-    const counts = { ...most.counts, cache_write_tokens: 0, cache_write_1h_tokens: 0 };
-    const uncached = await this.recordOf(spender, { ...most, counts });
+    const uncached = await priced({ ...most, cache_write_tokens: 0, cache_write_1h_tokens: 0 });
     const reserved = { tokens: inputTokens + outputTokens, usd: Math.max(usd ?? 0, uncached.usd ?? 0) };
-    return this.table.open(await this.recordOf(spender, expected), reserved, limit);
+    return this.table.open(await priced(expected), reserved, limit);
   }
 
   async updateOpen(spender: Spender, soFar: Measure): Promise<void> {

@@ -23,12 +23,12 @@ export class Tally {
   readonly startedAt = Date.now();
   /** Whether the proxy has seen a call that is, or may be, this turn's. */
   isProxied = false;
-  hasEnded = false;
   usage?: Usage;
   /** The same tokens, with the kinds that `usage` does not tell apart. */
   tokens?: Tokens;
   /** Why the model gave no answer to the conversation, if it gave none in the end. */
   failure?: string;
+  private hasEnded = false;
   private wasAnswered = false;
   private readonly open = new Set<Promise<unknown>>();
   private counted?: Promise<unknown>;
@@ -46,7 +46,7 @@ export class Tally {
     void ended.then(() => this.open.delete(ended));
   }
 
-  /** A failure that may be a neighbour's counts only while no call at all has been answered. */
+  /** Unless the call `isOwn`, it may be another turn's, so its failure counts only while no call has been answered. */
   noteVerdict(failure: string | undefined, isOwn: boolean): void {
     if (failure === undefined || isOwn || !this.wasAnswered) this.failure = failure;
     this.wasAnswered ||= failure === undefined;
@@ -66,8 +66,9 @@ export class Tally {
     });
   }
 
-  /** A call that goes on for longer counts toward its session, but not toward the turn. */
-  async settled(): Promise<void> {
+  /** Waits a moment for open calls. One that goes on for longer counts toward its session, but not toward the turn. */
+  async end(): Promise<void> {
+    this.hasEnded = true;
     if (this.open.size > 0) await endsWithin(Promise.all(this.open), STRAGGLER_WAIT);
     await this.counted;
   }

@@ -149,6 +149,38 @@ test("every call that passes says what it cost, and is counted for its session",
   });
 });
 
+test.for(["gzip", "deflate", "br"])(
+  "an answer that comes in %s unasked loses the key, and is counted whole or cut",
+  async (encoding) => {
+    const model = await startModel();
+    const { call, open, gateway, sessionId } = await worker(model.url);
+    const answer = { text: [`It is ${KEY}.`], tokens: { input: 700, output: 30 }, encoding };
+    model.answer(answer, { ...answer, text: ["x".repeat(400)], hang: true });
+    const { headers, body } = await call();
+    expect(model.received[0].headers["accept-encoding"]).toBe("identity");
+    expect(headers["content-encoding"]).toBeUndefined();
+    expect(body).toContain("It is [removed].");
+    let seen = "";
+    for await (const chunk of await open()) {
+      seen += chunk;
+      if (/x{400}.*\n\n/.test(seen)) break;
+    }
+    await until(async () => {
+      const { rows } = await (await gateway.fetch(`/v2/usage?sessionId=${sessionId}`)).json();
+      expect(rows).toMatchObject([{ requests: 2, inputTokens: 1400, outputTokens: 130 }]);
+    });
+  },
+);
+
+test("an answer in an encoding that the gateway cannot read is not passed on", async () => {
+  const { url } = await upstream((_, response) =>
+    response.writeHead(200, { "content-encoding": "zstd" }).end(KEY),
+  );
+  const { status, body } = await (await worker(url)).call();
+  expect(status).toBe(502);
+  expect(body).toContain("an encoding that was not asked for");
+});
+
 test("a call that the worker drops before its answer counts its input, and one that fails does not", async () => {
   const { server, url } = await upstream(({ url }, response) => url.endsWith("?reset") && response.destroy());
   const { call, env, gateway, sessionId } = await worker(url);
@@ -215,7 +247,7 @@ test("a call to Gemini cannot ask for an answer without its counts", async () =>
 test("an upstream's error keeps its status and retry-after, and loses the key", async () => {
   const model = await startModel();
   const { call } = await worker(model.url);
-  for (const encoding of [undefined, "gzip", "br"]) {
+  for (const encoding of [undefined, "gzip", "deflate", "br"]) {
     model.answer({ error: { status: 429, message: `Slow down, ${KEY}.`, retryAfter: 7 }, encoding });
     const { body, ...head } = await call();
     expect(head).toMatchObject({ status: 429, headers: { "retry-after": "7" } });

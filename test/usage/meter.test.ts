@@ -1,6 +1,5 @@
 import { once } from "node:events";
 import { request } from "node:http";
-import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Refusal } from "../../src/rpc/errors.ts";
@@ -73,33 +72,29 @@ describe.each(Object.entries(STREAMS))("an answer in the %s format", (format, [p
   const counted = { inputTokens: 1000, cachedTokens: 600, outputTokens: 70, reasoningTokens: 20 };
   const text = ["é".repeat(200), "x".repeat(200)];
 
-  test("is counted as served: streamed or not, compressed or not, and wherever its chunks are split", async () => {
+  test("is counted as served: streamed or not, and wherever its chunks are split", async () => {
     const { count } = startMeter();
-    for (const encoding of [undefined, "gzip", "deflate", "br"]) {
-      for (const asked of [
-        [path, body],
-        [path.replace(":streamG", ":g"), {}],
-      ]) {
-        const [headers, chunks] = await ask(...asked, { text, tokens, encoding });
-        const bytes = Buffer.concat(chunks);
-        const splitAnywhere = fc.asyncProperty(fc.nat(bytes.length), async (at) => {
-          expect(await count(headers, [bytes.subarray(0, at), bytes.subarray(at)])).toMatchObject(counted);
-        });
-        await fc.assert(splitAnywhere, { seed: 1, numRuns: 5 });
-      }
+    for (const asked of [
+      [path, body],
+      [path.replace(":streamG", ":g"), {}],
+    ]) {
+      const [headers, chunks] = await ask(...asked, { text, tokens });
+      const bytes = Buffer.concat(chunks);
+      const splitAnywhere = fc.asyncProperty(fc.nat(bytes.length), async (at) => {
+        expect(await count(headers, [bytes.subarray(0, at), bytes.subarray(at)])).toMatchObject(counted);
+      });
+      await fc.assert(splitAnywhere, { seed: 1, numRuns: 5 });
     }
   });
 
   test("that is cut counts what it had said, and an estimate of the rest", async () => {
     const { count } = startMeter();
     const tellsInputFirst = format === "anthropic" || format === "gemini";
-    for (const encoding of [undefined, "gzip", "br"]) {
-      const answer = await ask(path, body, { text, tokens: { input: 700 }, cut: true, encoding });
-      expect(await count(...answer)).toMatchObject({
-        inputTokens: tellsInputFirst ? 700 : REQUEST_BYTES / 4,
-        outputTokens: 100,
-      });
-    }
+    const answer = await ask(path, body, { text, tokens: { input: 700 }, cut: true });
+    expect(await count(...answer)).toMatchObject({
+      inputTokens: tellsInputFirst ? 700 : REQUEST_BYTES / 4,
+      outputTokens: 100,
+    });
   });
 });
 
@@ -146,12 +141,16 @@ describe("reading an answer", () => {
 
   test("an answer that cannot be read is estimated, never free", async () => {
     const { count, countMessage } = startMeter();
-    const gzip = { ...JSON_BODY, "content-encoding": "gzip" };
     const estimated = { inputTokens: REQUEST_BYTES / 4 };
-    expect(await count(gzip, [gzipSync("x".repeat(400))])).toMatchObject({ ...estimated, outputTokens: 100 });
-    expect(await count(gzip, ["this is not", " gzip"])).toMatchObject(estimated);
+    expect(await count(JSON_BODY, ["x".repeat(400)])).toMatchObject({ ...estimated, outputTokens: 100 });
     for (const input_tokens of [-5, "many", null, {}])
       expect(await countMessage({ input_tokens, output_tokens: 1 })).toMatchObject(estimated);
+  });
+
+  test("an answer that is nested too deep to measure is counted all the same", async () => {
+    const output = "[".repeat(100_000) + "]".repeat(100_000);
+    const body = `{"object":"response","usage":{"input_tokens":7,"output_tokens":3},"output":${output}}`;
+    expect(await startMeter().count(JSON_BODY, [body])).toMatchObject({ inputTokens: 7, outputTokens: 3 });
   });
 
   test("an absurd count is capped before it is priced, so that sums stay finite", async () => {
@@ -409,8 +408,8 @@ describe("a budget", () => {
     onTestFinished(() => void vi.useRealTimers());
     const { admit } = startMeter({ budget: { tokens: 100, per: "month" } });
     const call = await admit();
-    call.begin(200, { ...JSON_BODY, "content-encoding": "gzip" });
-    call.write(gzipSync(JSON.stringify({ type: "message", usage: spend })));
+    call.begin(200, JSON_BODY);
+    call.write(Buffer.from(JSON.stringify({ type: "message", usage: spend })));
     call.end();
     await expect(admit()).rejects.toMatchObject({
       data: { code: "budget_exceeded", resetsAt: "2030-02-01T00:00:00.000Z" },
