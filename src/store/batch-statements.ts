@@ -1,13 +1,13 @@
 import type { Batch } from "./appender.ts";
 import { type Sql, sql } from "./sql.ts";
-import { detailsText, type SessionRecord } from "./tables/sessions.ts";
+import type { SessionRecord } from "./tables/sessions.ts";
 
 /** What writes one batch on SQLite. The first changes no row if the session has a newer writer. */
 export function statementsOf(session: SessionRecord, { entries, lastSeq, turns, changed }: Batch): Sql[] {
   const { key, epoch, title, state, bytes, updatedAt } = session;
   const statements: Sql[] = [];
   if (changed) {
-    const details = changed === "details" ? detailsText(session.details) : null;
+    const details = changed === "details" ? JSON.stringify(session.details) : null;
     statements.push(sql`
       update sessions set title = ${title}, state = ${state}, turns = ${session.turns}, bytes = ${bytes},
         updated_at = ${updatedAt}, details = coalesce(${details}, details)

@@ -205,6 +205,8 @@ export function migrations(dialect: Dialect): string[] {
        usd double precision not null,
        record text not null
      ) ${withoutRowid}`,
+
+    offerAsSettings(dialect),
   ];
 }
 
@@ -242,6 +244,20 @@ function checkpointsAsJson(dialect: Dialect): string {
       select id, 'undos', '{"steps":[{"turn":' || ${undone("turn")} || ',"turns":' || ${undone("turns")} ||
         ',"before":' || ${converted(undone("tree"))} || ',"after":' || value || ',"mayBeRedone":true}]}'
       from sessions join checkpoints on session_id = id and name = 'before ' || ${undone("turn")}`;
+}
+
+/** Up to format 4, a session's details had its settings under the key `offer`. */
+function offerAsSettings(dialect: Dialect): string {
+  if (dialect === "sqlite")
+    return `update sessions set details = json_remove(json_set(details, '$.settings', details -> '$.offer'), '$.offer')
+            where details -> '$.offer' is not null`;
+  // PostgreSQL refuses to parse the escape of a NUL or a lone surrogate. So each `\u` is hidden as `\/`, which
+  // JSON.stringify never writes, once the escaped backslashes are out of the way.
+  return String.raw`
+    update sessions set details = (
+      select replace(json_object_agg(case name when 'offer' then 'settings' else name end, value)::text, '\/', '\u')
+      from json_each(replace(replace(details, '\\', '\u005c'), '\u', '\/')::json) as field (name, value))
+    where details <> '{}'`;
 }
 
 export function pendingMigrations(dialect: Dialect, version: number, place: string): string[] {

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import Sqlite from "libsql";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { migrations } from "../../src/store/migrations.ts";
 import { PostgresDatabase } from "../../src/store/postgres/database.ts";
 import { raw, sql } from "../../src/store/sql.ts";
 import { SqliteDatabase } from "../../src/store/sqlite/database.ts";
@@ -339,6 +340,70 @@ describe("while another holds SQLite's write lock", () => {
   });
 });
 
+describe("a session of format 4", () => {
+  const stepsOf = (dialect) => migrations(dialect).slice(0, 4).join(";");
+  const insertOf = (text, id) => `insert into sessions
+    (id, owner, agent, cwd, state, turns, bytes, created_at, updated_at, epoch, details)
+    values ('${id}', 'owner', 'agent', '/', 'idle', 0, 0, 0, 0, 0, '${text.replaceAll("'", "''")}')`;
+  const UPGRADES = {
+    async SQLite(inserts) {
+      const folder = scratch();
+      const old = new Sqlite(`${folder}/gateway.db`);
+      old.exec(`${stepsOf("sqlite")}; ${inserts}; pragma user_version = 4`);
+      old.close();
+      return new SqliteDatabase(folder);
+    },
+    async PostgreSQL(inserts) {
+      const url = await postgres.createDatabase();
+      const format = "create table format (version integer primary key); insert into format values (4)";
+      await query(url, `${stepsOf("postgres")}; ${inserts}; ${format}`);
+      return PostgresDatabase.open(url);
+    },
+  };
+
+  test.for(hasPostgres ? ["SQLite", "PostgreSQL"] : ["SQLite"])(
+    "has its `offer` as its settings on %s, and the rest as it was",
+    async (name) => {
+      const pieces = fc.constantFrom(
+        "\0",
+        "\ud800",
+        "\\",
+        "/",
+        "u",
+        "0000",
+        '"',
+        "'",
+        "🌍",
+        "\n",
+        '"offer":',
+      );
+      const text = fc.string({ unit: pieces });
+      const value = fc.oneof(text, fc.jsonValue({ stringUnit: "binary" }), fc.constant({}));
+      const params = fc.dictionary(fc.oneof(text, fc.constantFrom("offer", "settings")), value);
+      const samples = fc.sample(fc.tuple(params, params), { seed: 1, numRuns: 200 });
+      // Releases have written the key first, last and in between.
+      const rows = samples.map(([setup, offer], index) =>
+        JSON.stringify(
+          [
+            { offer, setup, size: 7 },
+            { setup, offer, size: 7 },
+            { setup, size: 7, offer },
+          ][index % 3],
+        ),
+      );
+      // A session that is being deleted has no details.
+      const db = await UPGRADES[name]([...rows, "{}"].map(insertOf).join(";"));
+      onTestFinished(() => db.close());
+      const detailsOf = async (id) => (await storeOn(db).sessions.get(String(id))).details;
+      for (const [id, row] of rows.entries()) {
+        const { offer, ...rest } = JSON.parse(row);
+        expect(await detailsOf(id)).toEqual({ settings: offer, ...rest });
+      }
+      expect(await detailsOf(rows.length)).toEqual({});
+    },
+  );
+});
+
 test("SQLite data in a newer format is refused", async () => {
   const folder = scratch();
   await new SqliteDatabase(folder).close();
@@ -353,7 +418,7 @@ test.skipIf(!hasPostgres)(
     const nodes = await Promise.all(Array.from({ length: 6 }, () => PostgresDatabase.open(url)));
     await Promise.all(nodes.map((node) => node.close()));
     expect(await query(url, "select version from format")).toEqual(
-      [1, 2, 3, 4].map((version) => ({ version })),
+      [1, 2, 3, 4, 5].map((version) => ({ version })),
     );
     await query(url, "insert into format values (99)");
     await expect(PostgresDatabase.open(url)).rejects.toThrow(/format version 99.*Upgrade/);

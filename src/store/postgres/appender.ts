@@ -3,7 +3,7 @@ import { afterInput } from "../../async/after-input.ts";
 import { Deferred } from "../../async/waiting.ts";
 import { lengthOf } from "../../rpc/limits.ts";
 import type { Appender, Batch } from "../appender.ts";
-import { detailsText, type SessionRecord } from "../tables/sessions.ts";
+import type { SessionRecord } from "../tables/sessions.ts";
 
 /** A larger batch goes alone, so that others do not wait for it. */
 const MAX_GROUPED_LENGTH = 64 * 1024;
@@ -105,7 +105,7 @@ export class PostgresAppender implements Appender {
 function rowsOf(session: SessionRecord, { entries, lastSeq, turns, changed }: Batch): Append {
   const { key, epoch, state, title, bytes, updatedAt } = session;
   const text = entries.join("\n");
-  const details = changed === "details" ? detailsText(session.details) : null;
+  const details = changed === "details" ? JSON.stringify(session.details) : null;
   const summary = changed ? [state, title, session.turns, bytes, updatedAt, details] : [];
   // A turn may start and end in one batch, and a statement can write a row only once.
   const latest = new Map(turns.map((row) => [row.turn, row]));

@@ -171,15 +171,11 @@ export class SessionTable {
     const rows = await this.db.read<Row<Omit<SessionRecord, "details">> & { details: string }>(sql`
       select ${SUMMARY}, epoch, details, coalesce((select max(last_seq) from log where session = key), 0) as head
       from sessions where owner <> ${NOBODY} and ${condition}`);
-    return rows.map((row) => {
-      const { offer, ...details } = JSON.parse(row.details);
-      const head = this.db.appender.tailOf?.(row.key)?.lastSeq ?? 0;
-      return {
-        ...withCheckout(row),
-        head: Math.max(row.head, head),
-        details: { settings: offer, ...details },
-      };
-    });
+    return rows.map((row) => ({
+      ...withCheckout(row),
+      head: Math.max(row.head, this.db.appender.tailOf?.(row.key)?.lastSeq ?? 0),
+      details: JSON.parse(row.details),
+    }));
   }
 }
 
@@ -187,16 +183,11 @@ export function insertSession({ id, owner, agent, cwd, details }: NewSession): S
   const now = Date.now();
   return sql`
     insert into sessions (id, owner, agent, cwd, state, turns, bytes, created_at, updated_at, epoch, details)
-    values (${id}, ${owner}, ${agent}, ${cwd}, 'idle', 0, 0, ${now}, ${now}, 0, ${detailsText(details)})`;
+    values (${id}, ${owner}, ${agent}, ${cwd}, 'idle', 0, 0, ${now}, ${now}, 0, ${JSON.stringify(details)})`;
 }
 
 function withCheckout<T extends { checkout: string | null }>({ checkout, ...row }: T) {
   return { ...row, ...(checkout && { checkout: JSON.parse(checkout) as CheckoutRecord }) };
-}
-
-/** In the stored format, the settings have the key `offer`. */
-export function detailsText({ settings, ...details }: SessionDetails): string {
-  return JSON.stringify({ offer: settings, ...details });
 }
 
 function pastCursor(cursor: string | undefined): Sql {
