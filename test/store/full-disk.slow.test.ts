@@ -1,60 +1,89 @@
-import { copyFileSync, mkdirSync, readdirSync } from "node:fs";
+import {
+  copyFileSync,
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
+import Sqlite from "libsql";
 import { expect, test } from "vitest";
 import { withRepository } from "../support/checkouts.ts";
 import { refusal } from "../support/clients/client.ts";
 import { connectRaw } from "../support/clients/raw-client.ts";
-import { scripted, serve, until } from "../support/gateway.ts";
+import { scratch, scripted, serve, until } from "../support/gateway.ts";
 import { hasSmallDisks, smallDisk } from "../support/small-disk.ts";
 
 const MB = 2 ** 20;
 
 test.skipIf(!hasSmallDisks).for([
-  { data: "a new data folder", shrinks: true, signal: "SIGKILL" },
-  { data: "a data folder of the first release", shrinks: false, signal: "SIGTERM" },
-])(
-  "on a full disk with $data, the gateway restarts, and a delete makes room",
-  async ({ shrinks, signal }) => {
-    const disk = await smallDisk(52);
-    for (const file of shrinks ? [] : ["gateway.db", "gateway.db-wal"])
-      copyFileSync(join(import.meta.dirname, "../fixtures/data/v1", file), join(disk.fromOutside, file));
-    const config = { dataDir: disk.path, agents: { scripted: scripted() } };
-    const gateway = await disk.inside(() => serve(config));
-    const ready = async () => (await gateway.fetch("/v2/ready")).status;
-    // Turns of half a megabyte, since a file that cannot shrink leaves little room for one commit.
-    const flood = async (client, sessionId) => {
-      const turns = async () => {
-        for (let turn = 0; turn < 200; turn++) await client.run(sessionId, ["burst", 25, 20_000]);
-      };
-      await expect(turns()).rejects.toMatchObject(refusal("storage_failed"));
+  { data: "a new data folder", isNew: true, signal: "SIGKILL" },
+  { data: "a data folder of the first release", isNew: false, signal: "SIGTERM" },
+])("on a full disk with $data, the gateway restarts, and a delete makes room", async ({ isNew, signal }) => {
+  const disk = await smallDisk(52);
+  for (const file of isNew ? [] : ["gateway.db", "gateway.db-wal"])
+    copyFileSync(join(import.meta.dirname, "../fixtures/data/v1", file), join(disk.fromOutside, file));
+  const config = { dataDir: disk.path, agents: { scripted: scripted() } };
+  const gateway = await disk.inside(() => serve(config));
+  const ready = async () => (await gateway.fetch("/v2/ready")).status;
+  const flood = async (client, sessionId) => {
+    const turns = async () => {
+      for (let turn = 0; turn < 200; turn++) await client.run(sessionId, ["burst", 25, 20_000]);
     };
+    await expect(turns()).rejects.toMatchObject(refusal("storage_failed"));
+  };
 
-    const before = await connectRaw(gateway);
-    const [kept, large] = [await before.newSession(), await before.newSession()];
-    await before.run(kept, ["say", "kept"]);
-    await flood(before, large);
-    expect(before.text(large).length).toBeGreaterThan(25 * MB);
-    expect(await ready()).toBe(503);
+  const before = await connectRaw(gateway);
+  const [kept, large] = [await before.newSession(), await before.newSession()];
+  await before.run(kept, ["say", "kept"]);
+  await flood(before, large);
+  expect(before.text(large).length).toBeGreaterThan(25 * MB);
+  expect(await ready()).toBe(503);
 
-    await gateway.stop(signal);
-    disk.fill();
+  await gateway.stop(signal);
+  disk.fill();
+  await disk.inside(() => gateway.start());
+  disk.fill();
+  expect((await gateway.fetch(`/v2/sessions/${large}`, { method: "DELETE" })).status).toBe(204);
+  expect(disk.free()).toBeGreaterThan(15 * MB);
+  await until(async () => expect(await ready()).toBe(200));
+
+  // The room serves new turns, and the way out is still there the next time.
+  const after = await connectRaw(gateway);
+  const next = await after.newSession();
+  await flood(after, next);
+  expect(after.text(next).length).toBeGreaterThan(15 * MB);
+  disk.fill();
+  expect(await ready()).toBe(503);
+  expect((await gateway.fetch(`/v2/sessions/${next}`, { method: "DELETE" })).status).toBe(204);
+  await until(async () => expect(await ready()).toBe(200));
+  await after.load(kept);
+  expect(after.text(kept)).toBe("kept");
+});
+
+test.skipIf(!hasSmallDisks)(
+  "a file of the first release opens and deletes with no room to rewrite it, and shrinks after a start with room",
+  async () => {
+    const [disk, folder] = [await smallDisk(80), scratch()];
+    cpSync(join(import.meta.dirname, "../fixtures/data/v1"), folder, { recursive: true });
+    const { finished } = JSON.parse(readFileSync(join(folder, "served.json"), "utf8"));
+    new Sqlite(join(folder, "gateway.db")).exec(`
+      insert into traces (session, line) select key, hex(zeroblob(${5 * MB})) from sessions where id = '${finished}';
+      pragma wal_checkpoint(truncate)`);
+    const [file, filler] = ["gateway.db", "filler"].map((name) => join(disk.fromOutside, name));
+    copyFileSync(join(folder, "gateway.db"), file);
+    writeFileSync(filler, Buffer.alloc(45 * MB));
+
+    const gateway = await disk.inside(() => serve({ dataDir: disk.path, agents: { scripted: scripted() } }));
+    expect((await gateway.fetch(`/v2/sessions/${finished}`, { method: "DELETE" })).status).toBe(204);
+    await gateway.stop();
+    expect(statSync(file).size).toBeGreaterThan(10 * MB);
+    rmSync(filler);
     await disk.inside(() => gateway.start());
-    disk.fill();
-    expect((await gateway.fetch(`/v2/sessions/${large}`, { method: "DELETE" })).status).toBe(204);
-    if (shrinks) expect(disk.free()).toBeGreaterThan(15 * MB);
-    await until(async () => expect(await ready()).toBe(200));
-
-    // The room serves new turns, and the way out is still there the next time.
-    const after = await connectRaw(gateway);
-    const next = await after.newSession();
-    await flood(after, next);
-    expect(after.text(next).length).toBeGreaterThan(15 * MB);
-    disk.fill();
-    expect(await ready()).toBe(503);
-    expect((await gateway.fetch(`/v2/sessions/${next}`, { method: "DELETE" })).status).toBe(204);
-    await until(async () => expect(await ready()).toBe(200));
-    await after.load(kept);
-    expect(after.text(kept)).toBe("kept");
+    expect(statSync(file).size).toBeLessThan(MB);
   },
 );
 

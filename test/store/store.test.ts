@@ -1,6 +1,9 @@
+import { cpSync, statSync } from "node:fs";
+import { join } from "node:path";
 import fc from "fast-check";
 import Sqlite from "libsql";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { backUp } from "../../src/store/backup.ts";
 import { migrations } from "../../src/store/migrations.ts";
 import { PostgresDatabase } from "../../src/store/postgres/database.ts";
 import { raw, sql } from "../../src/store/sql.ts";
@@ -403,6 +406,21 @@ describe("a session of format 4", () => {
     },
   );
 });
+
+test.for(["itself", "its backup"])(
+  "a file of format 1 shrinks once it has been opened: %s",
+  async (which) => {
+    const [original, restored] = [scratch(), scratch()];
+    cpSync(join(import.meta.dirname, "../fixtures/data/v1"), original, { recursive: true });
+    backUp(original, join(restored, "gateway.db"));
+    const folder = which === "itself" ? original : restored;
+    const db = new SqliteDatabase(folder);
+    await db.write(sql`insert into traces (session, line) values (99, ${"x".repeat(2 ** 23)})`);
+    await db.erase(sql`delete from traces where session = 99`);
+    await db.close();
+    expect(statSync(join(folder, "gateway.db")).size).toBeLessThan(2 ** 20);
+  },
+);
 
 test("SQLite data in a newer format is refused", async () => {
   const folder = scratch();

@@ -9,7 +9,7 @@ import { codeOf, Faults } from "../faults.ts";
 import { pendingMigrations } from "../migrations.ts";
 import type { Sql } from "../sql.ts";
 import { Checkpointer, WAL_BYTES } from "./checkpointer.ts";
-import { DiskSpace, releaseReserve } from "./disk-space.ts";
+import { DiskSpace, makeShrinkable, releaseReserve } from "./disk-space.ts";
 import { Journal, type JournalRow } from "./journal.ts";
 
 export const DATABASE_FILE = "gateway.db";
@@ -107,12 +107,8 @@ export class SqliteDatabase implements Database {
   }
 
   private async returnFreePages(): Promise<void> {
-    const vacuum = () => {
-      this.space.vacuum();
-      return true;
-    };
-    while (this.db.open && this.space.hasFreePages) {
-      await this.enqueue(vacuum, true);
+    for (let hasMoved = true; hasMoved && this.db.open && this.space.hasFreePages; ) {
+      hasMoved = await this.enqueue(() => this.space.vacuum(), true);
       if (!this.db.open || !this.space.isWorthShrinking) continue;
       await this.checkpointer.run();
       this.space.onRoomMade();
@@ -248,6 +244,7 @@ function openAndMigrate(file: string): Sqlite.Database {
   for (const step of pendingMigrations("sqlite", version, file)) {
     db.exec(`begin immediate; ${step}; pragma user_version = ${++version}; commit`);
   }
+  makeShrinkable(db, file);
   db.exec("pragma busy_timeout = 0");
   return db;
 }

@@ -14,7 +14,6 @@ const LIMIT_INTERVAL = 1000;
 /** Keeps a SQLite file able to delete on a full disk, where even a delete needs room to write. */
 export class DiskSpace {
   private readonly pageSize: number;
-  private readonly canShrink: boolean;
   private isReserveInUse = false;
   private limitedAt = Number.NEGATIVE_INFINITY;
 
@@ -25,7 +24,6 @@ export class DiskSpace {
     // A write past `ulimit -f` must fail and not kill. Node ignores the signal, but a library can undo that.
     if (!process.listeners("SIGXFSZ").includes(ignore)) process.on("SIGXFSZ", ignore);
     this.pageSize = this.pragma("page_size");
-    this.canShrink = this.pragma("auto_vacuum") !== 0;
     fillReserve(file);
   }
 
@@ -64,14 +62,15 @@ export class DiskSpace {
     }
   }
 
-  /** Whether `vacuum` has work to do. A file that was made without `auto_vacuum` only reuses its free pages. */
   get hasFreePages(): boolean {
-    return this.canShrink && this.pragma("freelist_count") > 0;
+    return this.pragma("freelist_count") > 0;
   }
 
-  /** Moves a few pages from the end of the file into free ones. Call it in a transaction. */
-  vacuum(): void {
+  /** Moves a few pages from the end of the file into free ones, and tells if it could. Call it in a transaction. */
+  vacuum(): boolean {
+    const pages = this.pragma("page_count");
     this.db.exec(`pragma incremental_vacuum(${VACUUM_PAGES})`);
+    return this.pragma("page_count") < pages;
   }
 
   /** The file gets shorter only at a checkpoint, which waits for the disk and so must be worth it. */
@@ -89,6 +88,22 @@ export class DiskSpace {
   private pragma(name: string): number {
     return Number((this.db.prepare(`pragma ${name}`).all() as Record<string, number>[])[0]?.[name]);
   }
+}
+
+/**
+ * The migration of a file that was created in format 1, which deleting does not shrink. It is no numbered step, since
+ * it needs room for two copies, and the data must open without that room too. A later start then tries again.
+ */
+export function makeShrinkable(db: Sqlite.Database, file: string): void {
+  const { auto_vacuum } = db.prepare("pragma auto_vacuum").get() as { auto_vacuum: number };
+  if (auto_vacuum !== 0 || freeBytes(file) < 2 * sizeOf(file) + RESERVE_BYTES) return;
+  try {
+    // By default the library would hold the first copy in memory.
+    db.exec("pragma temp_store = file; pragma auto_vacuum = incremental; vacuum");
+  } catch {
+    // The folder for temporary files may be too small. The database is as it was.
+  }
+  db.exec("pragma temp_store = default; pragma wal_checkpoint(truncate)");
 }
 
 export function releaseReserve(file: string): void {
