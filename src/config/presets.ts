@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, isAbsolute, join, parse } from "node:path";
-import which from "which";
+import { findProgram } from "../files/programs.ts";
 import { packageRoot } from "../package.ts";
 import { isObject } from "../rpc/message.ts";
 import { type AgentConfig, agentSchema } from "./agent-schema.ts";
@@ -72,7 +72,7 @@ export function installedPresets(env: NodeJS.ProcessEnv): string[] {
   const order: string[] = JSON.parse(readFileSync(join(FOLDER, "order.json"), "utf8"));
   const rank = (name: string) => (order.includes(name) ? order.indexOf(name) : order.length);
   const onPath = all
-    .filter(({ command }) => which.sync(command, { path: env.PATH, nothrow: true }))
+    .filter(({ command }) => findProgram(command, env.PATH ?? process.env.PATH ?? ""))
     .sort((a, b) => rank(a.name) - rank(b.name));
   const bundled = all.filter(({ command }) => command === "{node}");
   return [...onPath, ...bundled].map(({ name }) => name);

@@ -3,6 +3,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
 import { describeKeys } from "../../src/launch/model-keys/report.ts";
 import { modelRoutesOf } from "../../src/launch/model-keys/routes.ts";
+import { parseSettings } from "../../src/launch/model-keys/settings.ts";
 import { withStandIns } from "../../src/launch/model-keys/stand-ins.ts";
 import { variablesOf } from "../../src/launch/variables.ts";
 import { check } from "../support/clients/command.ts";
@@ -60,6 +61,14 @@ test.each([
   const { env, upstreams } = plan("codex", { env: own, ...codexFile(settings) });
   expect(upstreams()).toEqual([`the-key ${upstream}`]);
   expect(JSON.parse(env.CODEX_CONFIG)).toEqual({ model: "m", ...overlay });
+});
+
+test.each([
+  ["config.toml", "port = 1\r\n"],
+  ["settings.json", '{"port": 1}'],
+  ["settings.jsonc", '// Mine\r\n{"port": 1}'],
+])("an agent's %s is read past a byte order mark", (file, text) => {
+  expect(parseSettings(file, `\ufeff${text}`)).toEqual({ port: 1 });
 });
 
 test("a lone user's agent cannot send the key elsewhere by rewriting its settings", () => {

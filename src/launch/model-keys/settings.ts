@@ -53,9 +53,8 @@ export function withValue(settings: unknown, [step = "", ...rest]: string[], val
 }
 
 export function parseSettings(file: string, text: string): unknown {
-  const clean = text.replace(/^\ufeff/, "");
   try {
-    return file.endsWith(".toml") ? parseToml(clean) : parseJson(clean);
+    return file.endsWith(".toml") ? parseToml(text) : parseJson(text);
   } catch {
     // The agent reads the same file, and says what is wrong with it.
     return {};
