@@ -3,8 +3,7 @@ import { isObject } from "../rpc/message.ts";
 import { type AgentConfig, isRefusedMode } from "./agent-schema.ts";
 import { ConfigError } from "./error.ts";
 import { isFixedValue, presets, presetsAsWritten, runsProgramOf } from "./presets.ts";
-import type { Section } from "./section.ts";
-import { readText } from "./source.ts";
+import { readText, type Section } from "./source.ts";
 
 export interface Conversion {
   config: Section;

@@ -1,18 +1,35 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { isObject } from "../rpc/message.ts";
+import { crossCheck } from "./cross-check.ts";
 import { errorFor, type KeyPath, type Problem } from "./error.ts";
-import { checkModelApis } from "./model-api-check.ts";
-import { type Override, overridesFrom } from "./overrides.ts";
 import { applyPresets } from "./presets.ts";
-import { crossCheck } from "./references.ts";
-import { resolveConfig } from "./resolve.ts";
+import { absolute, resolveConfig } from "./resolve.ts";
 import { type Config, type ConfigInput, configSchema, type Settings } from "./schema.ts";
 import { readSource, type Source } from "./source.ts";
 import { validate } from "./validate.ts";
 import { type Files, substitute } from "./variables.ts";
 
 export const DEFAULT_FILE = "gateway.yaml";
+
+/** A top-level key set from outside the file. */
+interface Override {
+  value: string | number;
+  /** The flag or variable, for error messages. */
+  origin: string;
+}
+
+const VARIABLES = {
+  host: "ACP_GATEWAY_HOST",
+  port: "ACP_GATEWAY_PORT",
+  dataDir: "ACP_GATEWAY_DATA_DIR",
+  workspace: "ACP_GATEWAY_WORKSPACE",
+  defaultAgent: "ACP_GATEWAY_DEFAULT_AGENT",
+  sandbox: "ACP_GATEWAY_SANDBOX",
+  database: "ACP_GATEWAY_DATABASE",
+  nodeUrl: "ACP_GATEWAY_NODE_URL",
+  logLevel: "ACP_GATEWAY_LOG_LEVEL",
+};
 
 export interface LoadOptions {
   file?: string;
@@ -82,7 +99,7 @@ function settingsFrom(
   data.set("agents", applyPresets(data.get("agents"), env, problems));
 
   const settings = validate(Object.fromEntries(data), problems);
-  if (settings) problems.push(...crossCheck(settings), ...checkModelApis(settings));
+  if (settings) problems.push(...crossCheck(settings));
   if (!settings || problems.length > 0) throw errorFor(problems, locate);
   return settings;
 }
@@ -91,4 +108,23 @@ function addLocalUser({ auth }: Settings, token: string | undefined): void {
   // The client commands read the same variable, so a token that the file names keeps the file's rights.
   if (!token || auth.tokens.some((user) => user.token === token)) return;
   auth.tokens = [...auth.tokens, { name: "local", token, admin: true }];
+}
+
+/** Flags win over variables. An empty variable counts as unset, which is how Compose passes one on. */
+function overridesFrom(
+  flags: Record<string, string | number | undefined>,
+  env: NodeJS.ProcessEnv,
+): Map<PropertyKey, Override> {
+  const overrides = new Map<PropertyKey, Override>();
+  for (const [key, origin] of Object.entries(VARIABLES)) {
+    const value = env[origin]?.trim();
+    if (!value) continue;
+    // These were not written in the file, so they do not start at its folder.
+    const isPath = key === "dataDir" || key === "workspace";
+    overrides.set(key, { origin, value: isPath ? absolute(value, process.cwd()) : value });
+  }
+  for (const [key, value] of Object.entries(flags)) {
+    if (value !== undefined) overrides.set(key, { origin: `--${key}`, value });
+  }
+  return overrides;
 }

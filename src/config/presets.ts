@@ -5,8 +5,7 @@ import { packageRoot } from "../package.ts";
 import { isObject } from "../rpc/message.ts";
 import { type AgentConfig, agentSchema } from "./agent-schema.ts";
 import { type Problem, suggest } from "./error.ts";
-import { mapValues, type Section } from "./section.ts";
-import { readSource } from "./source.ts";
+import { mapValues, readSource, type Section } from "./source.ts";
 import { substitute } from "./variables.ts";
 
 const FOLDER = join(packageRoot, "agents");

@@ -4,7 +4,7 @@ import envPaths from "env-paths";
 import type { AgentConfig } from "./agent-schema.ts";
 import { isLocalPath } from "./repository-schema.ts";
 import type { Config, Settings } from "./schema.ts";
-import { mapValues } from "./section.ts";
+import { mapValues } from "./source.ts";
 
 /** Fills in the defaults that depend on other keys, and makes paths absolute from `folder`. */
 export function resolveConfig(settings: Settings, folder: string): Config {

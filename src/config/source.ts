@@ -13,6 +13,9 @@ import {
 } from "yaml";
 import { ConfigError, type KeyPath } from "./error.ts";
 
+/** A YAML map, before the schema has checked it. */
+export type Section = Record<string, unknown>;
+
 export interface Source {
   data: unknown;
   /** The file and line of a key, or of the nearest section around it. */
@@ -96,4 +99,11 @@ function offsetOf(document: Document, start: unknown, [step, ...rest]: KeyPath):
   }
   const merged = node.items.find(({ key }) => isScalar(key) && key.source === "<<");
   return offsetOf(document, merged?.value, [step, ...rest]);
+}
+
+export function mapValues<From, To>(
+  section: Record<string, From>,
+  change: (value: From, key: string) => To,
+): Record<string, To> {
+  return Object.fromEntries(Object.entries(section).map(([key, value]) => [key, change(value, key)]));
 }

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { isObject } from "../rpc/message.ts";
 import { type KeyPath, nearest, type Problem, suggest } from "./error.ts";
 import { configSchema, type Settings } from "./schema.ts";
-import { mapValues } from "./section.ts";
+import { mapValues } from "./source.ts";
 
 type Shape = z.core.JSONSchema.JSONSchema;
 

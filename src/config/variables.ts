@@ -3,8 +3,7 @@ import { messageOf } from "../rpc/errors.ts";
 import { isObject } from "../rpc/message.ts";
 import type { KeyPath, Problem } from "./error.ts";
 import { absolute } from "./resolve.ts";
-import { mapValues } from "./section.ts";
-import { readText } from "./source.ts";
+import { mapValues, readText } from "./source.ts";
 
 // `$${`, a whole reference, or a `${` that starts neither. `${file:-x}` is a variable's fallback.
 const REFERENCE = /\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\}|file:([^{}]+)\})?/g;

@@ -8,8 +8,7 @@ import type { HostAnswer } from "../policy/host-questions.ts";
 import { decideHost, type HostActor, NOT_PUBLIC } from "../policy/hosts.ts";
 import type { Params } from "../rpc/message.ts";
 import type { Share } from "../users/shares.ts";
-import { faultOf, isOwnPort, OWN_PORT } from "./addresses.ts";
-import { resolve } from "./resolve.ts";
+import { faultOf, isOwnPort, OWN_PORT, resolve } from "./addresses.ts";
 
 /** Each one is an audit record. */
 const MAX_HOSTS_PER_MINUTE = 256;

@@ -1,6 +1,6 @@
 import path from "node:path";
+import { createContext, Script } from "node:vm";
 import { type Command, forEachChild, parse, type SyntaxNode, type Word } from "unbash";
-import { finishesWithin } from "./time-limit.ts";
 
 /** A command line, as rules see it. */
 export interface CommandLine {
@@ -39,6 +39,8 @@ const WRAPPERS = new Set(
 );
 const LITERAL = new Set(["Word", "Literal", "SingleQuoted", "DoubleQuoted"]);
 const PLAIN = new Set([...LITERAL, "Glob", "Script", "Statement", "AndOr", "Command"]);
+
+let runner: { script: Script; context: { work?: () => void } } | undefined;
 
 /** One request reads its line several times. */
 let last: { source: string; line: CommandLine } | undefined;
@@ -154,4 +156,20 @@ function isLiteral(node: SyntaxNode): boolean {
 
 function quote(word: string): string {
   return /^[\p{L}\p{N}_@%+=:,./-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+/** Runs synchronous work, and stops it wherever it is when the time is up. Only `vm` can do that. */
+function finishesWithin(milliseconds: number, work: () => void): boolean {
+  runner ??= { script: new Script("work()"), context: createContext() };
+  let finished = false;
+  runner.context.work = () => {
+    work();
+    finished = true;
+  };
+  try {
+    runner.script.runInContext(runner.context, { timeout: milliseconds });
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+  }
+  return finished;
 }

@@ -1,10 +1,11 @@
 import path from "node:path";
 import picomatch from "picomatch";
 import { CHECKOUTS_FOLDER } from "../users/folder-name.ts";
-import { spellingsOf } from "./spellings.ts";
 
 export type PathMatcher = (workspace: string, file: string) => boolean;
 
+const INVISIBLE = /\p{Default_Ignorable_Code_Point}/gu;
+const SPACES = /[\p{Space_Separator}\t]+/gu;
 const IN_CHECKOUT = new RegExp(`^\\${CHECKOUTS_FOLDER}/[^/]+/`);
 
 /**
@@ -27,4 +28,13 @@ export function pathMatcher(patterns: readonly string[], { isWide = false } = {}
       isWide && IN_CHECKOUT.test(relative) && fromWorkspace(relative.replace(IN_CHECKOUT, ""));
     return inCheckout || fromRoot(file) || fromWorkspace(relative);
   };
+}
+
+/**
+ * A pattern as it is written, and as it looks. Text pasted from a web page brings no-break spaces and
+ * zero-width characters that nobody can see. A file's name can really hold them, so both must match.
+ */
+export function spellingsOf(pattern: string): string[] {
+  const seen = pattern.replace(INVISIBLE, "").replace(SPACES, " ").trim();
+  return seen === pattern || seen === "" ? [pattern] : [pattern, seen];
 }

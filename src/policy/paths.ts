@@ -1,10 +1,14 @@
+import { homedir } from "node:os";
 import path from "node:path";
 import { clip } from "../audit.ts";
+import { OWN_FOLDER } from "../config/agent-schema.ts";
 import { DEFAULT_FILE } from "../config/load.ts";
 import type { Config } from "../config/schema.ts";
 import { isInside, realPath } from "../files/real-path.ts";
 import { Refusal } from "../rpc/errors.ts";
-import type { PathMatcher } from "./globs.ts";
+import { managedHome } from "../users/folder-name.ts";
+import { type PathMatcher, pathMatcher } from "./globs.ts";
+import type { Actor } from "./policy.ts";
 import { sensitiveMatcher, settingsMatcher } from "./sensitive.ts";
 
 export type FileAccess = "read" | "write";
@@ -22,16 +26,19 @@ const FAULTS = {
 export type PathFault = keyof typeof FAULTS;
 
 /** `files` starts with the one that the kernel would open. */
-export type CheckedPath = { fault: PathFault } | { fault?: undefined; files: [string, ...string[]] };
+type CheckedPath = { fault: PathFault } | { fault?: undefined; files: [string, ...string[]] };
 
 /** The one check for every path that a client or an agent names. */
 export class PathChecker {
   readonly #isSensitive: PathMatcher;
   readonly #isSettings: PathMatcher;
+  /** By agent. */
+  readonly #isReadable = new Map<string, PathMatcher>();
 
   constructor(private readonly config: Config) {
     this.#isSensitive = sensitiveMatcher(config.policy);
     this.#isSettings = settingsMatcher(config.policy);
+    for (const [name, { home }] of config.agents) this.#isReadable.set(name, pathMatcher(home.readable));
   }
 
   check(place: { workspace: string; cwd: string }, named: string, access: FileAccess): CheckedPath {
@@ -56,6 +63,28 @@ export class PathChecker {
     if (matches(this.#isSensitive)) return { fault: "sensitive path" };
     if (access === "write" && matches(this.#isSettings)) return { fault: "agent settings" };
     return { files };
+  }
+
+  /**
+   * Gives the file that the kernel would open, if the agent's `home.readable` lets it read that outside the workspace.
+   * The name itself does not count, since the agent can make links.
+   */
+  ownFile({ user, agent, lone }: Actor, named: string): string | undefined {
+    // Programs differ over what `link/..` means.
+    const file = path.resolve(named) === named ? realPath(named) : undefined;
+    if (!file) return undefined;
+    const managed = realPath(managedHome(this.config.dataDir, user, agent));
+    // The mirror is not resolved, since the agent could have put a link in its place.
+    const homes = [
+      managed,
+      ...(lone ? [realPath(homedir()), managed && path.join(managed, OWN_FOLDER)] : []),
+    ];
+    const isOwn = (home: string | undefined) =>
+      home &&
+      isInside(home, file) &&
+      this.#isReadable.get(agent)?.(home, file) &&
+      !this.#isSensitive(home, file);
+    return homes.some(isOwn) ? file : undefined;
   }
 
   #belongsToGateway(root: string, file: string): boolean {

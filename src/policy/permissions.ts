@@ -15,8 +15,7 @@ import {
 import { pathDenied } from "./paths.ts";
 import type { Verdict } from "./policy.ts";
 import type { SessionScope } from "./session-scope.ts";
-import { ToolCalls } from "./tool-calls.ts";
-import { type ToolUse, toolUseOf } from "./tool-use.ts";
+import { ToolCalls, type ToolUse, toolUseOf } from "./tool-use.ts";
 
 /** How the gate reaches the people and the log of a session. */
 export interface GateClient {

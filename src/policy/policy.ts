@@ -1,6 +1,5 @@
 import type { Config } from "../config/schema.ts";
 import { realPath } from "../files/real-path.ts";
-import { OwnFiles } from "./own-files.ts";
 import { areTooMany, PathChecker, type PathFault } from "./paths.ts";
 import { applyRules, compileRules, type Rule, type Ruling, stricter } from "./rules.ts";
 import { kindsOf, type ToolUse } from "./tool-use.ts";
@@ -25,7 +24,6 @@ const compiled = new WeakMap<Config, Policy>();
 /** One config's policy, ready to decide calls. */
 export class Policy {
   readonly paths: PathChecker;
-  readonly #ownFiles: OwnFiles;
   readonly #rules: Rule[];
   readonly #default: Ruling;
 
@@ -37,7 +35,6 @@ export class Policy {
 
   private constructor(config: Config) {
     this.paths = new PathChecker(config);
-    this.#ownFiles = new OwnFiles(config);
     this.#rules = compileRules(config.policy);
     this.#default = { action: config.policy.default, rule: "policy.default" };
   }
@@ -66,7 +63,7 @@ export class Policy {
       // An MCP tool may mean a file on its own server, and no rule could allow what is denied here.
       if (call.onlyMentionsPaths && checked.fault === "outside the workspace") continue;
       // An agent with no tool for reading uses a command, which the rules on commands then decide.
-      const own = onlyReads || call.kind === "execute" ? this.#ownFiles.find(actor, path) : undefined;
+      const own = onlyReads || call.kind === "execute" ? this.paths.ownFile(actor, path) : undefined;
       if (!own) return deny(path, checked.fault);
       files.push(own);
       readsOwnFile = true;

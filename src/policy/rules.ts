@@ -1,8 +1,7 @@
 import type { Config } from "../config/schema.ts";
 import { matchesWildcard } from "../config/wildcard.ts";
 import { type CommandLine, readCommand } from "./commands.ts";
-import { type PathMatcher, pathMatcher } from "./globs.ts";
-import { spellingsOf } from "./spellings.ts";
+import { type PathMatcher, pathMatcher, spellingsOf } from "./globs.ts";
 import { FILE_KINDS, type ToolUse } from "./tool-use.ts";
 
 type Action = Config["policy"]["default"];

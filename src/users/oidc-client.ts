@@ -10,9 +10,9 @@ import {
   identityIn,
   isComplete,
   namesInAccessToken,
+  profileIn,
   usesGroups,
 } from "./oidc-claims.ts";
-import { profileIn } from "./oidc-profile.ts";
 
 const TIMEOUT_SECONDS = 5;
 /** These say that the issuer or the gateway's own set-up is at fault, and nothing about the person. */

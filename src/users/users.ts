@@ -6,12 +6,22 @@ import { OIDC_PREFIX } from "../config/access-schema.ts";
 import { ConfigError } from "../config/error.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
+import { isInside, realPath } from "../files/real-path.ts";
+import { workspaceOf } from "./folder-name.ts";
 import { OidcIssuer } from "./oidc.ts";
 import { Roster } from "./roster.ts";
 import type { User } from "./user.ts";
-import { type Claim, claimWorkspace, findOverlap } from "./workspaces.ts";
 
 type Settings = Partial<Omit<User, "name" | "lone">>;
+
+/** A user's hold on a folder. */
+interface Claim {
+  name: string;
+  workspace: string;
+  /** As the config wrote it. */
+  setting: string;
+  real: string;
+}
 
 const MAX_OIDC_USERS = 10_000;
 
@@ -109,7 +119,9 @@ export class Users {
   }
 
   #claim(name: string, settings: Settings): Claim {
-    const claim = claimWorkspace(name, settings.workspace ?? this.#config.workspace);
+    const setting = settings.workspace ?? this.#config.workspace;
+    const workspace = workspaceOf(name, setting);
+    const claim = { name, workspace, setting, real: realPath(workspace) ?? workspace };
     const other = this.#config.auth.nestedWorkspaces ? undefined : findOverlap(claim, this.#claims);
     if (!other) return claim;
     throw new ConfigError(
@@ -140,4 +152,13 @@ function userOf({ name, workspace }: Claim, settings: Settings, lone: boolean): 
 
 function digestOf(token: string): Buffer {
   return hash("sha256", token, "buffer");
+}
+
+/** A config that gives two users the very same folder says that they share it. Any other overlap is a slip. */
+function findOverlap(claim: Claim, others: readonly Claim[]): Claim | undefined {
+  return others.find((other) => {
+    const isShared =
+      other.name === claim.name || (other.setting === claim.setting && other.workspace === claim.workspace);
+    return !isShared && (isInside(other.real, claim.real) || isInside(claim.real, other.real));
+  });
 }

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { mapValues } from "../../src/config/section.ts";
+import { mapValues } from "../../src/config/source.ts";
 import { choose, connect, refusal } from "../support/clients/client.ts";
 import { folderWith } from "../support/folder.ts";
 import { until } from "../support/gateway.ts";

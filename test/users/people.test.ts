@@ -2,7 +2,7 @@ import { mkdirSync } from "node:fs";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { workspaceOf } from "../../src/users/folder-name.ts";
-import { profileIn } from "../../src/users/oidc-profile.ts";
+import { profileIn } from "../../src/users/oidc-claims.ts";
 import { checkoutClient, PROJECT } from "../support/checkouts.ts";
 import { connect, script } from "../support/clients/client.ts";
 import { CLI, until } from "../support/gateway.ts";

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterInput } from "../../async/after-input.ts";
 import { Deferred } from "../../async/waiting.ts";
 import { lengthOf } from "../../rpc/limits.ts";
-import type { Appender, Batch } from "../appender.ts";
+import type { Appender, Batch } from "../database.ts";
 import type { SessionRecord } from "../tables/sessions.ts";
 
 /** A larger batch goes alone, so that others do not wait for it. */

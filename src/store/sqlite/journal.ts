@@ -2,10 +2,8 @@ import { afterInput } from "../../async/after-input.ts";
 import { Deferred, ignore } from "../../async/waiting.ts";
 import { logIfFault } from "../../rpc/errors.ts";
 import { lengthOf } from "../../rpc/limits.ts";
-import type { Appender, Batch, Entries } from "../appender.ts";
-import { statementsOf } from "../batch-statements.ts";
-import type { Database } from "../database.ts";
-import { sql } from "../sql.ts";
+import type { Appender, Batch, Database, Entries } from "../database.ts";
+import { type Sql, sql } from "../sql.ts";
 import { NOBODY, type SessionRecord } from "../tables/sessions.ts";
 
 /** A larger batch is worth a row of its own, and so is a longer tail. */
@@ -174,4 +172,30 @@ function* parse(batches: string): Generator<[key: number, batch: Entries]> {
     yield [key, { entries: lines.slice(at, at + count), lastSeq }];
     at += count;
   }
+}
+
+/** The statements that write one batch to `log`. The first changes no row if the session has a newer writer. */
+function statementsOf(session: SessionRecord, { entries, lastSeq, turns, changed }: Batch): Sql[] {
+  const { key, epoch, title, state, bytes, updatedAt } = session;
+  const statements: Sql[] = [];
+  if (changed) {
+    const details = changed === "details" ? JSON.stringify(session.details) : null;
+    statements.push(sql`
+      update sessions set title = ${title}, state = ${state}, turns = ${session.turns}, bytes = ${bytes},
+        updated_at = ${updatedAt}, details = coalesce(${details}, details)
+      where key = ${key} and epoch = ${epoch}`);
+  }
+  if (entries.length > 0) {
+    const text = entries.join("\n");
+    statements.push(sql`
+      insert into log (session, last_seq, size, entries)
+      select key, ${lastSeq}, ${text.length}, ${text} from sessions where key = ${key} and epoch = ${epoch}`);
+  }
+  for (const turn of turns) {
+    statements.push(sql`
+      insert into turns (session, turn, first_seq, last_seq, origin)
+      values (${key}, ${turn.turn}, ${turn.firstSeq}, ${turn.lastSeq}, ${turn.origin})
+      on conflict (session, turn) do update set last_seq = excluded.last_seq`);
+  }
+  return statements;
 }

@@ -1,5 +1,4 @@
-import type { Batch, TurnRow } from "../appender.ts";
-import type { Database } from "../database.ts";
+import type { Batch, Database, TurnRow } from "../database.ts";
 import { sql } from "../sql.ts";
 import { insertSession, type NewSession, type SessionRecord } from "./sessions.ts";
 
