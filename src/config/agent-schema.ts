@@ -21,7 +21,7 @@ export const OWN_FOLDER = "own";
 const ownHome = z.strictObject({
   /** Variables that lead the agent to the mirror. */
   env: variables,
-  /** What is mirrored at every spawn, under the same name or `as` another. A `*` may stand in the last segment. */
+  /** What is mirrored at every spawn, under the same name or `as` another. The last segment may have a `*`. */
   settings: z.array(z.union([homePath, z.strictObject({ file: homePath, as: homePath })])).default([]),
   /** Files whose changes go back to the real home. With `fixedKeys`, only JSON that has no new key at its top. */
   logins: z.array(z.strictObject({ file: homePath, fixedKeys: z.boolean().optional() })).default([]),
@@ -53,7 +53,7 @@ export const agentSchema = z.strictObject({
       unless: z.strictObject({ file: homePath, matches: regularExpression }).optional(),
       /** For an agent that opens a session while signed out: arguments with which its command then fails. */
       statusArgs: textList,
-      /** Hosts that need no rule where its key is not proxied: those of its login and its model. */
+      /** The hosts of the agent's login and model. They need no rule, unless the gateway makes its model calls. */
       hosts: z.array(hostPattern).default([]),
     })
     .prefault({}),

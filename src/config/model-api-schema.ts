@@ -27,13 +27,16 @@ export const modelKeySchema = z.strictObject({
   proxyVariable: z.strictObject({ name: z.string(), hosts: z.array(z.string()) }).optional(),
   /** More variables to set while it calls the gateway. */
   env: z.record(z.string(), text).optional(),
-  /** Where this file in its home matches, it has a login of its own and makes its own calls. */
+  /** If this file in the agent's home matches, the agent has a login of its own and makes its own calls. */
   unless: z.strictObject({ file: z.string(), matches: regularExpression }).optional(),
-  /** A file in its home from which it takes its base URL, before that variable. */
+  /** A file in the agent's home that can set its base URL, and then wins over `urlVariable`. */
   settings: z
     .strictObject({
       file: z.string(),
-      /** Dotted keys, in which `{name}` is a variable or another key. The first that has a value counts. */
+      /**
+       * Dotted keys, in which `{name}` is a variable or another key. The first that has a value counts. With
+       * `beside: [auth=true]`, the key `provider.url` counts only if `provider.auth` is true. One condition is enough.
+       */
       urls: z.array(z.strictObject({ key: z.string(), beside: z.array(z.string()).optional() })).min(1),
       /** A variable with JSON that the agent lays over the file. */
       overlay: z.string().optional(),

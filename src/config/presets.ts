@@ -48,7 +48,7 @@ export function presetsAsWritten(): AgentConfig[] {
   return presetNames().map((name) => ({ ...agentSchema.parse(readPreset(name)), name }));
 }
 
-/** What a preset leaves to a variable is the operator's to choose. The rest may protect. */
+/** A preset's value that holds a `${…}` is the operator's to choose. Any other may be one of its protections. */
 export function isFixedValue(value: unknown): boolean {
   return typeof value !== "string" || !value.includes("${");
 }
@@ -64,10 +64,10 @@ export function runsProgramOf(preset: AgentConfig, command: string, args: string
   );
 }
 
-/** The presets that can run here. Those that ship inside the package come last, being only stand-ins. */
+/** The presets that can run here. Those that ship inside the package come last, since they are only demonstrations. */
 export function installedPresets(env: NodeJS.ProcessEnv): string[] {
   const all = presets(env);
-  // The first is the default agent, which a preset that is added later must not displace.
+  // The first becomes the default agent, so a new preset must not get ahead of the older ones by its name.
   const order: string[] = JSON.parse(readFileSync(join(FOLDER, "order.json"), "utf8"));
   const rank = (name: string) => (order.includes(name) ? order.indexOf(name) : order.length);
   const onPath = all
@@ -100,7 +100,7 @@ export function applyPresets(agents: unknown, env: NodeJS.ProcessEnv, problems: 
         ? { path: ["agents", name], message: `Give this agent a command, or a preset. ${fix}` }
         : { path: ["agents", name, "preset"], message: `There is no preset "${preset}". ${fix}` },
     );
-    // Stands in for the preset's command, so that one mistake is not told as two.
+    // Without some command, the schema would report the same mistake again as a missing key.
     return { command: preset, ...agent };
   });
 }

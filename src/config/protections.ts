@@ -39,7 +39,7 @@ export function missingProtections({ agents }: Pick<Config, "agents">): string[]
 
 /** Names keys and the preset's own values, and never the agent's, which may be secrets. */
 function lossesOf(agent: AgentConfig, preset: AgentConfig): string[] {
-  // One with no mode to start in is a stand-in, which has nothing to be kept from.
+  // A preset with no `defaultMode` is a bundled demonstration agent, which has no protections to lose.
   if (!preset.defaultMode) return [];
   const args = preset.args.filter((arg) => isFixedValue(arg) && !hasArg(agent.args, arg));
   const changed = [

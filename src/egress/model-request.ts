@@ -92,11 +92,11 @@ function countable(body: Buffer, path: string): ModelRequest {
   if (!fields)
     throw new CallRefused(400, "The body is not a JSON object with each field once. Send one, uncompressed.");
   const read = (name: string) => {
-    const span = fields.get(name);
-    if (!span) return undefined;
+    const place = fields.get(name);
+    if (!place) return undefined;
     const value =
-      span.end - span.start <= MAX_SETTING
-        ? parseOrSkip(body.toString("utf8", span.start, span.end))
+      place.end - place.start <= MAX_SETTING
+        ? parseOrSkip(body.toString("utf8", place.start, place.end))
         : undefined;
     if (value === undefined) throw new CallRefused(400, `Its ${name} is not JSON of up to 4 KB. Correct it.`);
     return value;

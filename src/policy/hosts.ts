@@ -60,7 +60,7 @@ function byMcpServers({ policy }: Config, { mcpServers = [] }: HostActor, host: 
     const { allowed, rule, subject } = decideMcpServer(policy, server);
     const served = allowed && server.url !== undefined ? hostOf(new URL(subject.target)) : undefined;
     if (served?.name !== host.name || served.port !== host.port) return [];
-    // A client that picks a host within a wildcard must not pick its way into a private network.
+    // Where `mcpUrls` has a wildcard the client chooses the host, so that host must have a public address.
     const isSpelledOut = policy.mcpUrls.some((url) => parsePattern(authorityOf(url))?.name === host.name);
     return { action: "allow", rule, isSpelledOut };
   });

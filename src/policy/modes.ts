@@ -17,7 +17,7 @@ export function withoutRefusedModes(message: Params, agent: AgentConfig): Params
   return shown;
 }
 
-/** A model may share its name with a mode, such as `auto`. A category is optional, so only one clears an option. */
+/** A model may share its name with a mode, such as `auto`. An option with no category could be either, so it counts. */
 export function maySetMode(option: Params): boolean {
   return (option.category ?? "mode") === "mode" || option.id === "mode";
 }

@@ -32,7 +32,7 @@ export function offeredOptions(
       !agent?.hiddenOptions.some((id) => id === optionId) &&
       !(switchesMode && isRefusedMode(agent, optionId)),
   );
-  // "Always" reaches the agent as its first "once", which here is another answer than the one chosen.
+  // The gateway passes "always" on as the first `allow_once`, which here would be another answer than the one chosen.
   return switchesMode || isChoice(permitted)
     ? permitted.filter(({ kind }) => kind !== "allow_always")
     : permitted;

@@ -47,7 +47,7 @@ export function applyRules(
     .map((rule) => (rule ? { action: rule.action, rule: rule.name } : fallback))
     .reduce(stricter);
 
-  // What cannot be seen is not allowed unasked, where seeing it could have changed the answer.
+  // If a call's path or command is unknown, and a rule could have turned on it, a person is asked.
   const guards = rules.filter((rule) => rule.action !== "allow");
   const restsOnPaths =
     call.kind === "read" || (FILE_KINDS.has(call.kind) && guards.some((rule) => rule.path));

@@ -74,7 +74,7 @@ export class SessionGate {
     this.#hosts = undefined;
   }
 
-  /** This turn's. */
+  /** The questions about hosts in this turn. */
   hostQuestions(clientFor: (signal: AbortSignal) => GateClient): HostQuestions {
     this.#hosts ??= new HostQuestions(this.scope, clientFor);
     return this.#hosts;

@@ -47,7 +47,7 @@ export class Meter {
   private readonly budgets: Budgets;
   /** The running turns, by session. */
   private readonly tallies = new Map<string, Tally>();
-  /** With no proxy, only a turn's end tells which model a choice stands for. These had no price. */
+  /** By a session's choice, such as `auto`: the model with no price that an agent with no proxy reported for it. */
   private readonly unpriced = new LRUCache<string, string>({ max: 10_000 });
   private readonly lastCalls = new LastCalls();
 
@@ -92,7 +92,7 @@ export class Meter {
     return tally;
   }
 
-  /** If the proxy saw no call of this turn, the agent's word counts. */
+  /** If the proxy saw no call of this turn, what the agent reports is counted instead. */
   async endTurn(tally: Tally, report: Report = {}): Promise<Usage | undefined> {
     const { turn, startedAt } = tally;
     const { user, agent, sessionId } = turn;
@@ -119,7 +119,7 @@ export class Meter {
     return this.ledger.recover();
   }
 
-  /** A turn whose calls pass no proxy has none that could be refused, so it is ended from here. */
+  /** Also stops the turns over budget whose agents make their own model calls, which the proxy cannot refuse. */
   sweep(): void {
     this.ledger.retry().catch(logIfFault);
     void this.recover();

@@ -6,7 +6,7 @@ import { bareName, loadCatalog } from "./catalog.ts";
 import { hasPrice } from "./prices.ts";
 
 const MAX_NAMED = 5;
-/** Such a choice stands for one of the agent's others. */
+/** With such a choice the agent picks one of its other models, which are checked by themselves. */
 const PICKS_ANOTHER = /^(default|auto)\b/;
 
 export interface PriceCheck {

@@ -10,7 +10,7 @@ const UNFIT_FOR_NAME = /[<>＜＞﹤﹥]|(?!\p{Join_Control})\p{C}/gu;
 /** What one token says of a person. Most access tokens say nothing. */
 export interface ProfileClaims {
   name?: string;
-  /** Stands in for the name of someone who has none. */
+  /** Shown in place of the name of someone who has none. */
   login?: string;
   /** Null if the issuer says that it has not verified the address. */
   email?: string | null;

@@ -20,7 +20,7 @@ export class Share {
   readonly slowPrograms = pLimit(4);
   /** The `verify` commands that have the machine's own ports. Two at once could test each other's servers. */
   readonly unisolatedVerifies = pLimit(1);
-  /** Those that answer a `git fetch` in a checkout. A `setup` may be waiting for one. */
+  /** The programs that answer a `git fetch` in a checkout. They have their own limit, since a `setup` may wait for one. */
   readonly originPrograms = pLimit(4);
 }
 

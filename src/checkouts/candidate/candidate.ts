@@ -28,7 +28,7 @@ export interface Candidate {
   /** Where its diff starts. */
   base: string | null;
   baseTree: string;
-  /** Those that the remote lacks. */
+  /** The commits that the remote lacks. */
   commits: Commit[];
   leftOut: LeftOut[];
   lfs: LfsFile[];
@@ -36,7 +36,7 @@ export interface Candidate {
   links: string[];
   /** What the branch is at on the remote. */
   tip?: string;
-  /** How it stands to that. Only if it is `merged` does it hold others' commits that the checkout lacks. */
+  /** How the work relates to `tip`. Only if it is `merged` does it hold others' commits that the checkout lacks. */
   joined: Joined;
   /** `tree` before the branch was merged in, and that with the sensitive files as the disk has them. */
   own: { tree: string; onDisk: string };

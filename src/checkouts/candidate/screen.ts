@@ -47,7 +47,7 @@ const MARKERS = `
 export interface Screened {
   /** What may be published. */
   files: string;
-  /** The same, with what was taken out. It stands for the files on the disk. */
+  /** The same tree with what was taken out put back, so that it matches the files on the disk. */
   onDisk: string;
   leftOut: Reasons;
   /** The checkout's unpublished commits hold something that may not be, so they go as one commit of `files`. */

@@ -47,15 +47,15 @@ export async function asInTree(
   return submodules.map(([folder, commit], index) => [folder, commits[index] ?? commit]);
 }
 
-/** Where the submodules would be without these spans, the newest first. Those in `clashes` stay as they are. */
+/** Where the submodules would be without these intervals, the newest first. Those in `clashes` stay as they are. */
 export async function takeBackSubmodules(
   workTree: WorkTree,
   now: Checkpoint,
-  spans: { before: Checkpoint; after: Checkpoint }[],
+  intervals: { before: Checkpoint; after: Checkpoint }[],
 ): Promise<{ submodules?: Submodules; clashes: string[] }> {
   const wanted = new Map(now.submodules);
   const clashes = new Set<string>();
-  for (const { before, after } of spans) {
+  for (const { before, after } of intervals) {
     const left = new Map(after.submodules);
     for (const [folder, commit] of await submodulesBefore(workTree, before, after)) {
       const current = wanted.get(folder);
@@ -84,7 +84,7 @@ export async function restoreSubmodules(
   await ask(workTree, CHECK_OUT, movesOf(now, target.submodules ?? []));
 }
 
-/** One that was first checked out in the span counts as having been at the commit that the index named. */
+/** One that was first checked out in the interval counts as having been at the commit that the index named. */
 async function submodulesBefore(
   workTree: WorkTree,
   before: Checkpoint,

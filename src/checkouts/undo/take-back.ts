@@ -19,7 +19,7 @@ import { blockedEdits } from "./obstacles.ts";
 import { takeBackSubmodules } from "./submodules.ts";
 
 /** The checkout before and after something that is to be taken back, such as a turn. */
-export interface Span {
+export interface Interval {
   before: Checkpoint;
   after: Checkpoint;
   /** The gateway itself made this change, so a file that it added is surely new, and is removed even if it is ignored. */
@@ -30,7 +30,7 @@ export interface TakenBack {
   target: Checkpoint;
   /** The paths that stay as they are, and `HEAD` if someone else's commits leave the branch. */
   clashes: string[];
-  /** Files that came into sight in a span, were out of sight before it, and stay. */
+  /** Files that came into sight in an interval, were out of sight before it, and stay. */
   spared: string[];
 }
 
@@ -51,13 +51,13 @@ const MERGE = `
   done`;
 
 /**
- * Works out what the checkout would be without these spans, the newest first. What was changed outside them stays.
+ * Works out what the checkout would be without these intervals, the newest first. What was changed outside them stays.
  * It changes nothing. `pushed` are the commits to which the gateway itself has moved HEAD.
  */
 export async function takeBack(
   workTree: WorkTree,
   now: Checkpoint,
-  spans: Span[],
+  intervals: Interval[],
   pushed = new Set<string | null>(),
 ): Promise<TakenBack> {
   const plan: Plan = { edits: new Map(), present: new Set(), clashes: new Set(), spared: [] };
@@ -65,20 +65,20 @@ export async function takeBack(
   let { git } = now;
   const folders = new Set(now.folders);
   let dropsCommits = false;
-  for (const span of spans) {
-    await takeBackFiles(workTree, now, span, plan);
-    const kept = new Set(span.after.folders);
-    for (const folder of span.before.folders ?? []) if (!kept.has(folder)) folders.add(folder);
-    const isOthers = Boolean(git && git.head !== span.after.git?.head && !pushed.has(git.head));
-    const earlier = takeBackGit(git, span, isOthers);
-    dropsCommits ||= isOthers && earlier?.head !== git?.head && earlier?.head !== span.after.git?.head;
+  for (const interval of intervals) {
+    await takeBackFiles(workTree, now, interval, plan);
+    const kept = new Set(interval.after.folders);
+    for (const folder of interval.before.folders ?? []) if (!kept.has(folder)) folders.add(folder);
+    const isOthers = Boolean(git && git.head !== interval.after.git?.head && !pushed.has(git.head));
+    const earlier = takeBackGit(git, interval, isOthers);
+    dropsCommits ||= isOthers && earlier?.head !== git?.head && earlier?.head !== interval.after.git?.head;
     git = earlier;
   }
   for (const file of await blockedEdits(workTree, now, edits, present)) {
     edits.delete(file);
     clashes.add(file);
   }
-  const { submodules, clashes: stuck } = await takeBackSubmodules(workTree, now, spans);
+  const { submodules, clashes: stuck } = await takeBackSubmodules(workTree, now, intervals);
   const target = {
     files: await edited(workTree, now.files, edits),
     skipped: now.skipped,
@@ -86,7 +86,7 @@ export async function takeBack(
     submodules,
     git,
   };
-  const wasSkipped = within(skippedBy(spans.at(-1)?.before ?? now));
+  const wasSkipped = within(skippedBy(intervals.at(-1)?.before ?? now));
   const spared = plan.spared.filter((file) => !wasSkipped(file) && !edits.has(file));
   return { target, spared, clashes: [...[...clashes, ...stuck].sort(), ...(dropsCommits ? ["HEAD"] : [])] };
 }
@@ -105,12 +105,12 @@ export async function withEdits(
 async function takeBackFiles(
   workTree: WorkTree,
   now: Checkpoint,
-  span: Span,
+  interval: Interval,
   { edits, present, clashes, spared }: Plan,
 ) {
-  const { before, after } = span;
+  const { before, after } = interval;
   const [made, since] = await differences(workTree, [before.files, after.files], [after.files, now.files]);
-  const wasThere = span.isWhole ? () => false : await outOfSight(workTree, span, made);
+  const wasThere = interval.isWhole ? () => false : await outOfSight(workTree, interval, made);
   const toMerge: { file: string; entries: [now: string, after: string, before: string] }[] = [];
   for await (const [file, { from, to }] of paced(made)) {
     if (clashes.has(file) || isGitlink(from) || isGitlink(to)) continue;
@@ -138,18 +138,22 @@ async function takeBackFiles(
 }
 
 /**
- * Tells the files that look new, but are not the span's to answer for: they may have been there all along, where the
+ * Tells the files that look new, but are not the interval's to answer for: they may have been there all along, where the
  * first checkpoint did not look, or they are ignored at its end.
  */
-async function outOfSight(workTree: WorkTree, { before, after }: Span, made: Differences) {
+async function outOfSight(workTree: WorkTree, { before, after }: Interval, made: Differences) {
   const added = [...made].filter(([, { from }]) => from === undefined).map(([file]) => file);
   const ignored = await Promise.all([before, after].map((edge) => ignoredBy(workTree, edge, added)));
   return within([...skippedBy(before), ...ignored.flat()]);
 }
 
-/** `isOthers`: a person has moved HEAD since the span. */
-function takeBackGit(current: GitState | undefined, span: Span, isOthers: boolean): GitState | undefined {
-  const [before, after] = [span.before.git, span.after.git];
+/** `isOthers`: a person has moved HEAD since the interval. */
+function takeBackGit(
+  current: GitState | undefined,
+  interval: Interval,
+  isOthers: boolean,
+): GitState | undefined {
+  const [before, after] = [interval.before.git, interval.after.git];
   if (!before || isDeepStrictEqual(before, after)) return current;
   if (!current || !after) return before;
   const changed = (...keys: (keyof GitState)[]) => keys.some((key) => before[key] !== after[key]);

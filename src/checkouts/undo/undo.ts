@@ -7,7 +7,7 @@ import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
 import { cameBack, withExactBytes } from "./format-2.ts";
 import { keepIgnored } from "./ignored.ts";
 import { startRestoring } from "./restoring.ts";
-import { type Span, type TakenBack, takeBack } from "./take-back.ts";
+import { type Interval, type TakenBack, takeBack } from "./take-back.ts";
 import { checkKept, startOf } from "./turns.ts";
 
 /** Takes back the turns from `turn` to `turns` that are not undone yet, as one step. */
@@ -19,15 +19,15 @@ export async function undo(
 ): Promise<UndoResult> {
   await startOf(workTree, records, turn, turns);
   const undos = await undosOf(workTree, records, turns);
-  const spans = await spansOf(records, undos.steps, turn, turns);
-  if (spans.length === 0) return { turn, files: [] };
-  if (spans.length > 1)
+  const intervals = await intervalsOf(records, undos.steps, turn, turns);
+  if (intervals.length === 0) return { turn, files: [] };
+  if (intervals.length > 1)
     await checkKept(
       workTree,
-      spans.flatMap(({ before, after }) => [before, after]),
+      intervals.flatMap(({ before, after }) => [before, after]),
       turn,
     );
-  const { now, ...takenBack } = await plan(workTree, records, spans);
+  const { now, ...takenBack } = await plan(workTree, records, intervals);
   const after = await keepIgnored(workTree, now, takenBack);
   const steps = [...undos.steps, { turn, turns, before: now, after }];
   return carryOut(workTree, records, now, { ...takenBack, target: after }, { turn, undos: { steps } });
@@ -61,31 +61,36 @@ async function undosOf(workTree: WorkTree, records: Records, turns: number): Pro
 }
 
 /** The newest first. */
-async function spansOf(records: Records, steps: UndoStep[], first: number, last: number): Promise<Span[]> {
-  const spans: Span[] = [];
+async function intervalsOf(
+  records: Records,
+  steps: UndoStep[],
+  first: number,
+  last: number,
+): Promise<Interval[]> {
+  const intervals: Interval[] = [];
   for (let turn = last; turn >= first; turn--) {
     if (steps.some((step) => step.turn <= turn && turn <= step.turns)) continue;
     // A turn whose first checkpoint failed begins where the one before it ended.
     const before = (await records.get(`before ${turn}`)) ?? (await records.get(`after ${turn - 1}`));
-    const after = (await records.endOf(turn)) ?? spans.at(-1)?.before;
-    if (before && after) spans.push({ before, after });
+    const after = (await records.endOf(turn)) ?? intervals.at(-1)?.before;
+    if (before && after) intervals.push({ before, after });
   }
-  return spans;
+  return intervals;
 }
 
 async function plan(
   workTree: WorkTree,
   records: Records,
-  spans: Span[],
+  intervals: Interval[],
 ): Promise<TakenBack & { now: Checkpoint }> {
   const now = await takeCheckpoint(
     workTree,
-    spans.flatMap(({ before, after }) => [before.files, after.files]),
+    intervals.flatMap(({ before, after }) => [before.files, after.files]),
   );
-  const exact: Span[] = [];
-  for (const span of spans) {
-    const before = await withExactBytes(workTree, span.before, now);
-    exact.push({ ...span, before, after: await withExactBytes(workTree, span.after, now) });
+  const exact: Interval[] = [];
+  for (const interval of intervals) {
+    const before = await withExactBytes(workTree, interval.before, now);
+    exact.push({ ...interval, before, after: await withExactBytes(workTree, interval.after, now) });
   }
   const pushed = new Set((await records.sent()).map(({ commit }) => commit));
   return { now, ...(await takeBack(workTree, now, exact, pushed)) };

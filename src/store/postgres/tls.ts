@@ -29,7 +29,7 @@ function tlsOptions(parameters: Parameters, mode: string): ConnectionOptions {
   const key = cert && read(sslkey, "postgresql.key");
   if (cert && !key) throw new Error("there is a client certificate but no key. Name its file in sslkey");
   const name = host ?? hostaddr ?? "localhost";
-  // With no root certificate, Node's public ones stand in, and those prove nothing without the name.
+  // With no root certificate, Node trusts the public ones, which prove nothing unless the name is checked.
   const checksName = mode === "verify-full" || (mustVerify && !ca);
   return {
     ca,

@@ -1,4 +1,4 @@
-/** The parameters of libpq that the gateway acts on, each with the variable that stands in for it. */
+/** The parameters of libpq that the gateway acts on, each with the variable that gives its default. */
 const VARIABLES = {
   host: "PGHOST",
   hostaddr: "PGHOSTADDR",

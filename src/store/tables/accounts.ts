@@ -65,7 +65,7 @@ export class AccountTable {
 
   /** Keeps only the time, by which older access tokens are refused. */
   async erase(owner: string, at: number): Promise<void> {
-    // Once the tie has gone, a token with a later login leads to their id.
+    // With the tie gone, a token with another login would name them by their id at the issuer, so mark that name too.
     await this.db.erase(sql`
       insert into accounts (owner, erased_at)
       select subject, cast(${at} as bigint) from accounts where owner = ${owner} and subject is not null
