@@ -356,11 +356,11 @@ describe("a session of format 4", () => {
       old.close();
       return new SqliteDatabase(folder);
     },
-    async PostgreSQL(inserts) {
+    async PostgreSQL(inserts, parameters = "") {
       const url = await postgres.createDatabase();
       const format = "create table format (version integer primary key); insert into format values (4)";
       await query(url, `${stepsOf("postgres")}; ${inserts}; ${format}`);
-      return PostgresDatabase.open(url);
+      return PostgresDatabase.open(url + parameters);
     },
   };
 
@@ -403,6 +403,21 @@ describe("a session of format 4", () => {
         expect(await detailsOf(id)).toEqual({ settings: offer, ...rest });
       }
       expect(await detailsOf(rows.length)).toEqual({});
+    },
+  );
+
+  test.skipIf(!hasPostgres)(
+    "is migrated on PostgreSQL though that takes longer than a query may",
+    async () => {
+      const slowUpdates = `
+      create function slow() returns trigger as 'begin perform pg_sleep(1.5); return new; end' language plpgsql;
+      create trigger slow before update on sessions for each row execute function slow()`;
+      const db = await UPGRADES.PostgreSQL(
+        `${insertOf('{"offer":{}}', 0)}; ${slowUpdates}`,
+        "?query_timeout=1000",
+      );
+      onTestFinished(() => db.close());
+      expect((await storeOn(db).sessions.get("0")).details).toEqual({ settings: {} });
     },
   );
 });

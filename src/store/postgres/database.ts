@@ -1,5 +1,6 @@
 import { hash, randomUUID } from "node:crypto";
 import pg from "pg";
+import { HOUR } from "../../../client/durations.ts";
 import { ignore } from "../../async/waiting.ts";
 import type { Database } from "../database.ts";
 import { codeOf, describe, Faults } from "../faults.ts";
@@ -136,14 +137,16 @@ async function workingConfig(url: string): Promise<pg.ClientConfig> {
 
 /** Nodes that start together queue at the lock, and all but the first find nothing to do. */
 async function migrate(client: pg.PoolClient): Promise<void> {
-  await client.query("select pg_advisory_xact_lock($1)", [MIGRATION_LOCK]);
+  // A step that rewrites a large table takes longer than any other query may.
+  const runLong = (text: string) => client.query({ text, query_timeout: HOUR } as pg.QueryConfig);
+  await runLong(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`);
   await client.query("create table if not exists format (version integer primary key)");
   const { rows } = await client.query<{ version: number }>(
     "select coalesce(max(version), 0) as version from format",
   );
   let version = rows[0]?.version ?? 0;
   for (const step of pendingMigrations("postgres", version, "It")) {
-    await client.query(`${step}; insert into format values (${++version})`);
+    await runLong(`${step}; insert into format values (${++version})`);
   }
 }
 
