@@ -1,7 +1,7 @@
 import type { Reader } from "../sessions/client.ts";
 import type { Session } from "../sessions/session.ts";
 import type { Connection } from "./connection.ts";
-import type { Span } from "./outbox.ts";
+import type { LogRange } from "./outbox.ts";
 
 /** One connection's cursor on one session's log. It is held at first, until `goLive`. */
 export class Attachment implements Reader {
@@ -19,7 +19,7 @@ export class Attachment implements Reader {
 
   /** Queues the history from this seq up to the cursor. */
   replay(firstSeq: number): void {
-    this.client.outbox.addSpan(this.span(firstSeq, this.seq, true));
+    this.client.outbox.addRange(this.range(firstSeq, this.seq, true));
   }
 
   goLive(): void {
@@ -31,9 +31,9 @@ export class Attachment implements Reader {
 
   advance(head: number, entries?: string[]): void {
     if (!this.isLive || head <= this.seq) return;
-    const span = this.span(this.seq + 1, head, false);
+    const range = this.range(this.seq + 1, head, false);
     this.seq = head;
-    this.client.outbox.addSpan(span, entries?.length === span.count ? entries : undefined);
+    this.client.outbox.addRange(range, entries?.length === range.count ? entries : undefined);
   }
 
   drop(): void {
@@ -42,7 +42,7 @@ export class Attachment implements Reader {
     this.session.questions.reroute();
   }
 
-  private span(seq: number, lastSeq: number, replay: boolean): Span {
+  private range(seq: number, lastSeq: number, replay: boolean): LogRange {
     const { key } = this.session.record;
     return { type: "span", session: key, seq, count: lastSeq - seq + 1, replay, id: undefined };
   }

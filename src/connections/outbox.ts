@@ -23,7 +23,8 @@ export interface Sink {
 }
 
 /** A stretch of a session's log. It takes the same memory however long it is. */
-export interface Span {
+export interface LogRange {
+  /** Stored connections have this word, so it is part of the stored format. */
   type: "span";
   session: number;
   seq: number;
@@ -43,7 +44,7 @@ export interface Note {
   id: number | undefined;
 }
 
-export type Item = Span | Note;
+export type Item = LogRange | Note;
 
 interface OutboxOwner {
   view(replay: boolean): ReaderView;
@@ -66,8 +67,8 @@ export class Outbox {
   private inSink = 0;
   private queue: Item[] = [];
   private queueBytes = 0;
-  /** Each session's last waiting span, which new entries extend until a note is queued after it. */
-  private readonly lastSpans = new Map<number, Span>();
+  /** Each session's last waiting range, which new entries extend until a note is queued after it. */
+  private readonly lastRanges = new Map<number, LogRange>();
   private readonly unread: Reservation;
   private isPumping = false;
   private isReadFailing = false;
@@ -97,15 +98,15 @@ export class Outbox {
     return this.queue;
   }
 
-  /** `entries` are the span's own, if they are at hand. */
-  addSpan(span: Span, entries?: string[]): void {
-    if (span.count <= 0) return;
-    const last = this.lastSpans.get(span.session);
-    if (entries && this.isEmpty && this.canWrite()) this.send(span, entries);
-    else if (last && continues(last, span)) last.count += span.count;
+  /** `entries` are the range's own, if they are at hand. */
+  addRange(range: LogRange, entries?: string[]): void {
+    if (range.count <= 0) return;
+    const last = this.lastRanges.get(range.session);
+    if (entries && this.isEmpty && this.canWrite()) this.send(range, entries);
+    else if (last && continues(last, range)) last.count += range.count;
     else {
-      this.lastSpans.set(span.session, span);
-      this.enqueue(span);
+      this.lastRanges.set(range.session, range);
+      this.enqueue(range);
     }
   }
 
@@ -113,14 +114,14 @@ export class Outbox {
     const note: Note = { type: "note", text, answers, id: undefined };
     if (this.isEmpty && this.canWrite()) this.send(note);
     else {
-      this.lastSpans.clear();
+      this.lastRanges.clear();
       this.enqueue(note);
     }
   }
 
   /** Replaces all that waits. For use while there is no stream. */
   requeue(items: Item[]): void {
-    this.lastSpans.clear();
+    this.lastRanges.clear();
     this.queue = items;
     this.queueBytes = items.reduce((sum, item) => sum + bytesOf(item), 0);
   }
@@ -172,8 +173,8 @@ export class Outbox {
   private dequeue(item: Item): void {
     this.queue.shift();
     this.queueBytes -= bytesOf(item);
-    if (item.type === "span" && this.lastSpans.get(item.session) === item)
-      this.lastSpans.delete(item.session);
+    if (item.type === "span" && this.lastRanges.get(item.session) === item)
+      this.lastRanges.delete(item.session);
   }
 
   private async pump(): Promise<void> {
@@ -190,21 +191,21 @@ export class Outbox {
     this.reserveMemory();
   }
 
-  private async sendPage(span: Span): Promise<void> {
-    const entries = await this.read(span);
-    if (!entries || this.queue[0] !== span || !this.sink) return;
-    const page = { ...span, count: entries.length };
-    span.seq += page.count;
-    span.count -= page.count;
-    if (span.id !== undefined) span.id += page.count;
+  private async sendPage(range: LogRange): Promise<void> {
+    const entries = await this.read(range);
+    if (!entries || this.queue[0] !== range || !this.sink) return;
+    const page = { ...range, count: entries.length };
+    range.seq += page.count;
+    range.count -= page.count;
+    if (range.id !== undefined) range.id += page.count;
     // No entries: the session has been deleted.
-    if (span.count === 0 || page.count === 0) this.dequeue(span);
+    if (range.count === 0 || page.count === 0) this.dequeue(range);
     if (page.count > 0) this.send(page, entries);
     // A long replay to a fast reader must let others in.
-    if (this.queue[0] === span) await nextTurnOfLoop();
+    if (this.queue[0] === range) await nextTurnOfLoop();
   }
 
-  private async read({ session, seq, count }: Span): Promise<string[] | undefined> {
+  private async read({ session, seq, count }: LogRange): Promise<string[] | undefined> {
     try {
       const entries = await this.share.pacer.read(
         async () => (this.sink ? this.log.read(session, seq, seq + count - 1) : undefined),
@@ -273,7 +274,7 @@ export class Outbox {
   }
 }
 
-export function continues(earlier: Item, later: Span): earlier is Span {
+export function continues(earlier: Item, later: LogRange): earlier is LogRange {
   if (earlier.type !== "span") return false;
   return (
     earlier.session === later.session &&

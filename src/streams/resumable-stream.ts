@@ -135,7 +135,7 @@ export class ResumableStream implements ConnectionObserver {
   /** Call once the outbox has all that the last gateway left for it. */
   markInherited(): void {
     const { outbox } = this.connection;
-    // What comes from now on must not join an inherited span.
+    // What comes from now on must not join an inherited range.
     outbox.requeue([...outbox.waiting]);
     this.inherited = new Set(outbox.waiting);
   }

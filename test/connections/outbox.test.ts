@@ -8,7 +8,7 @@ beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 const entriesFrom = (seq, count) => Array.from({ length: count }, (_, index) => `u{"n":${seq + index}}`);
-const span = (seq, count) => ({ type: "span", session: 1, seq, count, replay: false });
+const range = (seq, count) => ({ type: "span", session: 1, seq, count, replay: false });
 const readAll = async (_session, first, last) => entriesFrom(first, last - first + 1);
 
 /** An outbox with a sink that is full after each write while `isSlow`. */
@@ -34,11 +34,11 @@ function connect({ read = readAll, share = new Share() } = {}) {
 test("a slow reader gets updates and answers in order, and the updates wait as one place in the log", async () => {
   const client = connect();
   client.isSlow = true;
-  for (let seq = 1; seq <= 1000; seq++) client.outbox.addSpan(span(seq, 1), entriesFrom(seq, 1));
+  for (let seq = 1; seq <= 1000; seq++) client.outbox.addRange(range(seq, 1), entriesFrom(seq, 1));
   client.outbox.addNote("answer");
-  client.outbox.addSpan(span(1001, 1), entriesFrom(1001, 1));
+  client.outbox.addRange(range(1001, 1), entriesFrom(1001, 1));
   expect(client.got).toEqual([1]);
-  expect(client.outbox.waiting).toMatchObject([span(2, 999), { text: "answer" }, span(1001, 1)]);
+  expect(client.outbox.waiting).toMatchObject([range(2, 999), { text: "answer" }, range(1001, 1)]);
 
   client.isSlow = false;
   client.outbox.drained(client.sink);
@@ -52,7 +52,7 @@ test("while the log cannot be read, nothing overtakes the updates and the failur
   const client = connect({
     read: (...range) => (isDown ? Promise.reject(new Refusal("storage_failed", "down")) : readAll(...range)),
   });
-  client.outbox.addSpan(span(1, 2));
+  client.outbox.addRange(range(1, 2));
   client.outbox.addNote("answer");
   await vi.advanceTimersByTimeAsync(10_000);
   expect(client).toMatchObject({ got: [], readFailures: 1, dropped: [] });
@@ -64,7 +64,7 @@ test("while the log cannot be read, nothing overtakes the updates and the failur
 
 test("the updates of a deleted session are skipped", async () => {
   const client = connect({ read: async () => [] });
-  client.outbox.addSpan(span(1, 50));
+  client.outbox.addRange(range(1, 50));
   client.outbox.addNote("answer");
   await vi.runAllTimersAsync();
   expect(client.got).toEqual(["answer"]);
@@ -78,7 +78,7 @@ test("a sink that throws is a fault that ends its own stream alone", () => {
   broken.sink.write = () => {
     throw new Error("a broken sink");
   };
-  for (const { outbox } of [broken, sound]) outbox.addSpan(span(1, 1), entriesFrom(1, 1));
+  for (const { outbox } of [broken, sound]) outbox.addRange(range(1, 1), entriesFrom(1, 1));
   expect(broken).toMatchObject({ hasEnded: true, dropped: ["cannot be written to"] });
   expect(sound).toMatchObject({ hasEnded: false, got: [1] });
   expect(faults).toEqual([expect.stringContaining("a broken sink")]);

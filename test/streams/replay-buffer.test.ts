@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { emptyAfter, ReplayBuffer } from "../../src/streams/replay-buffer.ts";
 import { ByteQuota } from "../../src/users/byte-quota.ts";
 
-const span = (session, seq, count) => ({ type: "span", session, seq, count, replay: false });
+const range = (session, seq, count) => ({ type: "span", session, seq, count, replay: false });
 const note = (text, answers) => ({ type: "note", text, answers });
 const bufferOf = (snapshot = emptyAfter(0), bytes = 2 ** 30) =>
   new ReplayBuffer(snapshot, new ByteQuota(bytes, "tests", "").reserve());
@@ -18,7 +18,7 @@ function eventsOf(items) {
 
 function filled() {
   const buffer = bufferOf();
-  const items = [span(1, 1, 3), span(1, 4, 2), note("answer", 7), span(2, 1, 2), span(1, 6, 1)];
+  const items = [range(1, 1, 3), range(1, 4, 2), note("answer", 7), range(2, 1, 2), range(1, 6, 1)];
   return { buffer, events: eventsOf(items.map((item) => ({ ...item, id: buffer.add(item) }))) };
 }
 
