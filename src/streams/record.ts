@@ -22,7 +22,7 @@ export interface ConnectionRecord {
   pending: Pending[];
   /** The latest requests that are answered on the stream. A copy of one must not run again. */
   taken: RequestId[];
-  outbox?: { sent: ReplaySnapshot; waiting: Item[] };
+  outbox: { sent: ReplaySnapshot; waiting: Item[] };
 }
 
 type Asker = Pick<Connection, "context" | "user" | "uid">;

@@ -126,11 +126,11 @@ export class Streams {
       initializeParams: record.hello,
       name,
       taken,
-      sent: outbox?.sent ?? emptyAfter(0),
+      sent: outbox.sent,
       isStored: true,
     });
     const { connection } = stream;
-    connection.outbox.requeue(outbox?.waiting ?? []);
+    connection.outbox.requeue(outbox.waiting);
     for (const [index, [, seq]] of record.sessions.entries()) {
       const session = sessions[index];
       if (session) connection.attach(session, seq).goLive();
