@@ -6,11 +6,11 @@ import type { Config } from "../src/config/schema.ts";
 import { callerCheck } from "../src/environments/host.ts";
 import type { Gateway } from "../src/gateway.ts";
 import type { Resources } from "../src/resources/resources.ts";
-import type { Access } from "../src/tokens/credentials.ts";
 import { FailedSignIns } from "../src/users/failed-sign-ins.ts";
 import { IssuerUnavailable } from "../src/users/oidc-claims.ts";
 import type { Share } from "../src/users/shares.ts";
 import type { User } from "../src/users/user.ts";
+import { Bearer } from "./bearer.ts";
 import { Problem } from "./problem.ts";
 import { challengeFor } from "./protected-resource.ts";
 
@@ -19,7 +19,7 @@ declare module "fastify" {
     /** Set on every route that is not public. */
     user: User;
     token: string | undefined;
-    access: Access;
+    bearer: Bearer;
     share: Share;
   }
   interface FastifyContextConfig {
@@ -36,9 +36,10 @@ const OWN_WORKER =
 
 /** Adds CORS, and finds the user behind every request or refuses it. */
 export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
-  const failures = new FailedSignIns((record) => gateway.audit(record));
+  const { credentials, events, shares, resources, audit } = gateway;
+  const failures = new FailedSignIns(audit);
   app.addHook("preClose", async () => failures.flush());
-  const refuseWorkers = workerGuard(gateway.resources);
+  const refuseWorkers = workerGuard(resources);
 
   app.register(cors, {
     origin: (origin, done) => done(null, origin !== undefined && isListed(gateway.config, origin)),
@@ -56,7 +57,7 @@ export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
 
   app.decorateRequest("user");
   app.decorateRequest("token");
-  app.decorateRequest("access");
+  app.decorateRequest("bearer");
   app.decorateRequest("share");
   app.addHook("onRequest", async (request, reply) => {
     if (request.routeOptions.config.public) return;
@@ -66,7 +67,7 @@ export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
       refuseWebPages(request, config);
     } else if (request.routeOptions.config.checksOrigin) refuseForeignOrigin(request, config);
     request.token = tokenOf(request);
-    const verdict = await gateway.credentials.check(request.token).catch((error) => {
+    const verdict = await credentials.check(request.token).catch((error) => {
       if (!(error instanceof IssuerUnavailable)) throw error;
       request.log.warn(error.message);
       throw new Problem(503, "The OIDC issuer cannot be reached, so the token cannot be checked. Try again.");
@@ -77,9 +78,9 @@ export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
       reply.header("www-authenticate", challengeFor(request, config));
       throw new Problem(401, `${verdict.reason} Send a valid token as Authorization: Bearer <token>.`);
     }
-    request.access = verdict;
+    request.bearer = new Bearer(request.token, verdict, credentials, events);
     request.user = verdict.user;
-    request.share = gateway.shares.of(verdict.user.name);
+    request.share = shares.of(verdict.user.name);
   });
 }
 

@@ -31,12 +31,11 @@ const SURFACES = [
 
 /** Every surface of the gateway, ready to listen. */
 export function buildApp(gateway: Gateway, reloads: Reloads): FastifyInstance {
+  const { config, logger } = gateway;
+  const level = config.logLevel === "silent" ? "silent" : "warn";
   const app = Fastify({
     // Fastify's own news is of no use to an operator, and a request's URL may hold a secret.
-    loggerInstance: gateway.logger.child(
-      {},
-      { level: gateway.config.logLevel === "silent" ? "silent" : "warn" },
-    ) as FastifyBaseLogger,
+    loggerInstance: logger.child({}, { level }) as FastifyBaseLogger,
     logController: new LogController({ disableRequestLogging: true }),
     bodyLimit: MAX_MESSAGE_BYTES,
     routerOptions: { maxParamLength: 1024 },

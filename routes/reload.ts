@@ -1,10 +1,10 @@
-import type { FastifyInstance, FastifyRequest } from "fastify";
+import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import type { Gateway } from "../src/gateway.ts";
 import type { Reloaded, Reloads } from "../src/reloads.ts";
 import { messageOf } from "../src/rpc/errors.ts";
 import { readBodies } from "./bodies.ts";
-import { askPeers } from "./cluster/ask-peers.ts";
+import { askPeers, failuresIn } from "./cluster/peers.ts";
 import { Problem } from "./problem.ts";
 import { isoTime } from "./rest/schemas.ts";
 
@@ -29,18 +29,16 @@ export async function reloadRoutes(
   app: FastifyInstance,
   { gateway: { cluster }, reloads }: { gateway: Gateway; reloads: Reloads },
 ): Promise<void> {
-  const fromPeers = <Body>(request: FastifyRequest) =>
-    Promise.all(cluster ? askPeers<Body>(cluster, request) : []);
   readBodies(app);
   app.addHook("onRequest", async ({ user }) => {
     if (!user.admin) throw new Problem(403, "Reloads are for admins. Use an admin's token.");
   });
 
   app.post("/v2/reload", { schema: reload }, async (request) => {
-    const asked = fromPeers<Reloaded>(request);
+    const asked = askPeers<Reloaded>(cluster, request);
     const own = await reloads.run(request.user.name).catch(messageOf);
     const peers = await asked;
-    const failed = peers.flatMap((peer) => ("failure" in peer ? `On ${peer.node}: ${peer.failure}` : []));
+    const failed = failuresIn(peers);
     if (typeof own !== "string" && failed.length === 0) return { nodes: peers.length + 1, ...own };
     if (typeof own === "string") failed.unshift(`${own}\n${OLD_CONFIG_STAYS}`);
     const nodes = peers.length + 1;
@@ -50,8 +48,9 @@ export async function reloadRoutes(
 
   app.get("/v2/reload", { schema: status }, async (request) => {
     const own = reloads.failure ? [{ ...reloads.failure, at: isoTime(reloads.failure.at) }] : [];
-    const elsewhere = (await fromPeers<z.infer<typeof failures>>(request)).flatMap(({ node, ...answer }) =>
-      "body" in answer ? answer.body.failures.map((failure) => ({ ...failure, node })) : [],
+    const elsewhere = (await askPeers<z.infer<typeof failures>>(cluster, request)).flatMap(
+      ({ node, ...answer }) =>
+        "body" in answer ? answer.body.failures.map((failure) => ({ ...failure, node })) : [],
     );
     return { failures: [...own, ...elsewhere] };
   });

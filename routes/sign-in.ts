@@ -37,6 +37,7 @@ function countSignIn(rates: RequestRates, { ip, headers }: FastifyRequest): void
  * gateway needs no cookie, no address of its own, and no state until the issuer has answered.
  */
 export async function signInRoutes(plain: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+  const { console: signIns } = gateway.credentials;
   const app = plain.withTypeProvider<ZodTypeProvider>();
   const beginning = options(z.object({ redirectUri: url, afresh: z.boolean().optional() }));
   const rates = new RequestRates();
@@ -66,7 +67,7 @@ export async function signInRoutes(plain: FastifyInstance, { gateway }: { gatewa
     const { body } = request;
     reply.header("cache-control", "no-store");
     return withClient(async (client) => {
-      const outcome = await gateway.credentials.console.finish(client, body.url, body.attempt);
+      const outcome = await signIns.finish(client, body.url, body.attempt);
       if ("token" in outcome) return outcome;
       // For someone who came back as the wrong user.
       const signOutUrl = client.signOutUrl(body.url.replace(/[?#].*/s, ""), outcome.idToken);
@@ -77,7 +78,7 @@ export async function signInRoutes(plain: FastifyInstance, { gateway }: { gatewa
 
   // Public, so that it needs no renewal and works while the issuer is down.
   app.post("/v2/sign-in/end", options(z.object({ redirectUri: url })), async (request, reply) => {
-    const ended = await gateway.credentials.console.signOut(tokenOf(request) ?? "");
+    const ended = await signIns.signOut(tokenOf(request) ?? "");
     if (!ended) return {};
     reply.header("cache-control", "no-store");
     try {

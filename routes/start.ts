@@ -34,7 +34,7 @@ export async function listen(
     );
   }
   const gateway = await Gateway.start(config);
-  const reloads = new Reloads(gateway, readConfig);
+  const reloads = new Reloads(() => gateway.reload(readConfig()), gateway.logger, gateway.audit);
   const app = buildApp(gateway, reloads);
   keepWorkersFrom(app.server);
   const boundPort = () => (app.server.address() as AddressInfo).port;
@@ -45,7 +45,7 @@ export async function listen(
     closing ??= (async () => {
       await gateway.drain(skipWait.promise);
       await app.close();
-      await gateway.store.db.close();
+      await gateway.closeDatabase();
     })();
     return closing;
   };

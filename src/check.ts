@@ -1,6 +1,5 @@
 import { ACP } from "../client/methods.ts";
 import { AUTH_REQUIRED } from "../client/wire.ts";
-import { listRemote } from "./checkouts/remote/read-remote.ts";
 import { OIDC_PREFIX } from "./config/access-schema.ts";
 import type { AgentConfig } from "./config/agent-schema.ts";
 import type { Config } from "./config/schema.ts";
@@ -37,7 +36,7 @@ export interface AgentCheck {
   prices?: PriceCheck;
 }
 
-export interface Checkup {
+interface Checkup {
   sandbox: string;
   warnings: string[];
   agents: AgentCheck[];
@@ -58,14 +57,14 @@ export function checkAgents(config: Config): Promise<Checkup> {
     for (const agent of config.agents.values()) agents.push(await checkAgent(gateway, agent));
     const repositories = await checkRepositories(gateway);
     await gateway.drain(Promise.resolve());
-    await gateway.store.db.close();
+    await gateway.closeDatabase();
     return { sandbox: gateway.launcher.sandbox, warnings: gateway.launcher.warnings, agents, repositories };
   });
 }
 
-function checkRepositories(gateway: Gateway): Promise<Checkup["repositories"]> {
-  const checks = Object.entries(gateway.config.repositories).map(([name, repository]) =>
-    listRemote(gateway, { ...repository, name }, { name: "Reading it" }).then(
+function checkRepositories({ config, checkouts }: Gateway): Promise<Checkup["repositories"]> {
+  const checks = Object.entries(config.repositories).map(([name, repository]) =>
+    checkouts.checkRemote({ ...repository, name }).then(
       () => ({ name }),
       (error: unknown) => ({ name, fault: messageOf(error) }),
     ),
@@ -74,7 +73,7 @@ function checkRepositories(gateway: Gateway): Promise<Checkup["repositories"]> {
 }
 
 async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCheck> {
-  const { config, users, connections, sessions } = gateway;
+  const { config, users, launcher, connections, pools } = gateway;
   const token = config.auth.tokens.find((each) => mayUse(each, agent.name)) ?? config.auth.tokens[0];
   const user = users.lone ?? users.find(token?.name ?? `${OIDC_PREFIX}check`);
   if (!user)
@@ -85,7 +84,7 @@ async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCh
   try {
     const initializeResult = await ask(connection, ACP.initialize, { protocolVersion: 1 });
     const settings = await ask(connection, ACP.newSession, { cwd: "/", mcpServers: [] });
-    const worker = sessions.peek(String(settings.sessionId))?.binding.slot?.worker;
+    const worker = pools.get(connection.user, agent.name).workers.find(({ slots }) => slots.size > 0);
     const info = fieldsOf(worker?.initializeResult?.agentInfo && initializeResult.agentInfo);
     const startMs = performance.now() - start;
     await checkSignIn(gateway, agent, user);
@@ -96,7 +95,7 @@ async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCh
       mode: currentValue(settings, "mode"),
       model: currentValue(settings, "model"),
       restore: (["resume", "load"] as const).find((ability) => worker?.can(ability)) ?? "transcript",
-      keys: describeKeys(agent, user, config, gateway.launcher.sandbox !== "off"),
+      keys: describeKeys(agent, user, config, launcher.sandbox !== "off"),
       loginHosts: hostActorOf(agent, user, modelRoutesOf(agent, user, config)).loginHosts,
       prices: await checkPrices(
         settings,

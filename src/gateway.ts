@@ -8,14 +8,16 @@ import { Mirrors } from "./checkouts/remote/mirror.ts";
 import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
 import { Connections } from "./connections/connections.ts";
-import type { ConnectionContext } from "./connections/context.ts";
+import type { MethodContext } from "./connections/methods.ts";
 import { killOrphans, startReaper } from "./environments/host.ts";
+import { Erasure } from "./erasure/erasure.ts";
 import { onFault } from "./faults.ts";
 import { Launcher } from "./launch/launcher.ts";
 import { createLogger } from "./logger.ts";
 import { Gate } from "./policy/gate.ts";
 import { Resources } from "./resources/resources.ts";
 import { isRefusal, logIfFault } from "./rpc/errors.ts";
+import { Callbacks } from "./runs/callbacks.ts";
 import { Runs } from "./runs/runs.ts";
 import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
@@ -30,40 +32,53 @@ import { startTelemetry } from "./telemetry/start.ts";
 import type { Telemetry } from "./telemetry/telemetry.ts";
 import { Credentials } from "./tokens/credentials.ts";
 import { Meter } from "./usage/meter.ts";
+import { type UserChange, userChanges } from "./users/changes.ts";
 import { RequestRates } from "./users/rate.ts";
 import type { Roster } from "./users/roster.ts";
 import { Shares } from "./users/shares.ts";
 import { type User, userRemoved } from "./users/user.ts";
 import { Users } from "./users/users.ts";
+import { Live, wire } from "./wire.ts";
 import { Pools } from "./workers/pools.ts";
 import { shownTo, statusOf } from "./workers/status.ts";
 
 const AUDIT_PRUNE_INTERVAL = 60_000;
 const FIXED_AT_START = ["host", "port", "dataDir", "database", "nodeUrl"] as const;
 
-/** The whole gateway, less HTTP. Each layer is given this object, typed as only the members that it needs. */
-export class Gateway implements ConnectionContext {
-  readonly shares = new Shares();
-  readonly events = new EventEmitter<GatewayEvents>().setMaxListeners(0);
-  readonly gate: Gate = new Gate(this);
+/** The whole gateway, less HTTP. The constructor shows what each part is given. */
+export class Gateway {
+  config: Config;
+  users: Users;
+  launcher: Launcher;
   rates = new RequestRates();
   cluster?: Cluster;
-  telemetry?: Telemetry;
+  private telemetry?: Telemetry;
+  draining = false;
+  /** The fields above change after the parts are built, so the parts are given these. */
+  private readonly live = {
+    config: new Live(() => this.config),
+    users: new Live(() => this.users),
+    launcher: new Live(() => this.launcher),
+    rates: new Live(() => this.rates),
+    cluster: new Live(() => this.cluster),
+    telemetry: new Live(() => this.telemetry),
+    draining: new Live(() => this.draining),
+  };
+  readonly shares = new Shares();
+  readonly events = new EventEmitter<GatewayEvents>().setMaxListeners(0);
   readonly meter: Meter;
+  readonly resources: Resources;
   readonly pools: Pools;
+  readonly checkouts: Checkouts;
   readonly sessions: Sessions;
+  readonly approvals: Approvals;
   readonly connections: Connections;
   readonly streams: Streams;
   readonly runs: Runs;
-  readonly approvals = new Approvals(this);
-  readonly mirrors: Mirrors = new Mirrors(this);
-  readonly checkouts: Checkouts = new Checkouts(this);
-  readonly resources: Resources = new Resources(this);
-  readonly credentials: Credentials = new Credentials(this);
-  draining = false;
-  private readonly stopping = new AbortController();
+  readonly credentials: Credentials;
+  readonly erasure: Erasure;
   /** Aborts late in a shutdown, to end the programs that still run, such as a checkout's git. */
-  readonly stopped = this.stopping.signal;
+  private readonly stopping = new AbortController();
   private sweeper?: NodeJS.Timeout;
   private readonly finishDeleting = chore(() => this.store.sessions.finishDeleting());
   private readonly pruneAudit = chore(
@@ -72,15 +87,15 @@ export class Gateway implements ConnectionContext {
   );
   private stopReporting?: () => void;
 
-  /** `database` stands in for the one that the config names. */
+  /** `database` is used in place of the one that the config names. */
   static async start(config: Config, database?: Database): Promise<Gateway> {
     const logger = await createLogger(config);
     const users = usersOf(config, logger);
     const launcher = await Launcher.create(config);
     const store = storeOn(database ?? (await openDatabase(config)));
-    const gateway = new Gateway(config, users, launcher, store, logger);
+    const gateway = new Gateway({ config, users, launcher }, store, logger);
     try {
-      gateway.telemetry = await startTelemetry(gateway);
+      gateway.telemetry = await startTelemetry({ logger, events: gateway.events });
       await killOrphans(config.dataDir);
       await gateway.joinCluster();
       await gateway.meter.recover();
@@ -95,7 +110,7 @@ export class Gateway implements ConnectionContext {
       throw error;
     }
     gateway.stopReporting = onFault((stack) => logger.error({ stack }, "internal fault"));
-    onAbort(gateway.stopped, startReaper(config.dataDir));
+    onAbort(gateway.stopping.signal, startReaper(config.dataDir));
     for (const pool of gateway.pools.all()) pool.keepWarm();
     gateway.checkouts.sweep(Date.now());
     gateway.scheduleSweep();
@@ -103,23 +118,61 @@ export class Gateway implements ConnectionContext {
   }
 
   private constructor(
-    public config: Config,
-    public users: Users,
-    public launcher: Launcher,
+    first: Pick<Gateway, "config" | "users" | "launcher">,
     readonly store: Store,
     readonly logger: Logger,
   ) {
+    this.config = first.config;
+    this.users = first.users;
+    this.launcher = first.launcher;
+    const { config, users, launcher, rates, cluster, telemetry, draining } = this.live;
+    const { shares, events, audit, renewWorkers } = this;
+    const stopped = this.stopping.signal;
     store.db.faults.logTo(logger);
-    setMaxListeners(0, this.stopped);
-    this.meter = new Meter(this);
-    this.pools = new Pools(this);
-    this.sessions = new Sessions(this);
-    this.connections = new Connections(this);
-    this.runs = new Runs(this);
-    this.streams = new Streams(this, () => this.draining && Boolean(this.cluster?.servingPeers.length));
+    setMaxListeners(0, stopped);
+
+    this.credentials = new Credentials(
+      wire({ config, users, cluster, store, logger, events, audit, renewWorkers }),
+    );
+    this.meter = new Meter(wire({ config, users, store }));
+    // Checkouts and the watch on resources need each other.
+    const checkouts = new Live(() => this.checkouts);
+    this.resources = new Resources(wire({ config, users, checkouts, store, logger, audit }));
+    const { meter, resources } = this;
+
+    // Whatever starts a user's programs, be they agents or a checkout's commands, needs these.
+    const forPrograms = { config, users, launcher, resources, shares, store, logger, events, audit };
+    const mirrors: Mirrors = new Mirrors(wire({ ...forPrograms, mirrors: new Live(() => mirrors), stopped }));
+    this.checkouts = new Checkouts(wire({ ...forPrograms, mirrors, stopped }));
+    this.pools = new Pools(wire({ ...forPrograms, meter, draining }));
+    const { pools } = this;
+
+    const gate = new Gate(wire({ config, audit }));
+    this.sessions = new Sessions(
+      wire({ ...forPrograms, mirrors, stopped, meter, draining, checkouts, pools, gate, cluster, telemetry }),
+    );
+    const { sessions } = this;
+    this.approvals = new Approvals(wire({ sessions, cluster }));
+
+    const methods = wire<MethodContext>({ config, rates, shares, sessions, pools, meter, store, logger });
+    this.connections = new Connections(wire({ config, users, shares, log: store.log, logger, methods }));
+    const { connections } = this;
+    this.streams = new Streams(wire({ config, draining, cluster, connections, sessions, shares, store }));
+
+    const table = store.runs;
+    const callbacks = new Callbacks(wire({ config, table, shares, logger }));
+    this.runs = new Runs(
+      wire({ config, users, draining, cluster, connections, sessions, pools, shares, table, callbacks }),
+    );
+
+    const { runs } = this;
+    const { stored: tokens, accounts } = this.credentials;
+    this.erasure = new Erasure(
+      wire({ config, users, store, tokens, accounts, connections, sessions, checkouts, runs, pools, audit }),
+    );
   }
 
-  audit(record: AuditRecord): void {
+  readonly audit = (record: AuditRecord): void => {
     this.events.emit("audit", record);
     this.store.audit.add(record).catch((error: unknown) => {
       this.logger.error(
@@ -127,23 +180,23 @@ export class Gateway implements ConnectionContext {
         "an audit record was not stored",
       );
     });
-  }
+  };
 
   /** A worker's git settings name its user, so it must not outlast a change of that name. */
-  renewWorkers(name: string): void {
+  private readonly renewWorkers = (name: string): void => {
     this.connections.refreshUsers();
     for (const worker of this.pools.all().flatMap((pool) => pool.workers))
       if (worker.user.name === name) worker.retire();
-  }
+  };
 
   /** The agents that this user may use, with the pools of all nodes added up. */
-  agentStatus(user: User): ReturnType<typeof shownTo>[] {
+  readonly agentStatus = (user: User): ReturnType<typeof shownTo>[] => {
     const own = this.pools.of(user).map((pool) => statusOf(pool, user));
     return own.map((status) => shownTo(user, this.cluster?.totalStatus(status) ?? status));
-  }
+  };
 
-  /** Throws, with nothing changed, if the config cannot be used. Gives the changed keys that need a restart. */
-  async reload(next: Config): Promise<string[]> {
+  /** Throws, with nothing changed, if the config cannot be used. `ignored` are the keys that need a restart. */
+  async reload(next: Config): Promise<{ users: UserChange[]; warnings: string[]; ignored: string[] }> {
     const last = this.config;
     const config: Config = { ...next, ...Object.fromEntries(FIXED_AT_START.map((key) => [key, last[key]])) };
     const users = usersOf(config, this.logger, this.users.roster);
@@ -162,7 +215,8 @@ export class Gateway implements ConnectionContext {
     this.resources.watch();
     this.events.emit("reload");
     if (!this.draining) this.scheduleSweep();
-    return FIXED_AT_START.filter((key) => next[key] !== last[key]);
+    const ignored = FIXED_AT_START.filter((key) => next[key] !== last[key]);
+    return { users: userChanges(last.auth, config.auth), warnings: this.launcher.warnings, ignored };
   }
 
   /** Refuses new turns, gives the running ones `timeouts.drain` to finish, then stops workers and streams. */
@@ -191,6 +245,11 @@ export class Gateway implements ConnectionContext {
     this.stopReporting?.();
   }
 
+  /** Call it after `drain`, once no request can still be reading. */
+  closeDatabase(): Promise<void> {
+    return this.store.db.close();
+  }
+
   private stopRemovedUsers(): void {
     const removed = userRemoved();
     for (const session of this.sessions.loaded())
@@ -209,7 +268,14 @@ export class Gateway implements ConnectionContext {
     const { node } = this.store.db;
     if (node === null || !this.config.database) return;
     const { Cluster } = await import("./cluster/cluster.ts");
-    this.cluster = new Cluster(this, node, this.config.database);
+    const { config, users, draining } = this.live;
+    const { sessions, streams, runs, pools, store, logger } = this;
+    const tokens = this.credentials.stored;
+    this.cluster = new Cluster(
+      wire({ config, users, draining, sessions, streams, runs, pools, tokens, store, logger }),
+      node,
+      this.config.database,
+    );
     this.rates = this.cluster.rates;
     await this.cluster.join();
   }

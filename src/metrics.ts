@@ -1,7 +1,11 @@
+import type { EventEmitter } from "node:events";
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
-import type { ConnectionContext } from "./connections/context.ts";
-import type { TurnReport } from "./sessions/context.ts";
+import type { Connections } from "./connections/connections.ts";
+import type { GatewayEvents, TurnReport } from "./sessions/context.ts";
+import type { Sessions } from "./sessions/sessions.ts";
 import type { UsageRecord } from "./store/tables/usage.ts";
+import type { Meter } from "./usage/meter.ts";
+import type { Pools } from "./workers/pools.ts";
 import { type AgentStatus, statusOf } from "./workers/status.ts";
 
 const PREFIX = "acp_gateway_";
@@ -21,6 +25,14 @@ const POOL_GAUGES: [name: string, help: string, read: (status: AgentStatus) => n
   ["pool_queued", "Requests that wait for a worker", ({ pool }) => pool.queued],
   ["breaker_open", "1 while the circuit is not closed", ({ breaker }) => Number(breaker.state !== "closed")],
 ];
+
+interface Sources {
+  events: EventEmitter<GatewayEvents>;
+  meter: Meter;
+  pools: Pools;
+  sessions: Sessions;
+  connections: Connections;
+}
 
 /** What this node has done and is doing. No series names a user or a session. */
 export class Metrics {
@@ -52,7 +64,7 @@ export class Metrics {
     "From a prompt to the first text, thought, tool call or question",
   );
 
-  constructor({ events, meter, pools, sessions, connections }: ConnectionContext) {
+  constructor({ events, meter, pools, sessions, connections }: Sources) {
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: LAG_SAMPLE_INTERVAL });
     for (const [name, help, read] of POOL_GAUGES) {
       this.gauge(name, help, ["agent"], (gauge) => {

@@ -1,9 +1,8 @@
 import { limitFunction } from "p-limit";
-import { type AuditEntry, auditRecordOf, clip } from "./audit.ts";
-import type { Config } from "./config/schema.ts";
-import type { Gateway } from "./gateway.ts";
+import type { Logger } from "pino";
+import { type AuditEntry, type AuditRecord, auditRecordOf, clip } from "./audit.ts";
 import { messageOf } from "./rpc/errors.ts";
-import { type UserChange, userChanges } from "./users/changes.ts";
+import type { UserChange } from "./users/changes.ts";
 
 export interface Reloaded {
   /** What has changed in who may enter. */
@@ -11,44 +10,37 @@ export interface Reloaded {
   warnings: string[];
 }
 
-export interface ReloadFailure {
-  at: number;
-  reason: string;
-}
-
 /** Reads the config again, and leaves word of how that went in the log and the audit. */
 export class Reloads {
   /** Set for as long as the latest reload is one that failed. */
-  failure?: ReloadFailure;
+  failure?: { at: number; reason: string };
   /** One at a time, so that an older config cannot overtake a newer. `user` is the admin who asked, if one did. */
   readonly run = limitFunction((user: string = "") => this.reload(user), { concurrency: 1 });
 
+  /** `apply` puts the new config in force. `ignored` are the changed keys that need a restart. */
   constructor(
-    private readonly gateway: Gateway,
-    private readonly readConfig: () => Config,
+    private readonly apply: () => Promise<Reloaded & { ignored: string[] }>,
+    private readonly logger: Logger,
+    private readonly record: (record: AuditRecord) => void,
   ) {}
 
   private async reload(user: string): Promise<Reloaded> {
-    const { gateway } = this;
-    const before = gateway.config;
     const entry = { event: "reload", by: user || "SIGHUP", rule: "config" };
     try {
-      const ignored = await gateway.reload(this.readConfig());
-      const users = userChanges(before.auth, gateway.config.auth);
+      const { users, warnings, ignored } = await this.apply();
       for (const change of users) this.auditChange(change);
-      if (ignored.length > 0)
-        gateway.logger.warn({ keys: ignored }, "these settings change only at a restart");
+      if (ignored.length > 0) this.logger.warn({ keys: ignored }, "these settings change only at a restart");
       this.failure = undefined;
       this.audit(user, { ...entry, decision: "allow", subject: { title: "Config reloaded" } });
-      gateway.logger.info("config reloaded");
+      this.logger.info("config reloaded");
       const restart = ignored.map((key) => `"${key}" changes only at a restart.`);
-      return { users, warnings: [...restart, ...gateway.launcher.warnings] };
+      return { users, warnings: [...restart, ...warnings] };
     } catch (error) {
       const reason = messageOf(error);
       this.failure = { at: Date.now(), reason };
       const subject = { title: "Config not reloaded", reason: clip(reason) };
       this.audit(user, { ...entry, decision: "deny", subject });
-      gateway.logger.error({ reason }, "config not reloaded; the old one stays");
+      this.logger.error({ reason }, "config not reloaded; the old one stays");
       throw error;
     }
   }
@@ -59,6 +51,6 @@ export class Reloads {
   }
 
   private audit(owner: string, entry: AuditEntry): void {
-    this.gateway.audit(auditRecordOf({ owner }, entry));
+    this.record(auditRecordOf({ owner }, entry));
   }
 }

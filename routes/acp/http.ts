@@ -1,13 +1,13 @@
 import type { AcpServer } from "@agentclientprotocol/sdk/experimental/server";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { ACP } from "../../client/methods.ts";
-import type { Gateway } from "../../src/gateway.ts";
+import type { Connections } from "../../src/connections/connections.ts";
 import { logIfFault } from "../../src/rpc/errors.ts";
 import { errorText, fieldsOf } from "../../src/rpc/message.ts";
+import type { ConnectionTable } from "../../src/store/tables/connections.ts";
 import { pipeEvents } from "../pipe-events.ts";
 import { Problem } from "../problem.ts";
 import { Refused, readMessage } from "../read-message.ts";
-import { whileTokenHolds } from "../revocation.ts";
 import { agentInQuery } from "../rpc/naming.ts";
 import { joinTrace } from "../trace-context.ts";
 import { SdkAdapter } from "./sdk-adapter.ts";
@@ -27,7 +27,12 @@ export class AcpOverHttp {
   private server?: Promise<AcpServer>;
   private readonly adapters = new Map<unknown, SdkAdapter>();
 
-  constructor(private readonly gateway: Gateway) {}
+  constructor(
+    private readonly connections: Connections,
+    /** Where other nodes look a connection up. A single node has none. */
+    private readonly records: ConnectionTable | undefined,
+    private readonly idleTimeout: () => number,
+  ) {}
 
   async handle(request: FastifyRequest, reply: FastifyReply): Promise<FastifyReply | undefined> {
     this.server ??= this.loadServer();
@@ -58,7 +63,7 @@ export class AcpOverHttp {
     const response = await (isOpening ? this.open(server, request, asked) : server.handleRequest(asked));
     if (!response.ok) throw new Problem(response.status, await response.text());
     if (!known || request.method !== "GET") return reply.send(response);
-    const stopWatching = whileTokenHolds(this.gateway, request, known.connection, () => known.end());
+    const stopWatching = request.bearer.whileTokenHolds(known.connection, () => known.end());
     await known.whileStreaming(pipeEvents(response, reply));
     stopWatching();
     return undefined;
@@ -70,12 +75,12 @@ export class AcpOverHttp {
     return new AcpServer({
       agent: { connect() {} },
       maxBufferedBytes: MAX_BUFFERED_BYTES,
-      maxOutputStallMs: this.gateway.config.timeouts.connection,
+      maxOutputStallMs: this.idleTimeout(),
     });
   }
 
   private async open(server: AcpServer, request: FastifyRequest, asked: Request): Promise<Response> {
-    const { connections, store, cluster } = this.gateway;
+    const { connections, records } = this;
     const { user } = request;
     const adapter = new SdkAdapter(connections.open({ user, agent: agentInQuery(request) }));
     const response = await server.handleRequest(asked, { agent: adapter });
@@ -83,10 +88,10 @@ export class AcpOverHttp {
     if (id === null) adapter.end();
     else {
       this.adapters.set(id, adapter);
-      if (cluster) await store.connections.create(user.name, `acp ${id}`, {});
+      if (records) await records.create(user.name, `acp ${id}`, {});
       void adapter.connection.closed.then(() => {
         this.adapters.delete(id);
-        if (cluster) store.connections.delete(user.name, `acp ${id}`).catch(logIfFault);
+        records?.delete(user.name, `acp ${id}`).catch(logIfFault);
       });
     }
     return response;

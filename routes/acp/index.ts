@@ -15,7 +15,9 @@ const FLUSH_TIME = 50;
 
 /** ACP's own transport, in both forms. */
 export async function acpRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
-  const http = new AcpOverHttp(gateway);
+  const { connections, store, cluster } = gateway;
+  const idleTimeout = () => gateway.config.timeouts.connection;
+  const http = new AcpOverHttp(connections, cluster && store.connections, idleTimeout);
   const upgrading = new WeakMap<FastifyRequest, Connection>();
   readBodies(app);
   await app.register(websocket, {
@@ -31,9 +33,9 @@ export async function acpRoutes(app: FastifyInstance, { gateway }: { gateway: Ga
     },
   });
   app.websocketServer.on("headers", (headers) => headers.push(`Acp-Connection-Id: ${randomUUID()}`));
-  if (gateway.cluster) {
+  if (cluster) {
     const { forwardToHolders } = await import("../cluster/forwarding.ts");
-    forwardToHolders(app, gateway, gateway.cluster, (request) =>
+    forwardToHolders(app, gateway, cluster, (request) =>
       request.ws ? undefined : { name: storedNameIn(request), isAdoptable: false },
     );
   }
@@ -51,11 +53,12 @@ export async function acpRoutes(app: FastifyInstance, { gateway }: { gateway: Ga
     schema,
     exposeHeadRoute: false,
     preHandler: async (request) =>
-      void (request.ws && upgrading.set(request, openForSocket(gateway, request))),
+      void (request.ws && upgrading.set(request, openForSocket(connections, request))),
     handler: (request, reply) => http.handle(request, reply),
     wsHandler: (socket, request) => {
       const connection = upgrading.get(request);
-      if (connection && connection.state !== "closed") new SocketSink(connection, socket, request);
+      if (connection && connection.state !== "closed")
+        new SocketSink(connection, socket, request, idleTimeout());
       else socket.close();
     },
   });

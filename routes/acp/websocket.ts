@@ -3,13 +3,12 @@ import type { FastifyRequest } from "fastify";
 import type { WebSocket } from "ws";
 import { ACP } from "../../client/methods.ts";
 import type { Connection } from "../../src/connections/connection.ts";
+import type { Connections } from "../../src/connections/connections.ts";
 import { SINK_BYTES, type Sink } from "../../src/connections/outbox.ts";
-import type { Gateway } from "../../src/gateway.ts";
 import { Refusal } from "../../src/rpc/errors.ts";
 import { costOf } from "../../src/rpc/limits.ts";
 import { errorText, isRequest, type Message } from "../../src/rpc/message.ts";
 import { Malformed, Refused, readMessage } from "../read-message.ts";
-import { whileTokenHolds } from "../revocation.ts";
 import { agentInQuery } from "../rpc/naming.ts";
 
 const PING_INTERVAL = 15_000;
@@ -18,11 +17,9 @@ const MESSAGE_COST = 1024;
 const CLOSE_CODES = { protocolError: 1002, tooBig: 1009, tryAgainLater: 1013 };
 
 /** Call it before the handshake, so that a refusal is still an HTTP error. The connection ends with the socket. */
-export function openForSocket(gateway: Gateway, request: FastifyRequest): Connection {
-  const connection = gateway.connections.open({ user: request.user, agent: agentInQuery(request) });
-  const stopWatching = whileTokenHolds(
-    gateway,
-    request,
+export function openForSocket(connections: Connections, request: FastifyRequest): Connection {
+  const connection = connections.open({ user: request.user, agent: agentInQuery(request) });
+  const stopWatching = request.bearer.whileTokenHolds(
     connection,
     () => connection.close(),
     () => connection.expire(),
@@ -44,6 +41,7 @@ export class SocketSink implements Sink {
     private readonly connection: Connection,
     private readonly socket: WebSocket,
     { raw, share }: FastifyRequest,
+    idleTimeout: number,
   ) {
     this.raw = raw.socket;
     const arriving = share.incoming.reserve();
@@ -66,7 +64,7 @@ export class SocketSink implements Sink {
       if (!isDone) socket.pause();
     });
     this.raw.on("drain", () => connection.outbox.drained(this)).on("close", () => arriving.release());
-    this.keepAlive();
+    this.keepAlive(Math.min(PING_INTERVAL, idleTimeout));
     connection.openStream(this);
   }
 
@@ -104,18 +102,14 @@ export class SocketSink implements Sink {
     this.hasSentInitialize ||= isInitialize;
   }
 
-  private keepAlive(): void {
+  private keepAlive(interval: number): void {
     let lastRead = -1;
-    const check = () => {
+    const pinger = setInterval(() => {
       // Any byte counts, since a pong waits behind a large upload.
       if (this.raw.bytesRead === lastRead) this.socket.terminate();
       else this.socket.ping();
       lastRead = this.raw.bytesRead;
-    };
-    const pinger = setInterval(
-      check,
-      Math.min(PING_INTERVAL, this.connection.context.config.timeouts.connection),
-    );
+    }, interval);
     this.socket.on("close", () => clearInterval(pinger));
   }
 }

@@ -1,18 +1,20 @@
 import { randomInt } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { proxyFetch } from "httpxy";
 import { RETRY_HEADER } from "../../client/wire.ts";
 import { endsWithin, ignore } from "../../src/async/waiting.ts";
 import type { Cluster } from "../../src/cluster/cluster.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import type { User } from "../../src/users/user.ts";
-import { type Hop, relay } from "./relay.ts";
-import { hopsOf } from "./signature.ts";
+import { pipeEvents } from "../pipe-events.ts";
+import { FORWARDED_HEADER, hopsOf, MISDIRECTED, sign } from "./peers.ts";
 
 const MAX_HOPS = 3;
 const RETRY_PAUSE = 200;
 const ARRIVAL_POLL = 20;
 const LAST_ANSWERS_GRACE = 2000;
+const HOP_BY_HOP = /^(connection|keep-alive|transfer-encoding|content-length|expect|upgrade|te)$/;
 
 /** The connection that a request is for. */
 export interface Address {
@@ -22,6 +24,13 @@ export interface Address {
   patience?: number;
   /** Another node can carry it on when its own has gone. */
   isAdoptable: boolean;
+}
+
+interface Hop {
+  node: { id: string; url: string };
+  count: number;
+  /** Gives up on the node. */
+  signal: AbortSignal;
 }
 
 interface Relayed {
@@ -38,6 +47,7 @@ export function forwardToHolders(
   cluster: Cluster,
   addressOf: (request: FastifyRequest) => Address | undefined,
 ): void {
+  const { streams, store } = gateway;
   const inFlight = new Set<Relayed>();
 
   // A paused node keeps its sockets open, so only its lease shows that it has gone.
@@ -60,7 +70,7 @@ export function forwardToHolders(
     const start = Date.now();
     while (Date.now() - start < cluster.lease.duration * 1.5 && !reply.raw.closed) {
       // With the database down, the route itself says so, in the form that its clients expect.
-      const node = await destination(gateway, cluster, request.user, address).catch(() => "here" as const);
+      const node = await destination(request.user, address).catch(() => "here" as const);
       if (node === "here") return;
       if (node === "nowhere") {
         if (Date.now() - start >= (address.patience ?? 0)) return;
@@ -73,6 +83,21 @@ export function forwardToHolders(
       await sleep(RETRY_PAUSE);
     }
   });
+
+  async function destination(
+    user: User,
+    { name, isAdoptable }: Address,
+  ): Promise<Hop["node"] | "here" | "nowhere"> {
+    if (name !== undefined && streams.holds(user, name)) return "here";
+    const holder = name === undefined ? undefined : await store.connections.holder(user.name, name);
+    if (holder?.node && holder.node.id !== cluster.node) return holder.node;
+    if (holder && !isAdoptable) return "here";
+    const peers = cluster.servingPeers;
+    if (gateway.draining && peers.length > 0) return peers[randomInt(peers.length)] ?? "here";
+    if (name === undefined || !holder) return "nowhere";
+    // Two nodes may try to adopt it at once, and the one that loses looks again.
+    return (await streams.find(user, name)) ? "here" : destination(user, { name, isAdoptable: false });
+  }
 
   async function send(
     request: FastifyRequest,
@@ -94,22 +119,35 @@ export function forwardToHolders(
   }
 }
 
-async function destination(
-  gateway: Gateway,
+/** Passes a request to another node, and its response back. False if nothing came of it, so it can be sent again. */
+async function relay(
   cluster: Cluster,
-  user: User,
-  { name, isAdoptable }: Address,
-): Promise<Hop["node"] | "here" | "nowhere"> {
-  const { streams, store, draining } = gateway;
-  if (name !== undefined && streams.holds(user, name)) return "here";
-  const holder = name === undefined ? undefined : await store.connections.holder(user.name, name);
-  if (holder?.node && holder.node.id !== cluster.node) return holder.node;
-  if (holder && !isAdoptable) return "here";
-  const peers = cluster.servingPeers;
-  if (draining && peers.length > 0) return peers[randomInt(peers.length)] ?? "here";
-  if (name === undefined || !holder) return "nowhere";
-  // Two nodes may try to adopt it at once, and the one that loses looks again.
-  return (await streams.find(user, name))
-    ? "here"
-    : destination(gateway, cluster, user, { name, isAdoptable: false });
+  request: FastifyRequest,
+  reply: FastifyReply,
+  hop: Hop,
+): Promise<boolean> {
+  const { method, url, body } = request;
+  const headers = Object.entries(request.headers).filter(([name]) => !HOP_BY_HOP.test(name));
+  const init = {
+    method,
+    signal: hop.signal,
+    body: typeof body === "string" ? body : undefined,
+    headers: {
+      ...(Object.fromEntries(headers) as Record<string, string>),
+      [FORWARDED_HEADER]: sign(cluster, request, hop.node.id, hop.count),
+    },
+  };
+  const response = await proxyFetch(hop.node.url, `http://node${url}`, init).catch(ignore);
+  if (!response) return false;
+  if (response.headers.get("content-type")?.startsWith("text/event-stream")) {
+    await pipeEvents(response, reply);
+    return true;
+  }
+  const answer = await response.arrayBuffer().catch(ignore);
+  if (!answer || response.status === MISDIRECTED) return false;
+  await reply
+    .code(response.status)
+    .headers(Object.fromEntries(response.headers))
+    .send(answer.byteLength > 0 ? Buffer.from(answer) : undefined);
+  return true;
 }

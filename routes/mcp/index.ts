@@ -6,13 +6,13 @@ import { fieldsOf } from "../../src/rpc/message.ts";
 import { readBodies } from "../bodies.ts";
 import { Problem } from "../problem.ts";
 import { parseBody } from "../read-message.ts";
-import { whileCallerStays } from "../revocation.ts";
 
 const SESSION_HEADER = "mcp-session-id";
 const config = { checksOrigin: true };
 
 /** MCP with a server for each request, so that any node can take any call and a restart loses nothing. */
 export async function mcpRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+  const { runs, pools, agentStatus } = gateway;
   readBodies(app);
 
   app.post(
@@ -28,16 +28,16 @@ export async function mcpRoutes(app: FastifyInstance, { gateway }: { gateway: Ga
       const runIdOf = (requestId: unknown) =>
         hash("sha256", JSON.stringify([request.user.name, client, requestId]));
       if (method === ACP.initialize) reply.header(SESSION_HEADER, client);
-      if (method === "notifications/cancelled")
-        gateway.runs.cancelUnstored(runIdOf(fieldsOf(params).requestId));
+      if (method === "notifications/cancelled") runs.cancelUnstored(runIdOf(fieldsOf(params).requestId));
       const cancel = new AbortController();
-      const signal = whileCallerStays(gateway, request, reply, cancel);
+      const signal = request.bearer.whileCallerStays(reply, cancel);
       if (method === "tools/call" && !signal.aborted)
-        reply.raw.once("close", gateway.runs.addUnstored(runIdOf(id), cancel));
+        reply.raw.once("close", runs.addUnstored(runIdOf(id), cancel));
 
       // Loaded at the first call, since most gateways never get one.
       const { answer } = await import("./server.ts");
-      await answer({ gateway, user: request.user, signal }, request, reply, message);
+      const context = { config: gateway.config, runs, pools, agentStatus, user: request.user, signal };
+      await answer(context, request, reply, message);
     },
   );
 

@@ -2,9 +2,8 @@ import type { CallToolResult, McpServer, ServerContext } from "@modelcontextprot
 import { z } from "zod";
 import type { RunResult } from "../../client/runs.ts";
 import { ignore } from "../../src/async/waiting.ts";
-import { type RunRequest, tasksOf } from "../../src/runs/request.ts";
-import { runTask } from "../../src/runs/run.ts";
-import type { Watcher } from "../../src/runs/unattended-turn.ts";
+import type { RunRequest } from "../../src/runs/runs.ts";
+import type { Watcher } from "../../src/runs/task.ts";
 import { agents, runResult, taskFields } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";
 import { report } from "./report.ts";
@@ -17,11 +16,11 @@ const LONGEST_PROGRESS_GAP = 10_000;
 const task = { prompt: z.string().min(1), ...taskFields };
 const outputSchema = z.object({ results: z.array(runResult) });
 
-export function addPromptTools(server: McpServer, { gateway, user, signal }: ToolContext): void {
+export function addPromptTools(server: McpServer, { runs, pools, user, signal }: ToolContext): void {
   const runTool = (request: RunRequest, call: ServerContext) =>
     withProgress(call, signal, async (watcher) => {
-      const tasks = await tasksOf(gateway, user, { ...request, ...traceOf(call) });
-      return Promise.all(tasks.map((each) => runTask(gateway, user, each, watcher)));
+      const tasks = await runs.tasksOf(user, { ...request, ...parentSpanOf(call) });
+      return Promise.all(tasks.map((each) => runs.runTask(user, each, watcher)));
     });
 
   server.registerTool(
@@ -35,8 +34,8 @@ export function addPromptTools(server: McpServer, { gateway, user, signal }: Too
     (request, call) =>
       withProgress(call, signal, async (watcher) => {
         // A session that is named keeps its agent and folder. But work meant for a checkout must not land elsewhere.
-        if (request.repository ?? request.ref) await tasksOf(gateway, user, request);
-        return [await runTask(gateway, user, { ...request, ...traceOf(call), keepsWorker: true }, watcher)];
+        if (request.repository ?? request.ref) await runs.tasksOf(user, request);
+        return [await runs.runTask(user, { ...request, ...parentSpanOf(call), keepsWorker: true }, watcher)];
       }),
   );
 
@@ -58,7 +57,7 @@ export function addPromptTools(server: McpServer, { gateway, user, signal }: Too
       inputSchema: z.object({ ...task, agents: agents.optional().describe("Default: all") }),
       outputSchema,
     },
-    ({ agents = gateway.pools.of(user).map((pool) => pool.agent.name), ...request }, call) =>
+    ({ agents = pools.of(user).map((pool) => pool.agent.name), ...request }, call) =>
       runTool({ ...request, agents }, call),
   );
 
@@ -73,7 +72,7 @@ export function addPromptTools(server: McpServer, { gateway, user, signal }: Too
   );
 }
 
-function traceOf({ http, mcpReq }: ServerContext) {
+function parentSpanOf({ http, mcpReq }: ServerContext) {
   return { traceContext: traceContextOf(Object.fromEntries(http?.req?.headers ?? []), mcpReq._meta) };
 }
 

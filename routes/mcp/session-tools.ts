@@ -10,7 +10,7 @@ import {
   withGatewayMeta,
   withoutGatewayMeta,
 } from "../../src/rpc/message.ts";
-import { LocalClient } from "../../src/runs/local-client.ts";
+import type { LocalClient } from "../../src/runs/local-client.ts";
 import { placeFields } from "../run-fields.ts";
 import { agent, dataResult, orToolError, sessionId, type ToolContext } from "./tool.ts";
 
@@ -21,10 +21,13 @@ const SPEAKERS = new Map<unknown, string>([
   ["agent_message_chunk", "Agent"],
 ]);
 
-export function addSessionTools(server: McpServer, { gateway, user, signal }: ToolContext): void {
+export function addSessionTools(
+  server: McpServer,
+  { config, runs, agentStatus, user, signal }: ToolContext,
+): void {
   const asClient = (work: (client: LocalClient) => Promise<object>) =>
     orToolError(async () => {
-      using client = new LocalClient(gateway, user);
+      using client = runs.openClient(user);
       return dataResult(await work(client));
     });
 
@@ -38,8 +41,8 @@ export function addSessionTools(server: McpServer, { gateway, user, signal }: To
       asClient(async (client) => {
         const { sessions } = await client.call(ACP.listSessions, {});
         const latest = (sessions as Params[]).slice(0, RECENT_SESSIONS);
-        const repositories = repositoriesOf(gateway.config, user).map(({ name }) => name);
-        return { agents: gateway.agentStatus(user), repositories, sessions: latest.map(flattened) };
+        const repositories = repositoriesOf(config, user).map(({ name }) => name);
+        return { agents: agentStatus(user), repositories, sessions: latest.map(flattened) };
       }),
   );
 

@@ -1,11 +1,16 @@
 import type { CallToolResult } from "@modelcontextprotocol/server";
 import { z } from "zod";
-import type { Gateway } from "../../src/gateway.ts";
+import type { Config } from "../../src/config/schema.ts";
 import { errorOf } from "../../src/runs/results.ts";
+import type { Runs } from "../../src/runs/runs.ts";
 import type { User } from "../../src/users/user.ts";
+import type { Pools } from "../../src/workers/pools.ts";
 
 export interface ToolContext {
-  gateway: Gateway;
+  config: Config;
+  runs: Runs;
+  pools: Pools;
+  agentStatus(user: User): object[];
   user: User;
   /** Aborts when the caller cancels or leaves. */
   signal: AbortSignal;

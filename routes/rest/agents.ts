@@ -46,7 +46,8 @@ const list = {
 };
 
 export function agentRoutes(app: TypedApp, gateway: Gateway): void {
-  const metrics = new Metrics(gateway);
+  const { events, meter, pools, sessions, connections, agentStatus } = gateway;
+  const metrics = new Metrics({ events, meter, pools, sessions, connections });
 
   app.get(
     "/v2/me",
@@ -55,8 +56,8 @@ export function agentRoutes(app: TypedApp, gateway: Gateway): void {
   );
 
   app.get("/v2/agents", { schema: list, config: unmetered }, async ({ user }) => {
-    const agents = gateway.agentStatus(user);
-    const standard = agents.length > 0 ? gateway.pools.get(user, undefined).agent.name : undefined;
+    const agents = agentStatus(user);
+    const standard = agents.length > 0 ? pools.get(user, undefined).agent.name : undefined;
     return {
       agents: agents.map((status) => ({
         ...status,

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Gateway } from "../../src/gateway.ts";
+import type { Approvals } from "../../src/sessions/approvals.ts";
 import { anyObject, idParams, isoTime, noContent, type TypedApp, unmetered } from "./schemas.ts";
 
 const approval = z.object({
@@ -24,7 +24,7 @@ const answer = {
   response: noContent,
 };
 
-export function approvalRoutes(app: TypedApp, { approvals }: Gateway): void {
+export function approvalRoutes(app: TypedApp, approvals: Approvals): void {
   app.get("/v2/approvals", { schema: list, config: unmetered }, async ({ user }) => ({
     approvals: (await approvals.list(user)).map((waiting) => ({
       ...waiting,

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Gateway } from "../../src/gateway.ts";
+import type { AuditTable } from "../../src/store/tables/audit.ts";
 import { listedOwner } from "./ownership.ts";
 import { anyObject, filter, isoTime, pageSize, searchText, type TypedApp, time } from "./schemas.ts";
 
@@ -45,11 +45,11 @@ const schema = {
   response: { 200: page },
 };
 
-export function auditRoutes(app: TypedApp, gateway: Gateway): void {
+export function auditRoutes(app: TypedApp, table: AuditTable): void {
   app.get("/v2/audit", { schema }, async ({ user, query }) => {
     const owner = listedOwner(user, query.user);
     if (owner === false) return { records: [] };
-    const { records, nextCursor } = await gateway.store.audit.list({ ...query, user: owner });
+    const { records, nextCursor } = await table.list({ ...query, user: owner });
     return {
       records: records.map((record) => ({ ...record, at: isoTime(record.at) })),
       nextCursor: nextCursor?.toString(),

@@ -5,9 +5,8 @@ import { repositoriesOf } from "../../src/config/repository-schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { logIfFault } from "../../src/rpc/errors.ts";
 import { checkoutOf, push, settle, undo, verify } from "../../src/sessions/files/checkout-actions.ts";
-import { whileCallerStays } from "../revocation.ts";
 import { changedFiles, changesSchema, verifiedSchema } from "./checkout-schemas.ts";
-import { ownSessionOf, sessionOf } from "./ownership.ts";
+import type { Ownership } from "./ownership.ts";
 import { idParams, type TypedApp } from "./schemas.ts";
 
 const PATCH = "text/x-diff";
@@ -87,7 +86,7 @@ const pushing = {
   response: { 200: z.object({ branch: z.string(), commit: z.string() }) },
 };
 
-export function checkoutRoutes(app: TypedApp, gateway: Gateway): void {
+export function checkoutRoutes(app: TypedApp, gateway: Gateway, ownership: Ownership): void {
   app.get("/v2/repositories", { schema: repositories }, async ({ user }) => ({
     repositories: repositoriesOf(gateway.config, user).map(({ name, setup, verify, pushBranches }) => ({
       name,
@@ -98,8 +97,8 @@ export function checkoutRoutes(app: TypedApp, gateway: Gateway): void {
   }));
 
   app.get("/v2/sessions/:id/changes", { schema: changes }, async (request, reply) => {
-    const signal = whileCallerStays(gateway, request, reply);
-    const session = await sessionOf(gateway, request);
+    const signal = request.bearer.whileCallerStays(reply);
+    const session = await ownership.sessionOf(request);
     const checkout = checkoutOf(session);
     const { turn, path } = request.query;
     const branch = branchNamed(request.query.branch);
@@ -117,15 +116,15 @@ export function checkoutRoutes(app: TypedApp, gateway: Gateway): void {
   });
 
   app.post("/v2/sessions/:id/undo", { schema: undoing }, async (request) =>
-    undo(await ownSessionOf(gateway, request), request.body ?? {}),
+    undo(await ownership.ownSessionOf(request), request.body ?? {}),
   );
 
   app.post("/v2/sessions/:id/verify", { schema: verifying }, async (request, reply) => {
-    const signal = whileCallerStays(gateway, request, reply);
-    return { verify: await verify(await ownSessionOf(gateway, request), signal) };
+    const signal = request.bearer.whileCallerStays(reply);
+    return { verify: await verify(await ownership.ownSessionOf(request), signal) };
   });
 
   app.post("/v2/sessions/:id/push", { schema: pushing }, async (request) =>
-    push(await ownSessionOf(gateway, request), request.body ?? {}),
+    push(await ownership.ownSessionOf(request), request.body ?? {}),
   );
 }

@@ -1,8 +1,7 @@
 import { Readable } from "node:stream";
 import { z } from "zod";
-import type { Gateway } from "../../src/gateway.ts";
 import { readPath, writePath } from "../../src/sessions/files/files.ts";
-import { ownSessionOf, sessionOf } from "./ownership.ts";
+import type { Ownership } from "./ownership.ts";
 import { idParams, noContent, type TypedApp } from "./schemas.ts";
 
 const ROUTE = "/v2/sessions/:id/files/*";
@@ -21,9 +20,9 @@ const write = {
   response: noContent,
 };
 
-export function fileRoutes(app: TypedApp, gateway: Gateway): void {
+export function fileRoutes(app: TypedApp, ownership: Ownership): void {
   app.get(ROUTE, { schema: read }, async (request, reply) => {
-    const found = await readPath(await sessionOf(gateway, request), request.params["*"]);
+    const found = await readPath(await ownership.sessionOf(request), request.params["*"]);
     if (!(found instanceof Readable)) return found;
     // An agent wrote it, so a browser must not take it for a page of the gateway's.
     const headers = { "content-disposition": "attachment", "x-content-type-options": "nosniff" };
@@ -35,7 +34,7 @@ export function fileRoutes(app: TypedApp, gateway: Gateway): void {
     scope.addContentTypeParser("*", { parseAs: "buffer" }, async (_request: unknown, body: Buffer) => body);
     scope.put(ROUTE, { schema: write }, async (request, reply) => {
       const content = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
-      await writePath(await ownSessionOf(gateway, request), request.params["*"], content);
+      await writePath(await ownership.ownSessionOf(request), request.params["*"], content);
       return reply.code(204).send(null);
     });
   });

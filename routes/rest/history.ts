@@ -1,11 +1,11 @@
 import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import type { Gateway } from "../../src/gateway.ts";
 import { render } from "../../src/sessions/log/entries.ts";
+import type { Store } from "../../src/store/store.ts";
 import type { LogTable, TurnRow } from "../../src/store/tables/log.ts";
 import type { Share } from "../../src/users/shares.ts";
-import { sessionOf } from "./ownership.ts";
+import type { Ownership } from "./ownership.ts";
 import { anyObject, idParams, pageSize, type TypedApp } from "./schemas.ts";
 
 const turns = {
@@ -31,11 +31,9 @@ const trace = {
 };
 
 /** Both answers are streamed, since one turn can be larger than memory. */
-export function historyRoutes(app: TypedApp, gateway: Gateway): void {
-  const { log, traces } = gateway.store;
-
+export function historyRoutes(app: TypedApp, { log, traces }: Store, ownership: Ownership): void {
   app.get("/v2/sessions/:id/turns", { schema: turns }, async (request, reply) => {
-    const { key, head, turns: count } = (await sessionOf(gateway, request)).record;
+    const { key, head, turns: count } = (await ownership.sessionOf(request)).record;
     const { limit, before = count + 1 } = request.query;
     const end = Math.min(before, count + 1);
     const rows = await log.turns(key, Math.max(1, end - limit), end);
@@ -44,7 +42,7 @@ export function historyRoutes(app: TypedApp, gateway: Gateway): void {
   });
 
   app.get("/v2/sessions/:id/trace", { schema: trace }, async (request, reply) => {
-    const { key } = (await sessionOf(gateway, request)).record;
+    const { key } = (await ownership.sessionOf(request)).record;
     await traces.flushed();
     return stream(reply, "application/jsonl", traces.lines(key));
   });

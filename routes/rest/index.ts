@@ -8,7 +8,9 @@ import { auditRoutes } from "./audit.ts";
 import { checkoutRoutes } from "./checkouts.ts";
 import { fileRoutes } from "./files.ts";
 import { historyRoutes } from "./history.ts";
+import { Ownership } from "./ownership.ts";
 import { runRoutes } from "./runs.ts";
+import type { TypedApp } from "./schemas.ts";
 import { sessionRoutes } from "./sessions.ts";
 import { tokenRoutes } from "./tokens.ts";
 import { usageRoutes } from "./usage.ts";
@@ -20,25 +22,24 @@ declare module "fastify" {
   }
 }
 
-const GROUPS = [
-  tokenRoutes,
-  userRoutes,
-  agentRoutes,
-  sessionRoutes,
-  historyRoutes,
-  checkoutRoutes,
-  fileRoutes,
-  approvalRoutes,
-  auditRoutes,
-  usageRoutes,
-  runRoutes,
-];
-
 /** The plain HTTP routes, for programs that do not speak ACP. */
-export async function restRoutes(app: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+export async function restRoutes(plain: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+  const { store, sessions, approvals, runs, credentials, rates, audit } = gateway;
+  const app: TypedApp = plain.withTypeProvider();
+  const ownership = new Ownership(sessions, credentials.accounts, audit);
   app.addHook("onRequest", async ({ user, routeOptions }) => {
-    if (!routeOptions.config.unmetered) gateway.rates.take(user);
+    if (!routeOptions.config.unmetered) rates.take(user);
   });
   readBodies(app, (body) => (body === "" ? undefined : parseBody(body)));
-  for (const routes of GROUPS) routes(app.withTypeProvider(), gateway);
+  tokenRoutes(app, gateway);
+  userRoutes(app, gateway);
+  agentRoutes(app, gateway);
+  sessionRoutes(app, gateway, ownership);
+  historyRoutes(app, store, ownership);
+  checkoutRoutes(app, gateway, ownership);
+  fileRoutes(app, ownership);
+  approvalRoutes(app, approvals);
+  auditRoutes(app, store.audit);
+  usageRoutes(app, gateway);
+  runRoutes(app, runs, ownership);
 }

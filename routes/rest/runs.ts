@@ -1,12 +1,11 @@
 import type { FastifyRequest } from "fastify";
 import { z } from "zod";
 import { onAbort } from "../../src/async/waiting.ts";
-import type { Gateway } from "../../src/gateway.ts";
 import { logIfFault, toRpcError } from "../../src/rpc/errors.ts";
-import { onRevoked, whileCallerStays } from "../revocation.ts";
+import type { Runs } from "../../src/runs/runs.ts";
 import { agents, runResult, taskFields } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";
-import { auditIfAnothers } from "./ownership.ts";
+import type { Ownership } from "./ownership.ts";
 import { RunEvents } from "./run-events.ts";
 import { idParams, noContent, type TypedApp, unmetered } from "./schemas.ts";
 
@@ -50,9 +49,7 @@ const start = {
 const read = { summary: "A run, while it runs or after", params: idParams, response: { 200: run } };
 const cancel = { summary: "Cancel a run's turns", params: idParams, response: noContent };
 
-export function runRoutes(app: TypedApp, gateway: Gateway): void {
-  const { runs } = gateway;
-
+export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void {
   app.post("/v2/runs", { schema: start }, async (request, reply) => {
     const { user, headers } = request;
     const body = { ...request.body, traceContext: traceContextOf(headers) };
@@ -63,7 +60,7 @@ export function runRoutes(app: TypedApp, gateway: Gateway): void {
       return reply.code(202).send(accepted);
     }
 
-    const signal = whileCallerStays(gateway, request, reply);
+    const signal = request.bearer.whileCallerStays(reply);
     // With a key or a callback, the caller has another way to the results.
     const outlivesCaller = key !== undefined || body.callbackUrl !== undefined;
     const events = headers.accept?.includes("text/event-stream")
@@ -73,7 +70,7 @@ export function runRoutes(app: TypedApp, gateway: Gateway): void {
       const id = await runs.start(user, body, key, events?.progress);
       if (!outlivesCaller) onAbort(signal, () => runs.cancelHere(id));
       void events?.send("run", { id });
-      const stopWatching = onRevoked(gateway, request, () => void runs.cancel(id).catch(logIfFault));
+      const stopWatching = request.bearer.onRevoked(() => void runs.cancel(id).catch(logIfFault));
       return runs.whenDone(user, id, signal).finally(stopWatching);
     };
     if (!events) return startAndWait();
@@ -90,7 +87,7 @@ export function runRoutes(app: TypedApp, gateway: Gateway): void {
     const { user, params } = request;
     const { id, owner } = await runs.find(user, params.id);
     await runs.cancel(id);
-    auditIfAnothers(gateway, user, { owner }, { action: "cancel", run: id });
+    ownership.auditIfAnothers(user, { owner }, { action: "cancel", run: id });
     return reply.code(204).send(null);
   });
 }

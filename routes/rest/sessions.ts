@@ -5,7 +5,7 @@ import type { Gateway } from "../../src/gateway.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
 import type { SessionSummary } from "../../src/store/tables/sessions.ts";
 import { checkoutSchema } from "./checkout-schemas.ts";
-import { auditIfAnothers, listedOwner, sessionOf } from "./ownership.ts";
+import { listedOwner, type Ownership } from "./ownership.ts";
 import {
   filter,
   idParams,
@@ -48,32 +48,32 @@ const read = { summary: "One session", params: idParams, response: { 200: sessio
 const cancel = { summary: "Cancel the session's turn, if one runs", params: idParams, response: noContent };
 const remove = { summary: "Delete a session and its log", params: idParams, response: noContent };
 
-export function sessionRoutes(app: TypedApp, gateway: Gateway): void {
+export function sessionRoutes(app: TypedApp, { store, sessions }: Gateway, ownership: Ownership): void {
   app.get("/v2/sessions", { schema: list }, async ({ user, query: { user: named, ...query } }) => {
     const owner = listedOwner(user, named);
     if (owner === false) return { sessions: [] };
-    const { sessions, nextCursor } = await gateway.store.sessions.list({ ...query, owner });
-    return { sessions: sessions.map(shown), nextCursor };
+    const page = await store.sessions.list({ ...query, owner });
+    return { sessions: page.sessions.map(shown), nextCursor: page.nextCursor };
   });
 
   app.get("/v2/sessions/:id", { schema: read }, async (request) => {
     // The record in memory runs ahead of the log.
-    const stored = await gateway.store.sessions.get((await sessionOf(gateway, request)).id);
+    const stored = await store.sessions.get((await ownership.sessionOf(request)).id);
     if (!stored) throw sessionNotFound();
     return shown(stored);
   });
 
   app.post("/v2/sessions/:id/cancel", { schema: cancel, config: unmetered }, async (request, reply) => {
-    const session = await sessionOf(gateway, request);
+    const session = await ownership.sessionOf(request);
     session.cancel();
-    auditIfAnothers(gateway, request.user, session.record, { action: "cancel" });
+    ownership.auditIfAnothers(request.user, session.record, { action: "cancel" });
     return reply.code(204).send(null);
   });
 
   app.delete("/v2/sessions/:id", { schema: remove }, async (request, reply) => {
-    const session = await sessionOf(gateway, request);
-    await gateway.sessions.delete(session);
-    auditIfAnothers(gateway, request.user, session.record, { action: "delete" });
+    const session = await ownership.sessionOf(request);
+    await sessions.delete(session);
+    ownership.auditIfAnothers(request.user, session.record, { action: "delete" });
     return reply.code(204).send(null);
   });
 }

@@ -45,7 +45,8 @@ const revoke = { summary: "Revoke a token, and end its open streams", params: id
 export function tokenRoutes(app: TypedApp, gateway: Gateway): void {
   const { store, credentials } = gateway;
 
-  app.post("/v2/tokens", { schema: create }, async ({ user, access, body }, reply) => {
+  app.post("/v2/tokens", { schema: create }, async ({ user, bearer, body }, reply) => {
+    const { access } = bearer;
     if (gateway.users.open)
       throw new Problem(
         409,

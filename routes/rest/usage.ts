@@ -1,6 +1,7 @@
 import { z } from "zod";
+import type { Config } from "../../src/config/schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
-import { GROUPS, type UsageRow } from "../../src/store/tables/usage.ts";
+import { GROUPS, type UsageRow, type UsageTable } from "../../src/store/tables/usage.ts";
 import { periodOf } from "../../src/usage/budget.ts";
 import { listedOwner } from "./ownership.ts";
 import { filter, type TypedApp, time } from "./schemas.ts";
@@ -63,10 +64,12 @@ const budgets = {
 };
 
 export function usageRoutes(app: TypedApp, gateway: Gateway): void {
+  const { store, meter } = gateway;
+
   app.get("/v2/usage", { schema: usage }, async ({ user, share, query }) => {
     const owner = listedOwner(user, query.user);
     if (owner === false) return { rows: [] };
-    const rows = await gateway.store.usage.report({ ...query, user: owner }, (read) =>
+    const rows = await store.usage.report({ ...query, user: owner }, (read) =>
       share.pacer.read(read, costOf),
     );
     return { rows };
@@ -74,9 +77,11 @@ export function usageRoutes(app: TypedApp, gateway: Gateway): void {
 
   app.get("/v2/budgets", { schema: budgets }, async ({ user }) => {
     const balances = [];
-    for (const name of new Set([user.name, ...(user.admin ? await everyone(gateway) : [])].sort())) {
+    for (const name of new Set(
+      [user.name, ...(user.admin ? await everyone(gateway.config, store.usage) : [])].sort(),
+    )) {
       const budget = gateway.users.peek(name)?.budget;
-      if (budget) balances.push(await gateway.meter.balance(name, budget));
+      if (budget) balances.push(await meter.balance(name, budget));
     }
     return { budgets: balances };
   });
@@ -87,8 +92,8 @@ function costOf(rows: UsageRow[]): number {
 }
 
 /** The config does not name OIDC users, so they are known by what they have spent. */
-async function everyone({ config: { auth }, store }: Gateway): Promise<string[]> {
+async function everyone({ auth }: Config, table: UsageTable): Promise<string[]> {
   const budget = auth.oidc?.budget;
-  const spenders = budget ? await store.usage.spenders(periodOf(budget.per, Date.now()).start) : [];
+  const spenders = budget ? await table.spenders(periodOf(budget.per, Date.now()).start) : [];
   return [...auth.tokens.map(({ name }) => name), ...spenders];
 }

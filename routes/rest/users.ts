@@ -2,10 +2,8 @@ import type { FastifyRequest } from "fastify";
 import { z } from "zod";
 import type { Erased } from "../../client/users.ts";
 import { clip } from "../../src/audit.ts";
-import { Erasure } from "../../src/erasure/erasure.ts";
 import type { Gateway } from "../../src/gateway.ts";
-import { askPeers } from "../cluster/ask-peers.ts";
-import { hopsOf } from "../cluster/signature.ts";
+import { askPeers, failuresIn, hopsOf } from "../cluster/peers.ts";
 import { Problem } from "../problem.ts";
 import { filter, type TypedApp, unmetered } from "./schemas.ts";
 
@@ -38,9 +36,7 @@ const erase = {
 };
 const step = { hide: true, params: params.extend({ step: z.enum(["stop", "resume"]) }) };
 
-export function userRoutes(app: TypedApp, gateway: Gateway): void {
-  const { store, cluster } = gateway;
-  const erasure = new Erasure(gateway);
+export function userRoutes(app: TypedApp, { store, cluster, erasure }: Gateway): void {
   const underWay = new Map<string, Promise<Erased>>();
 
   app.get("/v2/users", { schema: list, config: unmetered }, async ({ user }) => ({
@@ -69,14 +65,12 @@ export function userRoutes(app: TypedApp, gateway: Gateway): void {
 
   async function eraseOnAllNodes(request: FastifyRequest, name: string): Promise<Erased> {
     const onPeers = (step: string) =>
-      Promise.all(
-        cluster ? askPeers(cluster, request, `/v2/users/${encodeURIComponent(name)}/data/${step}`) : [],
-      );
+      askPeers(cluster, request, `/v2/users/${encodeURIComponent(name)}/data/${step}`);
     // A node may have joined since the last renewal.
     await cluster?.lease.renew();
     try {
       const [peers] = await Promise.all([onPeers("stop"), erasure.stop(name)]);
-      const failed = peers.flatMap((peer) => ("failure" in peer ? `On ${peer.node}: ${peer.failure}` : []));
+      const failed = failuresIn(peers);
       if (failed.length === 0) return await erasure.erase(name, request.user);
       const advice = "Nothing was erased, since their agents may still run there. Try again.";
       throw new Problem(503, [...failed, advice].join("\n"));

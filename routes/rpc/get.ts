@@ -1,9 +1,6 @@
-import type { Gateway } from "../../src/gateway.ts";
-import type { ResumableStream } from "../../src/streams/resumable-stream.ts";
 import { Problem } from "../problem.ts";
-import { isRevoked, whileTokenHolds } from "../revocation.ts";
 import { EventStream } from "./event-stream.ts";
-import type { RpcExchange, RpcRequest } from "./naming.ts";
+import type { RpcExchange } from "./naming.ts";
 import { PAIRING_TIMEOUT } from "./pairing.ts";
 
 /** A client that starts again under its old id sends its GET this little ahead of its `initialize`. */
@@ -15,15 +12,20 @@ export async function get({ gateway, pairings, name, request, reply }: RpcExchan
   }
   const lastEventId = request.headers["last-event-id"] || undefined;
   const position = positionOf(lastEventId);
-  const { users } = gateway;
-  const { user, ip } = request;
+  const { streams, cluster, users } = gateway;
+  const { user, ip, bearer } = request;
   const pairing = name === undefined ? pairings.get(user.name, ip) : pairings.peek(user.name, ip);
   const isResume = lastEventId !== undefined;
-  const stream = await (name === undefined
-    ? pairing?.forGet(isResume)
-    : findNamed(gateway, request, name, isResume));
+  const findNamed = async (name: string) => {
+    const known = await streams.find(user, name);
+    if (known && (isResume || !known.wasEverOpen)) return known;
+    // In a cluster, the forwarding hook has already waited for the `initialize`.
+    if (!known && cluster) return undefined;
+    return (await streams.next(user, name, known ? RESTART_WINDOW : PAIRING_TIMEOUT)) ?? known;
+  };
+  const stream = await (name === undefined ? pairing?.forGet(isResume) : findNamed(name));
   // A reload may have come during that wait.
-  if (users !== gateway.users && (await isRevoked(gateway, request)))
+  if (users !== gateway.users && (await bearer.isRevoked()))
     throw new Problem(401, "The token has been removed. Send a valid one as Authorization: Bearer <token>.");
   if (!stream || stream.connection.state === "closed")
     throw new Problem(404, "There is no such connection. Send initialize to open one.");
@@ -35,7 +37,7 @@ export async function get({ gateway, pairings, name, request, reply }: RpcExchan
     );
   }
   const sink = new EventStream(reply);
-  const stopWatching = whileTokenHolds(gateway, request, stream.connection, () => {
+  const stopWatching = bearer.whileTokenHolds(stream.connection, () => {
     stream.onStreamClosed(sink);
     sink.end();
   });
@@ -50,17 +52,4 @@ export async function get({ gateway, pairings, name, request, reply }: RpcExchan
 /** NaN, from which no stream can resume, for what cannot be an event's id. */
 function positionOf(lastEventId: string | string[] = "0"): number {
   return /^\d+$/.test(String(lastEventId)) ? Number(lastEventId) : Number.NaN;
-}
-
-async function findNamed(
-  { streams, cluster }: Gateway,
-  { user }: RpcRequest,
-  name: string,
-  isResume: boolean,
-): Promise<ResumableStream | undefined> {
-  const known = await streams.find(user, name);
-  if (known && (isResume || !known.wasEverOpen)) return known;
-  // In a cluster, the forwarding hook has already waited for the `initialize`.
-  if (!known && cluster) return undefined;
-  return (await streams.next(user, name, known ? RESTART_WINDOW : PAIRING_TIMEOUT)) ?? known;
 }

@@ -5,6 +5,7 @@ import type { CheckoutRequest } from "../../client/checkouts.ts";
 import { HOUR } from "../../client/durations.ts";
 import { chore } from "../async/chores.ts";
 import { onAbort } from "../async/waiting.ts";
+import type { Repository } from "../config/repository-schema.ts";
 import { removeTree } from "../environments/remove-tree.ts";
 import type { CheckoutPlace } from "../resources/context.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
@@ -18,6 +19,7 @@ import { checkoutFolder, checkpointsFolder, draftsFolder, mirrorFolder, unwanted
 import { inTurn, messageIn } from "./programs.ts";
 import { type OnProgress, startStep } from "./progress.ts";
 import { Records } from "./records.ts";
+import { listRemote } from "./remote/read-remote.ts";
 import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
 import { sweepHalfWritten } from "./undo/packing.ts";
 import { WorkTree } from "./work-tree.ts";
@@ -47,6 +49,11 @@ export class Checkouts {
   private readonly startedAt = Date.now();
 
   constructor(private readonly context: CheckoutContext) {}
+
+  /** Rejects if the repository cannot be read. Nothing is fetched. */
+  async checkRemote(repository: Repository): Promise<void> {
+    await listRemote(this.context, repository, { name: "Reading it" });
+  }
 
   async create(opening: Opening, request: CheckoutRequest, adopt: Adopt): Promise<void> {
     await this.clone(opening, request, adopt).catch((error: unknown) => {

@@ -1,25 +1,29 @@
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
 import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
-import type { ConnectionContext } from "../connections/context.ts";
+import type { Config } from "../config/schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Runs } from "../runs/runs.ts";
 import { answerChoosing } from "../sessions/approvals.ts";
 import type { IfRunning, OtherNodes } from "../sessions/context.ts";
 import { busy, claimLost } from "../sessions/refusals.ts";
+import type { Sessions } from "../sessions/sessions.ts";
 import { parentIdOf } from "../sessions/turns/child-ids.ts";
 import { sql } from "../store/sql.ts";
+import type { Store } from "../store/store.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { Streams } from "../streams/streams.ts";
-import type { Credentials } from "../tokens/credentials.ts";
+import type { StoredTokens } from "../tokens/stored-tokens.ts";
+import type { Users } from "../users/users.ts";
+import type { Pools } from "../workers/pools.ts";
 import { type AgentStatus, statusOf } from "../workers/status.ts";
 import { type ClusterEvent, ControlConnection } from "./control-connection.ts";
 import { Lease, type NodeReport, type OtherNode } from "./lease.ts";
 import { SharedApprovals } from "./shared-approvals.ts";
 import { SharedRates } from "./shared-rates.ts";
-import { addStatus } from "./total-status.ts";
 
 /** Growth is announced together for all sessions, this often at most, in lists that fit a notification. */
 const GROWTH_INTERVAL = 20;
@@ -28,6 +32,19 @@ const USERS_PER_EVENT = 20;
 const HANDOVER_INTERVAL = 50;
 const FIRST_TAKE_PAUSE = 15;
 const LONGEST_TAKE_PAUSE = 250;
+
+interface ClusterContext {
+  readonly config: Config;
+  readonly users: Users;
+  readonly draining: boolean;
+  readonly sessions: Sessions;
+  readonly streams: Streams;
+  readonly runs: Runs;
+  readonly pools: Pools;
+  readonly tokens: StoredTokens;
+  readonly store: Store;
+  readonly logger: Logger;
+}
 
 /** This node among the others. PostgreSQL does the storing, locking and notifying. */
 export class Cluster implements OtherNodes {
@@ -47,7 +64,7 @@ export class Cluster implements OtherNodes {
   private handover?: NodeJS.Timeout;
 
   constructor(
-    private readonly context: ConnectionContext & { streams: Streams; credentials: Credentials; runs: Runs },
+    private readonly context: ClusterContext,
     readonly node: string,
     database: string,
   ) {
@@ -137,7 +154,7 @@ export class Cluster implements OtherNodes {
       session?.questions.answer(event.id, answerChoosing(event.optionId, event.by));
     else if (event.type === "settled") this.approvals.settled(event.id);
     else if (event.type === "cancelRun") this.context.runs.cancelHere(event.id);
-    else if (event.type === "tokens") this.context.credentials.stored.changed(event.owner);
+    else if (event.type === "tokens") this.context.tokens.changed(event.owner);
     else if (event.type === "nodes") this.lease.renew().catch(ignore);
     else if (event.type === "spent") {
       for (const [name, count] of event.requests) {
@@ -149,7 +166,7 @@ export class Cluster implements OtherNodes {
 
   /** The control connection was down, so events may have been missed. */
   catchUp(): void {
-    this.context.credentials.stored.changed();
+    this.context.tokens.changed();
     this.readWatchedLogs().catch(logIfFault);
   }
 
@@ -197,4 +214,22 @@ export class Cluster implements OtherNodes {
     this.grown.clear();
     while (heads.length > 0) this.announce({ type: "grew", heads: heads.splice(0, HEADS_PER_EVENT) });
   }
+}
+
+/** One agent on two nodes: their pools together, the breaker that stays open longer, and the latest news. */
+function addStatus(a: AgentStatus, b: AgentStatus): AgentStatus {
+  const pool = { ...a.pool };
+  for (const key of Object.keys(pool) as (keyof typeof pool)[]) pool[key] += b.pool[key];
+  const isWorse = a.breaker.state === "closed" || b.breaker.retryAfterMs > a.breaker.retryAfterMs;
+  return {
+    ...a,
+    pool,
+    breaker: isWorse ? b.breaker : a.breaker,
+    lastStart: later(a.lastStart, b.lastStart),
+    lastFailure: later(a.lastFailure, b.lastFailure),
+  };
+}
+
+function later<Event extends { at: number }>(a?: Event, b?: Event): Event | undefined {
+  return (a?.at ?? 0) >= (b?.at ?? 0) ? a : b;
 }

@@ -8,17 +8,17 @@ import { passedMeta, profileOf } from "../sessions/binding/setup.ts";
 import { forward } from "../sessions/forward.ts";
 import { checkPassed } from "../sessions/passed-methods.ts";
 import type { Pool } from "../workers/pool.ts";
+import type { Pools } from "../workers/pools.ts";
 import { secretsInSignIn } from "../workers/sign-ins.ts";
 import type { Slot } from "../workers/slot.ts";
 import { advertised } from "./advertised.ts";
-import type { ConnectionRequest } from "./methods.ts";
+import type { ConnectionRequest, Method } from "./methods.ts";
 import { agentNamedIn, initializeParams, parseParams } from "./params.ts";
 
 /* The methods that are about an agent and not about a session. */
 
-export async function initialize(request: ConnectionRequest, params: Params): Promise<Params> {
+export const initialize: Method = async ({ pools, logger }, request, params) => {
   const { client } = request;
-  const { pools, logger } = client.context;
   checkKeptSize("the parameters of initialize", params);
   const checked = parseParams(initializeParams, params);
   const agent = agentNamedIn(params) ?? client.agent;
@@ -41,50 +41,45 @@ export async function initialize(request: ConnectionRequest, params: Params): Pr
     agent: pool.agent.name,
     agents,
   });
-}
+};
 
-export async function authenticate(request: ConnectionRequest, params: Params): Promise<unknown> {
-  const pool = poolFor(request, params);
+export const authenticate: Method = async ({ config, pools }, request, params) => {
+  const pool = poolFor(pools, request, params);
   if (hasOperatorCredentials(pool.agent)) return {};
-  const { config } = request.client.context;
   const signIn = { ...params, _meta: passedMeta(params, pool.agent) };
   checkKeptSize("the parameters of authenticate", signIn);
   using slot = await borrowSlot(request, pool);
-  slot.worker.scrubber.learn(secretsInSignIn(signIn));
+  const { worker } = slot;
+  worker.scrubber.learn(secretsInSignIn(signIn));
   const result = await forward(config.timeouts.ask, slot, request, ACP.authenticate, signIn);
-  pool.signIns.remember(slot.worker, signIn);
+  pool.signIns.remember(worker, signIn);
   return result;
-}
+};
 
-export async function logout(request: ConnectionRequest, params: Params): Promise<unknown> {
-  const pool = poolFor(request, params);
+export const logout: Method = async ({ config, pools }, request, params) => {
+  const pool = poolFor(pools, request, params);
   if (hasOperatorCredentials(pool.agent)) return {};
-  const { user, context } = request.client;
+  const { user } = request.client;
   pool.signIns.forget(user.name);
   try {
     using slot = await borrowSlot(request, pool);
-    return await forward(context.config.timeouts.start, slot, request, ACP.logout, {});
+    return await forward(config.timeouts.start, slot, request, ACP.logout, {});
   } finally {
     // The user's other workers still hold the login.
     for (const worker of pool.workersFor(user)) worker.retire();
   }
-}
+};
 
-export async function forwardToAgent(
-  request: ConnectionRequest,
-  params: Params,
-  method: string,
-): Promise<unknown> {
-  const pool = poolFor(request, params);
-  const { context } = request.client;
+export const forwardToAgent: Method = async ({ config, pools }, request, params, method) => {
+  const pool = poolFor(pools, request, params);
   checkPassed(pool.agent, method, false);
   using slot = await borrowSlot(request, pool);
   await pool.signIns.apply(slot, request);
-  return await forward(context.config.timeouts.stall, slot, request, method, withoutGatewayMeta(params));
-}
+  return await forward(config.timeouts.stall, slot, request, method, withoutGatewayMeta(params));
+};
 
-export function poolFor({ client }: ConnectionRequest, params: Params): Pool {
-  return client.context.pools.get(client.user, agentNamedIn(params) ?? client.agent);
+export function poolFor(pools: Pools, { client }: ConnectionRequest, params: Params): Pool {
+  return pools.get(client.user, agentNamedIn(params) ?? client.agent);
 }
 
 /** Only an answer that is not remembered takes a worker. */

@@ -1,6 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
 import { Deferred } from "../async/waiting.ts";
+import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { fieldsOf, gatewayMetaOf, type Message, type Params, type Request } from "../rpc/message.ts";
@@ -8,11 +10,13 @@ import { Peer } from "../rpc/peer.ts";
 import type { Client } from "../sessions/client.ts";
 import { isReserved } from "../sessions/log/entries.ts";
 import type { Session } from "../sessions/session.ts";
+import type { LogTable } from "../store/tables/log.ts";
 import type { Reservation } from "../users/byte-quota.ts";
+import type { Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
+import type { Users } from "../users/users.ts";
 import { Attachment } from "./attachment.ts";
-import type { ConnectionContext } from "./context.ts";
-import { handleNotification, handleRequest } from "./methods.ts";
+import { handleNotification, handleRequest, type MethodContext } from "./methods.ts";
 import { type Item, Outbox, type Sink } from "./outbox.ts";
 
 const MAX_ATTACHMENTS = 2048;
@@ -22,6 +26,15 @@ const LAST_ANSWERS_GRACE = 5000;
 
 /** `expired`: its token has run out, so it may only finish what it has started. */
 type ConnectionState = "new" | "initialized" | "expired" | "closed";
+
+export interface ConnectionsContext {
+  readonly config: Config;
+  readonly users: Users;
+  readonly shares: Shares;
+  readonly log: LogTable;
+  readonly logger: Logger;
+  readonly methods: MethodContext;
+}
 
 export interface ClientIdentity {
   user: User;
@@ -48,7 +61,9 @@ export class Connection implements Client {
   readonly attachments = new Map<string, Attachment>();
   /** Prompts that have not yet become turns. A cancel waits for them. */
   readonly admissions = new Set<Promise<unknown>>();
-  private identity: ClientIdentity & { initializeParams: Params };
+  user: User;
+  agent: string | undefined;
+  initializeParams: Params;
   private current: ConnectionState;
   private readonly peer: Peer;
   private readonly memory: Reservation;
@@ -57,16 +72,19 @@ export class Connection implements Client {
   private lastUse = Date.now();
 
   constructor(
-    readonly context: ConnectionContext,
+    private readonly context: ConnectionsContext,
     identity: ClientIdentity,
+    private readonly onClosed: (connection: Connection) => void,
     private readonly observer?: ConnectionObserver,
   ) {
     const share = context.shares.of(identity.user.name);
-    this.identity = { initializeParams: {}, ...identity };
+    this.user = identity.user;
+    this.agent = identity.agent;
+    this.initializeParams = identity.initializeParams ?? {};
     this.current = identity.initializeParams ? "initialized" : "new";
     this.uid = identity.uid ?? randomId();
     this.memory = share.settings.reserve(OWN_BYTES + sizeOf(identity.initializeParams));
-    this.outbox = new Outbox(context.store.log, share, {
+    this.outbox = new Outbox(context.log, share, {
       onSend: (item) => observer?.onSend(item) ?? 0,
       view: (replay) => ({
         extended: this.isExtended,
@@ -84,8 +102,9 @@ export class Connection implements Client {
     this.peer = new Peer(
       {
         send: (text) => this.outbox.addNote(text),
-        request: (method, params, incoming) => handleRequest({ client: this, ...incoming }, method, params),
-        notification: (method, params) => void handleNotification(this, method, params),
+        request: (method, params, incoming) =>
+          handleRequest(context.methods, { client: this, ...incoming }, params, method),
+        notification: (method, params) => void handleNotification(context.methods, this, method, params),
       },
       randomId(),
     );
@@ -93,18 +112,6 @@ export class Connection implements Client {
 
   get state(): ConnectionState {
     return this.current;
-  }
-
-  get user(): User {
-    return this.identity.user;
-  }
-
-  get agent(): string | undefined {
-    return this.identity.agent;
-  }
-
-  get initializeParams(): Params {
-    return this.identity.initializeParams;
   }
 
   get capabilities(): Params {
@@ -131,7 +138,8 @@ export class Connection implements Client {
 
   initialize(initializeParams: Params, agent = this.agent): void {
     if (!this.memory.resize(OWN_BYTES + sizeOf(initializeParams))) throw this.memory.quota.refusal();
-    this.identity = { user: this.user, agent, initializeParams };
+    this.agent = agent;
+    this.initializeParams = initializeParams;
     if (this.current === "new") this.current = "initialized";
   }
 
@@ -147,7 +155,7 @@ export class Connection implements Client {
   /** After a reload: it follows its user's new settings, or closes with the user. */
   refreshUser(): void {
     const user = this.context.users.find(this.user.name);
-    if (user) this.identity.user = user;
+    if (user) this.user = user;
     else this.close();
   }
 
@@ -232,7 +240,7 @@ export class Connection implements Client {
     this.observer?.onClosing(reason);
     this.peer.close(reason);
     for (const attachment of this.attachments.values()) attachment.drop();
-    this.context.connections.forget(this);
+    this.onClosed(this);
     this.outbox.close();
     this.memory.release();
     this.closing.resolve();

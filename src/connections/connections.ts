@@ -1,8 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Refusal } from "../rpc/errors.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
-import { type ClientIdentity, Connection, type ConnectionObserver } from "./connection.ts";
-import type { ConnectionContext } from "./context.ts";
+import {
+  type ClientIdentity,
+  Connection,
+  type ConnectionObserver,
+  type ConnectionsContext,
+} from "./connection.ts";
 
 const MAX_CONNECTIONS_PER_USER = 20_000;
 const LAST_WORDS_GRACE = 2000;
@@ -13,7 +17,7 @@ export class Connections {
   private readonly perUser = new Map<string, number>();
   private isStopped = false;
 
-  constructor(private readonly context: ConnectionContext) {}
+  constructor(private readonly context: ConnectionsContext) {}
 
   get size(): number {
     return this.all.size;
@@ -28,16 +32,10 @@ export class Connections {
         `You have ${count} connections open. Close the ones that you do not use.`,
       );
     }
-    const connection = new Connection(this.context, identity, observer);
+    const connection = new Connection(this.context, identity, this.forget, observer);
     this.perUser.set(identity.user.name, count + 1);
     this.all.add(connection);
     return connection;
-  }
-
-  /** For a connection that has been closed. */
-  forget(connection: Connection): void {
-    const { name } = connection.user;
-    if (this.all.delete(connection)) this.perUser.set(name, (this.perUser.get(name) ?? 1) - 1);
   }
 
   refreshUsers(): void {
@@ -59,4 +57,9 @@ export class Connections {
   closeAll(): void {
     for (const connection of this.all) connection.close();
   }
+
+  private readonly forget = (connection: Connection): void => {
+    const { name } = connection.user;
+    if (this.all.delete(connection)) this.perUser.set(name, (this.perUser.get(name) ?? 1) - 1);
+  };
 }

@@ -1,16 +1,48 @@
+import type { Logger } from "pino";
 import { ACP, GATEWAY, GATEWAY_PREFIX } from "../../client/methods.ts";
+import type { Config } from "../config/schema.ts";
 import { Refusal, toRpcError } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import type { Params } from "../rpc/message.ts";
 import type { ClientRequest } from "../sessions/client.ts";
+import type { Sessions } from "../sessions/sessions.ts";
+import type { Store } from "../store/store.ts";
+import type { Meter } from "../usage/meter.ts";
+import type { RequestRates } from "../users/rate.ts";
+import type { Shares } from "../users/shares.ts";
+import type { Pools } from "../workers/pools.ts";
 import { authenticate, forwardToAgent, initialize, logout } from "./agent-methods.ts";
 import type { Connection } from "./connection.ts";
-import { listSessions } from "./list-sessions.ts";
-import { closeSession, deleteSession, forkSession, loadSession, newSession } from "./session-methods.ts";
+import {
+  closeSession,
+  deleteSession,
+  forkSession,
+  listSessions,
+  loadSession,
+  newSession,
+} from "./session-methods.ts";
 import { cancel, forwardToSession, prompt, verify } from "./turn-methods.ts";
 
 export type ConnectionRequest = ClientRequest & { client: Connection };
-type Method = (request: ConnectionRequest, params: Params, method: string) => Promise<unknown>;
+
+/** What the handlers use. Each names its own part of this in its first parameter. */
+export interface MethodContext {
+  readonly config: Config;
+  readonly rates: RequestRates;
+  readonly shares: Shares;
+  readonly sessions: Sessions;
+  readonly pools: Pools;
+  readonly meter: Meter;
+  readonly store: Store;
+  readonly logger: Logger;
+}
+
+export type Method = (
+  context: MethodContext,
+  request: ConnectionRequest,
+  params: Params,
+  method: string,
+) => Promise<unknown>;
 
 /** The memory that a message takes while it is being handled, besides its own. */
 const WAITING_COST = 4096;
@@ -31,34 +63,36 @@ const METHODS = new Map<string, Method>([
   [GATEWAY.verify, verify],
 ]);
 
-export async function handleRequest(
-  request: ConnectionRequest,
-  method: string,
-  params: Params,
-): Promise<unknown> {
+export const handleRequest: Method = async (context, request, params, method) => {
+  const { rates, shares, sessions } = context;
   const { client } = request;
-  if (method === ACP.cancel) return cancel(client, params).then(() => ({}));
+  if (method === ACP.cancel) return cancel(sessions, client, params).then(() => ({}));
   if (method === GATEWAY.ping) return {};
-  client.context.rates.take(client.user);
+  rates.take(client.user);
   checkCallable(client, method);
   const own = METHODS.get(method);
   // Sent on, it would reach the agent without the checks that the request gets.
   if (own && request.isNotification)
     throw new Refusal("invalid_request", `${method} is a request. Give it an id.`);
   const handler = own ?? (params.sessionId == null ? forwardToAgent : forwardToSession);
-  const { incoming } = client.context.shares.of(client.user.name);
+  const { incoming } = shares.of(client.user.name);
   using _held = incoming.reserve(WAITING_COST + sizeOf([method, params]));
-  return await handler(request, params, method);
-}
+  return await handler(context, request, params, method);
+};
 
 /** A notification has no answer, so a refusal can only be logged. */
-export async function handleNotification(client: Connection, method: string, params: Params): Promise<void> {
+export async function handleNotification(
+  context: MethodContext,
+  client: Connection,
+  method: string,
+  params: Params,
+): Promise<void> {
   const request = { client, id: "", signal: new AbortController().signal, isNotification: true };
-  await handleRequest(request, method, params).catch((error: unknown) => {
+  await handleRequest(context, request, params, method).catch((error: unknown) => {
     const refusal = toRpcError(error);
     const code = refusal instanceof Refusal ? refusal.reason : refusal.code;
     const fields = { user: client.user.name, connection: client.uid, method: method.slice(0, 100), code };
-    client.context.logger.warn(fields, "a notification was not passed on");
+    context.logger.warn(fields, "a notification was not passed on");
   });
 }
 

@@ -1,4 +1,7 @@
+import path from "node:path";
 import { ACP } from "../../client/methods.ts";
+import { infoOf } from "../checkouts/checkout.ts";
+import { realPath } from "../files/real-path.ts";
 import { isAuthRequired, Refusal, RpcError } from "../rpc/errors.ts";
 import { GATEWAY_META, type Params, withGatewayMeta } from "../rpc/message.ts";
 import type { Client } from "../sessions/client.ts";
@@ -6,38 +9,42 @@ import { forwardInSession } from "../sessions/forward.ts";
 import { withOptionsFor } from "../sessions/log/capabilities.ts";
 import { startOfLastTurns } from "../sessions/log/history.ts";
 import type { Session } from "../sessions/session.ts";
+import type { Sessions } from "../sessions/sessions.ts";
 import { parentIdOf } from "../sessions/turns/child-ids.ts";
+import type { SessionRecord } from "../store/tables/sessions.ts";
+import type { User } from "../users/user.ts";
 import { poolFor } from "./agent-methods.ts";
-import type { ConnectionRequest } from "./methods.ts";
-import { loadParams, newParams, parseParams, sessionParams } from "./params.ts";
+import type { ConnectionRequest, Method } from "./methods.ts";
+import { listParams, loadParams, newParams, parseParams, sessionParams } from "./params.ts";
 
-/* The methods that open and end sessions. The gateway answers them for every agent. */
+/* The methods that open, list and end sessions. The gateway answers them for every agent. */
 
 /** An answer in a POST's body and updates on the stream race, so the answer gets this head start. */
 const ANSWER_HEAD_START = 25;
+const PAGE_SIZE = 50;
+/** What reading a session costs besides its details, in the pacer's unit: bytes of JSON. */
+const READ_COST = 4096;
 
-export async function newSession(request: ConnectionRequest, raw: Params): Promise<Params> {
+export const newSession: Method = async ({ sessions, pools }, request, raw) => {
   const params = parseParams(newParams, raw);
-  const { client } = request;
-  client.checkRoom();
-  const session = await client.context.sessions.create(request, poolFor(request, params), params);
-  return attachToNew(request, session, params.configOptions, 0);
-}
+  request.client.checkRoom();
+  const session = await sessions.create(request, poolFor(pools, request, params), params);
+  return attachToNew(sessions, request, session, params.configOptions, 0);
+};
 
-export async function forkSession(request: ConnectionRequest, raw: Params): Promise<Params> {
+export const forkSession: Method = async ({ sessions }, request, raw) => {
   const params = parseParams(loadParams, raw);
   request.client.checkRoom();
-  const source = await ownSession(request, raw);
-  const session = await request.client.context.sessions.fork(request, source, params);
-  return attachToNew(request, session, params.configOptions, session.record.head);
-}
+  const source = await ownSession(sessions, request, raw);
+  const session = await sessions.fork(request, source, params);
+  return attachToNew(sessions, request, session, params.configOptions, session.record.head);
+};
 
 /** Also `session/resume`, which replays nothing. */
-export async function loadSession(request: ConnectionRequest, raw: Params, method: string): Promise<Params> {
+export const loadSession: Method = async ({ sessions, store }, request, raw, method) => {
   const { client } = request;
-  const { sessions, store } = client.context;
   const params = parseParams(loadParams, raw);
-  const session = await ownSession(request, raw);
+  const session = await ownSession(sessions, request, raw);
   const { after, turns } = params._meta?.[GATEWAY_META] ?? {};
   // Whatever can refuse the request comes before the first change to the session.
   if (after !== undefined && after > session.record.head) {
@@ -59,30 +66,46 @@ export async function loadSession(request: ConnectionRequest, raw: Params, metho
   // What happens next, and any question that waits, comes after the answer.
   setImmediate(() => attachment.goLive());
   return describe(client, session, attachment.seq);
-}
+};
 
-export async function closeSession(request: ConnectionRequest, raw: Params): Promise<Params> {
-  const session = await ownSession(request, raw);
+export const listSessions: Method = async ({ store, shares }, { client }, raw) => {
+  const { cwd, cursor } = parseParams(listParams, raw);
+  const { user } = client;
+  const folder = cwd === undefined ? undefined : storedFolderOf(user, cwd);
+  const page = await store.sessions.list({ owner: user.name, cwd: folder, cursor, limit: PAGE_SIZE });
+  // The directories are among a session's details, which can take megabytes. So each is read in the user's own time.
+  const { pacer } = shares.of(user.name);
+  const costOf = (record?: SessionRecord) => READ_COST + (record?.details.size ?? 0);
+  const sessions: Params[] = [];
+  for (const { id } of page.sessions) {
+    const record = await pacer.read(() => store.sessions.get(id), costOf);
+    if (record) sessions.push(listed(record));
+  }
+  return { sessions, nextCursor: page.nextCursor };
+};
+
+export const closeSession: Method = async ({ sessions }, request, raw) => {
+  const session = await ownSession(sessions, request, raw);
   // `close` ends a turn, and ACP has it end all else that a cancel would, such as a `verify`.
   if (session.fileOperation) session.cancel();
   await session.close();
   request.client.attachments.get(session.id)?.drop();
   return {};
-}
+};
 
 /** ACP has it succeed for a session that is not there. Another user's is not, as far as this user can tell. */
-export async function deleteSession({ client }: ConnectionRequest, raw: Params): Promise<Params> {
+export const deleteSession: Method = async ({ sessions }, { client }, raw) => {
   const { sessionId } = parseParams(sessionParams, raw);
-  const session = await client.context.sessions.find(client.user, sessionId);
+  const session = await sessions.find(client.user, sessionId);
   if (session && session.id !== sessionId) throw isChild();
-  if (session) await client.context.sessions.delete(session);
+  if (session) await sessions.delete(session);
   return {};
-}
+};
 
 /** For what a child session cannot do apart from its parent. */
-export function ownSession({ client }: ConnectionRequest, raw: Params): Promise<Session> {
+export function ownSession(sessions: Sessions, { client }: ConnectionRequest, raw: Params): Promise<Session> {
   const { sessionId } = parseParams(sessionParams, raw);
-  if (parentIdOf(sessionId) === sessionId) return client.context.sessions.open(client.user, sessionId);
+  if (parentIdOf(sessionId) === sessionId) return sessions.open(client.user, sessionId);
   throw isChild();
 }
 
@@ -91,6 +114,7 @@ function isChild(): Refusal {
 }
 
 async function attachToNew(
+  sessions: Sessions,
   request: ConnectionRequest,
   session: Session,
   options: Params[] | undefined,
@@ -105,7 +129,7 @@ async function attachToNew(
     setTimeout(() => attachment.goLive(), ANSWER_HEAD_START);
     return { sessionId: session.id, ...describe(client, session, seq) };
   } catch (error) {
-    await client.context.sessions.discard(session.id);
+    await sessions.discard(session.id);
     throw error;
   }
 }
@@ -129,4 +153,18 @@ function describe({ capabilities }: Client, { record, gate, checkout }: Session,
   const { agent, cwd, title, state, turns } = record;
   const settings = withOptionsFor(capabilities, gate.hideModes(record.details.settings));
   return withGatewayMeta(settings, { agent, cwd, title, state, turns, seq, checkout: checkout?.info });
+}
+
+/** It only filters the user's own sessions, so no folder is refused. One that cannot be resolved matches none. */
+function storedFolderOf({ workspace }: User, cwd: string): string {
+  return realPath(cwd !== "/" && path.isAbsolute(cwd) ? cwd : `${workspace}/${cwd}`) ?? "";
+}
+
+function listed(record: SessionRecord): Params {
+  const { id, cwd, title, updatedAt, agent, state, turns, checkout, details } = record;
+  const { additionalDirectories } = details.setup;
+  return withGatewayMeta(
+    { sessionId: id, cwd, additionalDirectories, title, updatedAt: new Date(updatedAt).toISOString() },
+    { agent, state, turns, checkout: checkout && infoOf(checkout) },
+  );
 }

@@ -12,7 +12,8 @@ import { isRefusal, logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import type { Runs } from "../runs/runs.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import type { Store } from "../store/store.ts";
-import type { Credentials } from "../tokens/credentials.ts";
+import type { Accounts } from "../tokens/accounts.ts";
+import type { StoredTokens } from "../tokens/stored-tokens.ts";
 import { homesOf } from "../users/folder-name.ts";
 import { type User, userRemoved } from "../users/user.ts";
 import type { Users } from "../users/users.ts";
@@ -23,12 +24,12 @@ const SESSIONS_PER_READ = 100;
 const SETUP_GRACE = 15_000;
 const POLL_INTERVAL = 100;
 
-/** A reload replaces the first two, so read them at each use. */
-export interface ErasureContext {
+interface ErasureContext {
   readonly config: Config;
   readonly users: Users;
   readonly store: Store;
-  readonly credentials: Pick<Credentials, "stored" | "accounts">;
+  readonly tokens: Pick<StoredTokens, "changed" | "revoke">;
+  readonly accounts: Pick<Accounts, "read">;
   readonly connections: Pick<Connections, "refreshUsers">;
   readonly sessions: Pick<Sessions, "loaded" | "find" | "delete">;
   readonly checkouts: Pick<Checkouts, "removeWith">;
@@ -53,9 +54,9 @@ export class Erasure {
 
   /** Shuts the user out of this node. Resolves when nothing here writes to their files any more. */
   async stop(name: string): Promise<void> {
-    const { users, credentials, connections, sessions, runs, pools } = this.context;
+    const { users, tokens, connections, sessions, runs, pools } = this.context;
     users.roster.suspend(name);
-    credentials.stored.changed(name);
+    tokens.changed(name);
     runs.sweep(Date.now());
     const own = [...sessions.loaded()].filter(({ record }) => record.owner === name);
     const fileWork = own.flatMap(({ fileOperation, uploads }) => [fileOperation, ...uploads]);
@@ -68,10 +69,10 @@ export class Erasure {
   }
 
   async erase(name: string, admin: User): Promise<Erased> {
-    const { config, store, credentials } = this.context;
-    await credentials.accounts.read(name);
+    const { config, users, store, accounts } = this.context;
+    await accounts.read(name);
     // The audit goes on naming them by their id, so one record says who that was.
-    const person = labelOf({ name, ...this.context.users.roster.profiles.get(name) });
+    const person = labelOf({ name, ...users.roster.profiles.get(name) });
     const audit = (change: string, counts?: object) => {
       const subject = { title: `${person} was ${change}`, change, ...counts };
       const entry = { event: "user", decision: "deny", by: admin.name, rule: "admin" };
@@ -79,7 +80,7 @@ export class Erasure {
     };
     try {
       const tokens = await store.tokens.list(name);
-      for (const token of tokens) await credentials.stored.revoke(token, admin.name);
+      for (const token of tokens) await this.context.tokens.revoke(token, admin.name);
       if (name.startsWith(OIDC_PREFIX)) await store.accounts.erase(name, Date.now());
       const workedIn = await store.userRows.folders(name);
       // On a full disk this fails until the sessions have made room.
@@ -103,10 +104,10 @@ export class Erasure {
   }
 
   resume(name: string): void {
-    const { users, credentials } = this.context;
+    const { users, tokens } = this.context;
     users.forgetWorkspace(name);
     users.roster.resume(name);
-    credentials.stored.changed(name);
+    tokens.changed(name);
   }
 
   private async eraseSessions(owner: string, admin: User): Promise<number> {

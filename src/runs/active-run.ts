@@ -1,13 +1,12 @@
 import { setMaxListeners } from "node:events";
 import { limitFunction } from "p-limit";
 import type { RunResult } from "../../client/runs.ts";
-import type { ConnectionContext } from "../connections/context.ts";
 import { logIfFault, type Refusal } from "../rpc/errors.ts";
 import { claimLost } from "../sessions/refusals.ts";
+import type { RunTable } from "../store/tables/runs.ts";
 import type { User } from "../users/user.ts";
 import { blankResult, summaryOf } from "./results.ts";
-import { runTask } from "./run.ts";
-import type { Task, Watcher } from "./unattended-turn.ts";
+import type { Task, Watcher } from "./task.ts";
 
 /** For a caller who is told of a run as it goes. */
 export type Progress = (index: number) => Pick<Watcher, "onCheckout" | "onUpdate"> & {
@@ -26,7 +25,8 @@ export class ActiveRun {
   private readonly save = limitFunction(() => this.write(), { concurrency: 1 });
 
   constructor(
-    private readonly context: ConnectionContext,
+    private readonly table: RunTable,
+    private readonly runTask: (task: Task, watcher: Watcher) => Promise<RunResult>,
     readonly id: string,
     readonly user: User,
     tasks: Task[],
@@ -50,7 +50,7 @@ export class ActiveRun {
   }
 
   private async carryOut(task: Task, index: number, progress?: ReturnType<Progress>): Promise<RunResult> {
-    const result = await runTask(this.context, this.user, task, {
+    const result = await this.runTask(task, {
       ...progress,
       signal: this.stop.signal,
       // Stored before the prompt is sent, so that after a crash the run names every session that did anything.
@@ -66,14 +66,13 @@ export class ActiveRun {
   }
 
   private async write(): Promise<boolean> {
-    const { runs } = this.context.store;
     const ended = [...this.unsaved];
     for (const [index, result] of ended) {
-      await runs.addResult(this.id, index, result.sessionId ?? null, JSON.stringify(result));
+      await this.table.addResult(this.id, index, result.sessionId ?? null, JSON.stringify(result));
       this.summaries[index] = summaryOf(result);
     }
     const isLast = ended.length === this.unfinished;
-    const isOurs = await runs.saveSummaries(this.id, JSON.stringify(this.summaries), { isLast });
+    const isOurs = await this.table.saveSummaries(this.id, JSON.stringify(this.summaries), { isLast });
     for (const [index] of ended) this.unsaved.delete(index);
     this.unfinished -= ended.length;
     if (isLast) this.onStored();

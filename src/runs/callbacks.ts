@@ -1,9 +1,11 @@
+import type { Logger } from "pino";
 import { DAY } from "../../client/durations.ts";
 import { endsWithin } from "../async/waiting.ts";
 import { isCallbackAllowed, signingKeyOf } from "../config/callbacks-schema.ts";
-import type { ConnectionContext } from "../connections/context.ts";
+import type { Config } from "../config/schema.ts";
 import { logIfFault, messageOf } from "../rpc/errors.ts";
-import type { RunRow } from "../store/tables/runs.ts";
+import type { RunRow, RunTable } from "../store/tables/runs.ts";
+import type { Shares } from "../users/shares.ts";
 import { readRun } from "./results.ts";
 
 /** The pause after each failed attempt, in seconds. After the last, about a day has passed. */
@@ -20,6 +22,13 @@ const GONE = 410;
 
 type Failure = { reason: string; isFinal?: boolean; retryAfter?: number };
 
+interface CallbacksContext {
+  readonly config: Config;
+  readonly table: RunTable;
+  readonly shares: Shares;
+  readonly logger: Logger;
+}
+
 /** Tells each run's `callbackUrl` of its end, at least once. What is due is in the table, so any node can send it. */
 export class Callbacks {
   private readonly sending = new Map<
@@ -28,11 +37,11 @@ export class Callbacks {
   >();
   private isStopped = false;
 
-  constructor(private readonly context: ConnectionContext) {}
+  constructor(private readonly context: CallbacksContext) {}
 
   sendDue(): void {
     if (this.isStopped) return;
-    this.context.store.runs.dueCallbacks(Date.now(), AT_ONCE_PER_USER).then((due) => {
+    this.context.table.dueCallbacks(Date.now(), AT_ONCE_PER_USER).then((due) => {
       for (const row of due) this.begin(row);
     }, logIfFault);
   }
@@ -63,14 +72,14 @@ export class Callbacks {
   }
 
   private async attempt(row: RunRow, signal: AbortSignal): Promise<void> {
-    const { store, logger } = this.context;
-    if (!(await store.runs.claimCallback(row, Date.now() + CLAIM))) return;
+    const { table, logger } = this.context;
+    if (!(await table.claimCallback(row, Date.now() + CLAIM))) return;
     const failure = await this.send(row, signal).catch(
       (error: unknown): Failure => ({ reason: signal.aborted ? "no answer in time" : messageOf(error) }),
     );
-    if (!failure) return store.runs.settleCallback(row.id, "delivered", null);
+    if (!failure) return table.settleCallback(row.id, "delivered", null);
     const nextAt = nextAttemptAt(row, failure);
-    await store.runs.settleCallback(row.id, nextAt === null ? "failed" : "pending", nextAt);
+    await table.settleCallback(row.id, nextAt === null ? "failed" : "pending", nextAt);
     // Not the URL, whose path or query may be a secret.
     const fields = {
       user: row.owner,
@@ -86,7 +95,7 @@ export class Callbacks {
     const url = row.callbackUrl ?? "";
     if (!callbacks || !isCallbackAllowed(callbacks, url))
       return { reason: "callbacks.urls no longer allows it", isFinal: true };
-    const { callback: _callback, ...data } = await readRun(this.context, row);
+    const { callback: _callback, ...data } = await readRun(this.context.table, this.context.shares, row);
     const body = JSON.stringify({ type: "run.done", timestamp: new Date(row.endedAt ?? 0), data });
     const { postWebhook } = await import("./webhook.ts");
     const key = signingKeyOf(callbacks.secret);

@@ -3,20 +3,21 @@ import { AGENT_META, withCheckout } from "../../client/wire.ts";
 import { Deferred } from "../async/waiting.ts";
 import { clip } from "../audit.ts";
 import type { Connection } from "../connections/connection.ts";
-import type { ConnectionContext } from "../connections/context.ts";
+import type { Connections } from "../connections/connections.ts";
 import type { Sink } from "../connections/outbox.ts";
 import { Refusal, RpcError } from "../rpc/errors.ts";
 import { fieldsOf, type Params, withGatewayMeta } from "../rpc/message.ts";
 import { Peer } from "../rpc/peer.ts";
 import { PROTOCOL_VERSION } from "../sessions/binding/setup.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
+import type { Sessions } from "../sessions/sessions.ts";
 import { settingFor } from "../sessions/settings.ts";
 import { parentIdOf } from "../sessions/turns/child-ids.ts";
 import type { User } from "../users/user.ts";
 import { errorOf } from "./results.ts";
 
 /** While a promise that it returns is pending, further messages wait in the log. */
-export type NotificationHandler = (method: string, params: Params) => Promise<void> | undefined;
+type NotificationHandler = (method: string, params: Params) => Promise<void> | undefined;
 
 /** What a new session is of, and where it works. */
 export interface NewSessionOptions {
@@ -24,6 +25,12 @@ export interface NewSessionOptions {
   cwd?: string;
   repository?: string;
   ref?: string;
+}
+
+interface LocalClientContext {
+  readonly draining: boolean;
+  readonly connections: Connections;
+  readonly sessions: Sessions;
 }
 
 /** An ACP client inside the gateway, with no person behind it. It passes the same gate as any other. */
@@ -36,8 +43,8 @@ export class LocalClient implements Sink, Disposable {
   private pause?: Promise<void>;
 
   constructor(
-    readonly context: ConnectionContext,
-    readonly user: User,
+    private readonly context: LocalClientContext,
+    private readonly user: User,
   ) {
     // It sends no `initialize`, since answering one can cost a process of the wrong agent.
     const initializeParams = withGatewayMeta({ protocolVersion: PROTOCOL_VERSION }, { extensions: true });
@@ -63,6 +70,10 @@ export class LocalClient implements Sink, Disposable {
   newSession({ agent, cwd = "/", ...checkout }: NewSessionOptions, signal?: AbortSignal): Promise<Params> {
     const params = { cwd, mcpServers: [], _meta: { [AGENT_META]: { agent } } };
     return this.call(ACP.newSession, withCheckout(params, checkout), signal);
+  }
+
+  async agentOf(sessionId: string): Promise<string> {
+    return (await this.context.sessions.open(this.user, sessionId)).record.agent;
   }
 
   /** Takes the same ids as an agent's `defaultModel`. */

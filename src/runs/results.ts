@@ -2,8 +2,7 @@ import { failedSetupIn, outcomeOf, type Run, type RunResult } from "../../client
 import { isAuthRequired, reasonOf, toRpcError } from "../rpc/errors.ts";
 import { stringOf } from "../rpc/message.ts";
 import { interrupted } from "../sessions/refusals.ts";
-import type { Store } from "../store/store.ts";
-import type { RunRow } from "../store/tables/runs.ts";
+import type { RunRow, RunTable } from "../store/tables/runs.ts";
 import type { Shares } from "../users/shares.ts";
 
 const SUMMARY_TEXT_LENGTH = 200;
@@ -38,10 +37,7 @@ export function summaryOf(result: RunResult): RunResult {
 }
 
 /** A stored run as its owner sees it. */
-export async function readRun(
-  { store, shares }: { store: Store; shares: Shares },
-  row: RunRow,
-): Promise<Run> {
+export async function readRun(table: RunTable, shares: Shares, row: RunRow): Promise<Run> {
   const { id, owner, createdAt, endedAt, callbackState } = row;
   const isDone = row.state === "done";
   const resultOf = async (summary: RunResult, position: number): Promise<RunResult> => {
@@ -50,7 +46,7 @@ export async function readRun(
       return { ...summary, durationMs, ...(isDone && { error: errorOf(interrupted()), outcome: "failed" }) };
     }
     const whole = await shares.of(owner).pacer.read(
-      () => store.runs.result(id, position),
+      () => table.result(id, position),
       (text) => text?.length ?? 0,
     );
     const result: RunResult = whole === undefined ? { ...summary, truncated: true } : JSON.parse(whole);

@@ -1,19 +1,29 @@
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DAY } from "../../client/durations.ts";
-import type { Run } from "../../client/runs.ts";
+import type { Run, RunResult } from "../../client/runs.ts";
 import { chore } from "../async/chores.ts";
 import { endsWithin } from "../async/waiting.ts";
-import type { ConnectionContext } from "../connections/context.ts";
+import { checkRef, repositoryFor } from "../checkouts/repositories.ts";
+import { isCallbackAllowed } from "../config/callbacks-schema.ts";
+import type { Config } from "../config/schema.ts";
+import type { Connections } from "../connections/connections.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
+import { canonicalJson } from "../rpc/message.ts";
+import type { OtherNodes } from "../sessions/context.ts";
 import { interrupted, shuttingDown } from "../sessions/refusals.ts";
-import type { RunRow } from "../store/tables/runs.ts";
+import type { Sessions } from "../sessions/sessions.ts";
+import type { RunRow, RunTable } from "../store/tables/runs.ts";
+import type { Shares } from "../users/shares.ts";
 import { type User, userRemoved } from "../users/user.ts";
+import type { Users } from "../users/users.ts";
+import type { Pools } from "../workers/pools.ts";
 import { ActiveRun, firstSummaries, type Progress } from "./active-run.ts";
-import { Callbacks } from "./callbacks.ts";
-import { fingerprintOf, type RunRequest, tasksOf } from "./request.ts";
+import type { Callbacks } from "./callbacks.ts";
+import { LocalClient } from "./local-client.ts";
 import { readRun } from "./results.ts";
+import { runTask, type Task, type Watcher } from "./task.ts";
 
 /** What each agent of a run counts for in its user's share of memory, which bounds the runs that nobody waits for. */
 const TASK_BYTES = 64 * 1024;
@@ -24,11 +34,29 @@ const POLL_INTERVAL = 250;
 const LAST_WRITES_GRACE = 5000;
 const RUN_ID = /^[0-9a-f-]{36}$/;
 
+export interface RunRequest extends Omit<Task, "agent" | "keepsWorker"> {
+  /** Default: the user's default agent. */
+  agents?: string[];
+  callbackUrl?: string;
+}
+
+interface RunsContext {
+  readonly config: Config;
+  readonly users: Users;
+  readonly draining: boolean;
+  readonly cluster?: Pick<OtherNodes, "announce">;
+  readonly connections: Connections;
+  readonly sessions: Sessions;
+  readonly pools: Pools;
+  readonly shares: Shares;
+  readonly table: RunTable;
+  readonly callbacks: Callbacks;
+}
+
 /** Starts runs, and finds them again on any node and after a restart. */
 export class Runs {
   private readonly active = new Map<string, ActiveRun>();
   private readonly unstored = new Map<string, AbortController>();
-  private readonly callbacks: Callbacks;
   /** The users who have stored a run since the last pruning. */
   private readonly grown = new Set<string>();
   private readonly upkeep = chore(() => this.catchUp());
@@ -37,23 +65,21 @@ export class Runs {
     () => PRUNE_INTERVAL,
   );
 
-  constructor(private readonly context: ConnectionContext) {
-    this.callbacks = new Callbacks(context);
-  }
+  constructor(private readonly context: RunsContext) {}
 
   /** Gives the run's id. With a key that the user has sent before, it starts nothing and gives that run's. */
   async start(user: User, request: RunRequest, key?: string, progress?: Progress): Promise<string> {
-    const { context } = this;
+    const { table, shares, callbacks } = this.context;
     const fingerprint = key === undefined ? null : fingerprintOf(request);
-    const earlier = key === undefined ? undefined : await context.store.runs.withKey(user.name, key);
+    const earlier = key === undefined ? undefined : await table.withKey(user.name, key);
     if (earlier?.fingerprint === fingerprint) return earlier.id;
     if (earlier) throw keyReused();
-    const tasks = await tasksOf(context, user, request);
-    if (context.draining) throw shuttingDown();
+    const tasks = await this.tasksOf(user, request);
+    if (this.context.draining) throw shuttingDown();
     const id = randomUUID();
-    const held = context.shares.of(user.name).incoming.reserve(sizeOf(request) + tasks.length * TASK_BYTES);
+    const held = shares.of(user.name).incoming.reserve(sizeOf(request) + tasks.length * TASK_BYTES);
     try {
-      const isFirst = await context.store.runs.create({
+      const isFirst = await table.create({
         id,
         owner: user.name,
         idempotencyKey: key ?? null,
@@ -66,9 +92,10 @@ export class Runs {
           held.release();
           this.active.delete(id);
           this.grown.add(user.name);
-          if (request.callbackUrl) this.callbacks.sendDue();
+          if (request.callbackUrl) callbacks.sendDue();
         };
-        this.active.set(id, new ActiveRun(context, id, user, tasks, onStored, progress));
+        const run = (task: Task, watcher: Watcher) => this.runTask(user, task, watcher);
+        this.active.set(id, new ActiveRun(table, run, id, user, tasks, onStored, progress));
         return id;
       }
     } catch (error) {
@@ -80,19 +107,57 @@ export class Runs {
     return this.start(user, request, key);
   }
 
+  /** A task for each agent. It throws if no agent could do it, so that a mistake does not use up a key. */
+  async tasksOf(user: User, { agents, callbackUrl, ...task }: RunRequest): Promise<Task[]> {
+    const { config, pools, sessions } = this.context;
+    if (callbackUrl !== undefined && !isCallbackAllowed(config.callbacks, callbackUrl)) {
+      throw new Refusal(
+        "policy_denied",
+        "This callbackUrl is not allowed. Ask the operator to add it to callbacks.urls.",
+      );
+    }
+    if (task.sessionId === undefined) {
+      if (task.repository !== undefined) repositoryFor(config, user, task.repository);
+      else if (task.ref !== undefined)
+        throw new Refusal("invalid_params", "A ref needs a repository. Name one.");
+      if (task.ref !== undefined) checkRef("ref", task.ref);
+      return (agents ?? [pools.get(user, undefined).agent.name]).map((agent) => ({ ...task, agent }));
+    }
+    const clash = Object.entries({ agents, cwd: task.cwd, repository: task.repository, ref: task.ref }).find(
+      ([, value]) => value !== undefined,
+    );
+    if (clash)
+      throw new Refusal(
+        "invalid_params",
+        `A session keeps its agent and folder. Leave out ${clash[0]}, or sessionId.`,
+      );
+    const { agent, checkout } = (await sessions.open(user, task.sessionId)).record;
+    if (checkout) repositoryFor(config, user, checkout.repository);
+    return [{ ...task, keepsWorker: true, agent }];
+  }
+
+  /** Carries out one task, and stores nothing but its session. It never rejects. */
+  runTask(user: User, task: Task, watcher: Watcher): Promise<RunResult> {
+    return runTask(this.context.sessions, () => this.openClient(user), task, watcher);
+  }
+
+  openClient(user: User): LocalClient {
+    return new LocalClient(this.context, user);
+  }
+
   /** One of the user's own runs or, for an admin, anyone's. */
   async find(user: User, id: string): Promise<RunRow> {
-    const { runs } = this.context.store;
-    const row = RUN_ID.test(id) ? await runs.get(id) : undefined;
+    const { table } = this.context;
+    const row = RUN_ID.test(id) ? await table.get(id) : undefined;
     if (!row || !(row.owner === user.name || user.admin)) throw runNotFound();
     if (row.state === "done" || this.active.has(id)) return row;
     // Its process may have died since the last sweep.
-    await runs.endAbandoned();
-    return (await runs.get(id)) ?? row;
+    await table.endAbandoned();
+    return (await table.get(id)) ?? row;
   }
 
   async read(user: User, id: string): Promise<Run> {
-    return readRun(this.context, await this.find(user, id));
+    return readRun(this.context.table, this.context.shares, await this.find(user, id));
   }
 
   /** Waits for the end of the run, on whichever node it is. The signal ends only the wait. */
@@ -101,7 +166,8 @@ export class Runs {
     if (own) return { id, state: "done", results: await own.results };
     for (;;) {
       const row = await this.find(user, id);
-      if (row.state === "done" || signal.aborted) return readRun(this.context, row);
+      if (row.state === "done" || signal.aborted)
+        return readRun(this.context.table, this.context.shares, row);
       if (this.context.draining) throw leftWaiting();
       await sleep(POLL_INTERVAL);
     }
@@ -111,7 +177,7 @@ export class Runs {
   async cancel(id: string): Promise<void> {
     if (this.cancelHere(id)) return;
     // The holder also finds the request in the table, should it miss the event.
-    await this.context.store.runs.askToCancel(id);
+    await this.context.table.askToCancel(id);
     this.context.cluster?.announce({ type: "cancelRun", id });
   }
 
@@ -142,7 +208,7 @@ export class Runs {
   async stop(): Promise<void> {
     for (const run of this.active.values()) run.cancel(interrupted());
     await endsWithin(this.ended(), LAST_WRITES_GRACE);
-    await this.callbacks.stop();
+    await this.context.callbacks.stop();
   }
 
   sweep(now: number): void {
@@ -154,22 +220,26 @@ export class Runs {
 
   /** Deletes the runs that are old, and those past their user's bounds. */
   private async prune(now: number): Promise<void> {
-    const { runs } = this.context.store;
-    await runs.deleteEndedBefore(now - KEPT_FOR);
+    const { table } = this.context;
+    await table.deleteEndedBefore(now - KEPT_FOR);
     for (const owner of [...this.grown]) {
       this.grown.delete(owner);
-      await runs.trim(owner, MOST_PER_USER);
+      await table.trim(owner, MOST_PER_USER);
     }
   }
 
   private async catchUp(): Promise<void> {
-    const { store, cluster } = this.context;
-    if (cluster && this.active.size > 0)
-      for (const { id } of await store.runs.cancelling()) this.cancelHere(id);
+    const { table, cluster, callbacks } = this.context;
+    if (cluster && this.active.size > 0) for (const { id } of await table.cancelling()) this.cancelHere(id);
     for (const run of this.active.values()) await run.retrySave();
-    await store.runs.endAbandoned();
-    this.callbacks.sendDue();
+    await table.endAbandoned();
+    callbacks.sendDue();
   }
+}
+
+/** The same for two requests that differ only in spacing, the order of their keys, or their `traceparent`. */
+function fingerprintOf({ traceContext: _trace, ...request }: RunRequest): string {
+  return hash("sha256", canonicalJson(request), "base64url");
 }
 
 function runNotFound(): Refusal {

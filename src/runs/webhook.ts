@@ -3,7 +3,7 @@ import http from "node:http";
 import https from "node:https";
 import { outwardAgent } from "../egress/outward.ts";
 
-export interface Webhook {
+interface Webhook {
   url: URL;
   /** The same at each attempt, so that the receiver can tell a repeat. */
   id: string;
@@ -11,7 +11,7 @@ export interface Webhook {
   key: Buffer;
 }
 
-export interface WebhookAnswer {
+interface WebhookAnswer {
   status: number;
   /** The milliseconds that the receiver asks to be left alone for, or 0. */
   retryAfter: number;

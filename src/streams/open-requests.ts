@@ -1,7 +1,12 @@
 import { ACP } from "../../client/methods.ts";
 import type { Outbox } from "../connections/outbox.ts";
-import type { RpcError } from "../rpc/errors.ts";
-import { errorText, type Request, type RequestId, stringOf } from "../rpc/message.ts";
+import { isRefusal, type RpcError, resultOf, toRpcError } from "../rpc/errors.ts";
+import { errorText, type Request, type RequestId, resultText, stringOf } from "../rpc/message.ts";
+import { type Client, originOf } from "../sessions/client.ts";
+import { outcomeOf } from "../sessions/log/history.ts";
+import { interrupted, streamGap } from "../sessions/refusals.ts";
+import type { Sessions } from "../sessions/sessions.ts";
+import type { Store } from "../store/store.ts";
 
 const REMEMBERED = 64;
 
@@ -20,6 +25,9 @@ export interface OpenRequest extends Pending {
   /** It came as a retry, so its first attempt may still be on the way. */
   wasRetried: boolean;
 }
+
+type Logs = { sessions: Sessions; store: Store };
+type Asker = Pick<Client, "user" | "uid">;
 
 /** A connection's open requests and a few that have ended, for a retry to join. An older prompt is found in the log. */
 export class OpenRequests {
@@ -105,5 +113,37 @@ export class OpenRequests {
 
   private with(delivery: OpenRequest["delivery"]): OpenRequest[] {
     return [...this.byId.values()].filter((request) => request.delivery === delivery);
+  }
+}
+
+/** A gateway may have died after it started a prompt's turn, and before it recorded the request. */
+export async function answerIfLogged(
+  logs: Logs,
+  asker: Asker,
+  request: Pending,
+): Promise<string | undefined> {
+  const { sessions, store } = logs;
+  const session = await sessions.find(asker.user, request.sessionId);
+  const turn = session && (await store.log.turnFrom(session.record.key, originOf(asker, request.id)));
+  return turn && answerFromLog(logs, asker, request);
+}
+
+export async function answerFromLog(
+  { sessions, store }: Logs,
+  asker: Asker,
+  { id, method, sessionId }: Pending,
+): Promise<string> {
+  try {
+    if (method !== ACP.prompt) throw streamGap();
+    const { record, log } = await sessions.open(asker.user, sessionId);
+    if (record.state === "running") await log.recover();
+    const turn = await store.log.turnFrom(record.key, originOf(asker, id));
+    const outcome = turn && (await outcomeOf(store.log, record.key, turn));
+    if (!outcome) throw interrupted();
+    return resultText(id, resultOf(outcome));
+  } catch (error) {
+    // The log may well hold a result, so it is left for the next request to try.
+    if (isRefusal(error, "storage_failed")) throw error;
+    return errorText(id, toRpcError(error));
   }
 }

@@ -1,14 +1,17 @@
 import { ACP, GATEWAY, STREAMED } from "../../client/methods.ts";
 import { Deferred, endsWithin } from "../async/waiting.ts";
+import type { Config } from "../config/schema.ts";
 import type { ClientIdentity, Connection, ConnectionObserver } from "../connections/connection.ts";
-import type { ConnectionContext } from "../connections/context.ts";
+import type { Connections } from "../connections/connections.ts";
 import type { Item, Sink } from "../connections/outbox.ts";
 import { type Refusal, toRpcError } from "../rpc/errors.ts";
-import { errorText, notificationText, type Request } from "../rpc/message.ts";
+import { errorText, notificationText, type Request, type RequestId } from "../rpc/message.ts";
 import { streamGap } from "../sessions/refusals.ts";
-import { OpenRequests, type Pending } from "./open-requests.ts";
-import { answerIfLogged, type ConnectionRecord, recordOf } from "./record.ts";
-import { Recorder, type RecorderOptions } from "./recorder.ts";
+import type { Sessions } from "../sessions/sessions.ts";
+import type { Store } from "../store/store.ts";
+import type { Shares } from "../users/shares.ts";
+import { answerIfLogged, OpenRequests, type Pending } from "./open-requests.ts";
+import { Recorder, type RecorderOptions } from "./record.ts";
 import { answersIn, countOf, ReplayBuffer, type ReplaySnapshot } from "./replay-buffer.ts";
 
 const CATCHING_UP = new Set<string>([ACP.loadSession, ACP.resumeSession]);
@@ -16,10 +19,20 @@ const CATCHING_UP = new Set<string>([ACP.loadSession, ACP.resumeSession]);
 const FIRST_STREAM_GRACE = 100;
 const RECONNECT_GRACE = 1000;
 
+export interface StreamsContext {
+  readonly config: Config;
+  readonly draining: boolean;
+  readonly cluster?: { readonly servingPeers: unknown[] };
+  readonly connections: Connections;
+  readonly sessions: Sessions;
+  readonly shares: Shares;
+  readonly store: Store;
+}
+
 export interface StreamOptions extends ClientIdentity, RecorderOptions {
   name: string;
   sent: ReplaySnapshot;
-  taken?: ConnectionRecord["taken"];
+  taken?: RequestId[];
 }
 
 export interface Delivery {
@@ -36,11 +49,11 @@ export class ResumableStream implements ConnectionObserver {
   readonly name: string;
   readonly connection: Connection;
   readonly recorder: Recorder;
-  private readonly buffer: ReplayBuffer;
-  private readonly requests: OpenRequests;
+  readonly buffer: ReplayBuffer;
+  readonly requests: OpenRequests;
+  wasEverOpen: boolean;
   /** Event ids up to this are those of the connection that it replaced. */
   private readonly startId: number;
-  private opened: boolean;
   private nextOpen?: Deferred;
   /** What waited when this gateway adopted the connection, until a stream opens. */
   private inherited?: Set<Item>;
@@ -48,16 +61,17 @@ export class ResumableStream implements ConnectionObserver {
   private hasUntoldGap = false;
 
   constructor(
-    context: ConnectionContext,
+    private readonly context: StreamsContext,
     { name, sent, taken = [], isStored, after, onEnd, ...identity }: StreamOptions,
   ) {
+    const { connections, shares, store, cluster } = context;
     this.name = name;
     this.startId = sent.start;
-    this.opened = isStored && sent.lastId > 0;
-    this.connection = context.connections.open(identity, this);
-    this.buffer = new ReplayBuffer(sent, context.shares.of(identity.user.name).replay.reserve());
+    this.wasEverOpen = isStored && sent.lastId > 0;
+    this.connection = connections.open(identity, this);
+    this.buffer = new ReplayBuffer(sent, shares.of(identity.user.name).replay.reserve());
     this.requests = new OpenRequests(this.connection.outbox, taken);
-    this.recorder = new Recorder(this, { isStored, after, onEnd });
+    this.recorder = new Recorder(this, store.connections, cluster !== undefined, { isStored, after, onEnd });
   }
 
   get lastId(): number {
@@ -68,17 +82,8 @@ export class ResumableStream implements ConnectionObserver {
     return this.connection.outbox.hasStream;
   }
 
-  get wasEverOpen(): boolean {
-    return this.opened;
-  }
-
   get isIdle(): boolean {
     return !this.connection.isAnswering && this.requests.due.length === 0;
-  }
-
-  /** As it is stored, with the last `depth` items that were sent. */
-  record(depth: number): ConnectionRecord {
-    return recordOf(this.connection, this.requests, this.buffer.snapshot(depth));
   }
 
   /** Gives the answer for the POST's body, or undefined once it is due on the stream. */
@@ -98,7 +103,8 @@ export class ResumableStream implements ConnectionObserver {
       this.nextOpen ??= new Deferred();
       const needsStream = Promise.race([this.nextOpen.promise, whenLeft()]);
       await Promise.race([answer, needsStream]);
-      if (!(await endsWithin(needsStream, this.opened ? RECONNECT_GRACE : FIRST_STREAM_GRACE))) return answer;
+      if (!(await endsWithin(needsStream, this.wasEverOpen ? RECONNECT_GRACE : FIRST_STREAM_GRACE)))
+        return answer;
     }
     this.requests.answerOnStream(request, answer);
     // A 202 promises an answer, even from the next gateway.
@@ -121,7 +127,7 @@ export class ResumableStream implements ConnectionObserver {
       outbox.requeue([...this.buffer.rewind(position, resending), ...unsent]);
     } else this.skipGap(position);
     this.inherited = undefined;
-    this.opened = true;
+    this.wasEverOpen = true;
     this.nextOpen?.resolve();
     this.nextOpen = undefined;
     this.connection.openStream(sink);
@@ -164,7 +170,7 @@ export class ResumableStream implements ConnectionObserver {
   }
 
   private async run(message: Request, pending: Pending, mayHaveRun: boolean): Promise<string> {
-    const logged = mayHaveRun ? await answerIfLogged(this.connection, pending) : undefined;
+    const logged = mayHaveRun ? await answerIfLogged(this.context, this.connection, pending) : undefined;
     if (logged) return logged;
     if (!this.hasUntoldGap) return this.connection.answer(message);
     if (message.method === ACP.prompt) {

@@ -1,12 +1,12 @@
 import { EventEmitter, once } from "node:events";
 import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
-import type { ConnectionContext } from "../connections/context.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
 import type { User } from "../users/user.ts";
-import { answerFromLog, type ConnectionRecord } from "./record.ts";
+import { answerFromLog } from "./open-requests.ts";
+import type { ConnectionRecord } from "./record.ts";
 import { emptyAfter } from "./replay-buffer.ts";
-import { ResumableStream, type StreamOptions } from "./resumable-stream.ts";
+import { ResumableStream, type StreamOptions, type StreamsContext } from "./resumable-stream.ts";
 
 const PURGE_INTERVAL = 60_000;
 const RECORDS_PER_COMMIT = 32;
@@ -24,11 +24,7 @@ export class Streams {
   );
   private isStopped = false;
 
-  /** `isLeaving`: this node is shutting down, and others are there to adopt connections. */
-  constructor(
-    private readonly context: ConnectionContext,
-    private readonly isLeaving: () => boolean,
-  ) {}
+  constructor(private readonly context: StreamsContext) {}
 
   /** It replaces any of that name, as when a client starts again. Its event ids follow that one's, or `afterId`. */
   open(user: User, name: string, agent?: string, afterId = 0): ResumableStream {
@@ -110,25 +106,19 @@ export class Streams {
   /** Rebuilds a connection that another gateway process held, with its pending prompts answered from the log. */
   private async adopt(user: User, name: string): Promise<void> {
     const { context } = this;
-    if (this.isStopped || this.isLeaving()) throw shuttingDown();
-    const record = await context.store.connections.claim<ConnectionRecord>(user.name, name);
+    const { store, draining, cluster } = context;
+    // A draining node leaves connections to the other nodes, if there are any.
+    if (this.isStopped || (draining && cluster?.servingPeers.length)) throw shuttingDown();
+    const record = await store.connections.claim<ConnectionRecord>(user.name, name);
     if (!record) return;
     const { uid, agent, taken, pending, outbox } = record;
     const answers = await Promise.all(
-      pending.map((request) => answerFromLog({ context, user, uid }, request)),
+      pending.map((request) => answerFromLog(context, { user, uid }, request)),
     );
     const sessions = await Promise.all(record.sessions.map(([id]) => context.sessions.find(user, id)));
     if (this.holds(user, name)) return;
-    const stream = this.add({
-      user,
-      agent,
-      uid,
-      initializeParams: record.hello,
-      name,
-      taken,
-      sent: outbox.sent,
-      isStored: true,
-    });
+    const identity = { user, agent, uid, initializeParams: record.hello };
+    const stream = this.add({ ...identity, name, taken, sent: outbox.sent, isStored: true });
     const { connection } = stream;
     connection.outbox.requeue(outbox.waiting);
     for (const [index, [, seq]] of record.sessions.entries()) {

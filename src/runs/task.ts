@@ -1,9 +1,13 @@
 import type { CheckoutProgress } from "../../client/checkouts.ts";
 import { ACP, GATEWAY } from "../../client/methods.ts";
-import type { Rejection, RunResult } from "../../client/runs.ts";
+import { outcomeOf, type Rejection, type RunResult } from "../../client/runs.ts";
 import { asDelay, onAbort } from "../async/waiting.ts";
-import { RpcError } from "../rpc/errors.ts";
+import type { Checkout } from "../checkouts/checkout.ts";
+import { isRefusal, logIfFault, RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
+import { verify } from "../sessions/files/checkout-actions.ts";
+import type { Session } from "../sessions/session.ts";
+import type { Sessions } from "../sessions/sessions.ts";
 import type { LocalClient, NewSessionOptions } from "./local-client.ts";
 import { blankResult, errorOf } from "./results.ts";
 
@@ -34,8 +38,29 @@ export interface Watcher {
   onUpdate?(update: Params, result: Readonly<RunResult>): Promise<void> | undefined;
 }
 
+/** One agent's part of a run: a turn, and then a look at its checkout. It never rejects. */
+export async function runTask(
+  sessions: Sessions,
+  openClient: () => LocalClient,
+  task: Task,
+  watcher: Watcher,
+): Promise<RunResult> {
+  let result: RunResult;
+  try {
+    using client = openClient();
+    result = await unattendedTurn(client, task, watcher);
+    const session = sessions.peek(result.sessionId ?? "");
+    // The worker is freed. The session stays, to be read or carried on.
+    if (!task.keepsWorker) await session?.close().catch(logIfFault);
+    if (session?.checkout) result = await inspect(session, session.checkout, result, watcher.signal);
+  } catch (error) {
+    result = { ...blankResult(task.agent ?? ""), error: errorOf(error) };
+  }
+  return { ...result, outcome: outcomeOf(result) };
+}
+
 /** One prompt with no person attached. It never rejects: a failure is part of the result. */
-export async function unattendedTurn(client: LocalClient, task: Task, watcher: Watcher): Promise<RunResult> {
+async function unattendedTurn(client: LocalClient, task: Task, watcher: Watcher): Promise<RunResult> {
   const start = performance.now();
   const result = blankResult(task.agent ?? "");
   const stop = new AbortController();
@@ -51,7 +76,10 @@ export async function unattendedTurn(client: LocalClient, task: Task, watcher: W
   client.leavesApprovals = task.approvals === "wait";
   client.onNotification = (method, params) => collect(result, method, params, watcher);
   try {
-    const sessionId = await findSession(client, task, result, stop.signal);
+    const opened = task.sessionId === undefined ? await client.newSession(task, stop.signal) : undefined;
+    const sessionId = task.sessionId ?? String(opened?.sessionId);
+    result.agent = opened ? String(gatewayMetaOf(opened).agent) : await client.agentOf(sessionId);
+    result.sessionId = sessionId;
     await watcher.onSession?.(result);
     if (task.model !== undefined) await client.setModel(sessionId, task.model, stop.signal);
     stop.signal.throwIfAborted();
@@ -64,23 +92,6 @@ export async function unattendedTurn(client: LocalClient, task: Task, watcher: W
     else result.error = errorOf(error);
   }
   return { ...result, durationMs: Math.round(performance.now() - start) };
-}
-
-async function findSession(
-  client: LocalClient,
-  task: Task,
-  result: RunResult,
-  signal: AbortSignal,
-): Promise<string> {
-  if (task.sessionId === undefined) {
-    const answer = await client.newSession(task, signal);
-    result.agent = String(gatewayMetaOf(answer).agent);
-    result.sessionId = String(answer.sessionId);
-  } else {
-    result.agent = (await client.context.sessions.open(client.user, task.sessionId)).record.agent;
-    result.sessionId = task.sessionId;
-  }
-  return result.sessionId;
 }
 
 function collect(
@@ -106,4 +117,26 @@ function collect(
     if (text.length > room) result.truncated = true;
   }
   return watcher.onUpdate?.(update, result);
+}
+
+/** A result that lacks the `verify` of its repository never looks like a success: it is cancelled, or has an error. */
+async function inspect(
+  session: Session,
+  checkout: Checkout,
+  ofTurn: RunResult,
+  signal: AbortSignal,
+): Promise<RunResult> {
+  const result = { ...ofTurn, checkout: checkout.info };
+  try {
+    const { verify: _earlier, ...changes } = await checkout.changes();
+    result.changes = changes;
+    if (!result.error && result.stopReason !== "cancelled")
+      result.verify = await verify(session, signal, { endsRun: true });
+  } catch (error) {
+    if (isRefusal(error, "request_cancelled")) result.stopReason = "cancelled";
+    else if (!signal.aborted) result.error ??= errorOf(error);
+    else if (signal.reason instanceof RpcError) result.error ??= errorOf(signal.reason);
+    else result.stopReason = "cancelled";
+  }
+  return result;
 }
