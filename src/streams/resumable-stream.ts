@@ -35,7 +35,7 @@ export interface StreamOptions extends ClientIdentity, RecorderOptions {
   taken?: RequestId[];
 }
 
-export interface Delivery {
+interface Delivery {
   /** The client says that this is a second copy. */
   isRetry: boolean;
   /** The client is sure to come back for its stream, and an answer in the body would overtake updates. */

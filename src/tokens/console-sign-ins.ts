@@ -1,14 +1,15 @@
+import { createHmac } from "node:crypto";
 import { DAY, HOUR } from "../../client/durations.ts";
 import { labelOf } from "../../client/users.ts";
 import { sleep } from "../async/waiting.ts";
 import { auditRecordOf, denial } from "../audit.ts";
+import type { OidcSettings } from "../config/access-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { TokenRecord } from "../store/tables/tokens.ts";
 import { type Identity, IssuerRefusal } from "../users/oidc-claims.ts";
 import type { Attempt, Grant, OidcClient } from "../users/oidc-client.ts";
 import type { Accounts } from "./accounts.ts";
 import type { TokenContext } from "./context.ts";
-import { seal, unseal } from "./seal.ts";
 import { MAX_TOKENS, newToken, type StoredTokens } from "./stored-tokens.ts";
 
 const LIFE = 30 * DAY;
@@ -19,7 +20,7 @@ const RENEWAL_TIME = 15_000;
 const RENEWAL_POLL = 100;
 
 /** A browser's token, or else why the person may not enter. With their ID token they can sign out at the issuer. */
-export type SignInOutcome = { token: string } | { refusal: string; idToken?: string };
+type SignInOutcome = { token: string } | { refusal: string; idToken?: string };
 
 /**
  * Sign-ins by redirect. The browser gets a token of the gateway's own, which never changes, so that no open chat
@@ -153,4 +154,25 @@ function renewalTimeOf(grant: Grant): number {
   const claims = grant.claims();
   const seconds = Math.min(grant.expires_in ?? Infinity, claims ? claims.exp - claims.iat : Infinity);
   return Date.now() + Math.round(Math.min(Math.max(seconds, 1) * 1000, HOUR));
+}
+
+/** Encrypts an issuer's token under the browser's token, so that a copy of the database cannot be used to sign in. */
+async function seal(secret: string, token: string, settings: OidcSettings): Promise<string> {
+  const { CompactEncrypt } = await import("jose");
+  return new CompactEncrypt(Buffer.from(secret))
+    .setProtectedHeader({ alg: "dir", enc: "A256GCM" })
+    .encrypt(keyOf(token, settings));
+}
+
+async function unseal(sealed: string, token: string, settings: OidcSettings): Promise<string> {
+  const { compactDecrypt } = await import("jose");
+  const { plaintext } = await compactDecrypt(sealed, keyOf(token, settings)).catch(() => {
+    throw new IssuerRefusal("It was made with another auth.oidc.issuer.");
+  });
+  return Buffer.from(plaintext).toString();
+}
+
+/** With the issuer in the key, one issuer's token is never sent to another. */
+function keyOf(token: string, { issuer }: OidcSettings): Buffer {
+  return createHmac("sha256", token).update(issuer).digest();
 }

@@ -20,7 +20,7 @@ export interface Access {
 }
 
 /** `forbidden`: the token is good, so another one for the same person would not help. */
-export type TokenVerdict = Access | { type: "invalid" | "forbidden"; reason: string };
+type TokenVerdict = Access | { type: "invalid" | "forbidden"; reason: string };
 
 const UNKNOWN = invalid("The token is unknown or has expired.");
 
