@@ -2,12 +2,12 @@ import type { AgentConfig } from "../config/agent-schema.ts";
 import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
+import type { LaunchSpec } from "../launch/spec.ts";
 import type { HostActor } from "../policy/hosts.ts";
 import type { Share, Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
-import type { CallingWorker } from "./calling-worker.ts";
 import { ForwardProxy } from "./forward-proxy.ts";
-import type { NetworkContext } from "./host-gate.ts";
+import type { CallingSession, NetworkContext } from "./host-gate.ts";
 import { Listener, type Services } from "./listener.ts";
 import { McpProxy } from "./mcp-proxy.ts";
 import { type ModelContext, ModelProxy } from "./model-proxy.ts";
@@ -60,4 +60,18 @@ async function listen(share: Share, services: Services, modelRoutes: ModelRoute[
 export function hostActorOf(agent: AgentConfig, user: User, modelRoutes: ModelRoute[]): HostActor {
   const isProxied = modelRoutes.some(({ isUnused }) => !isUnused);
   return { user: user.name, agent: agent.name, loginHosts: isProxied ? [] : agent.signIn.hosts };
+}
+
+/** The worker that a listener serves. */
+export interface CallingWorker {
+  readonly agent: AgentConfig;
+  readonly user: User;
+  readonly spec: Pick<LaunchSpec, "hosts" | "repositories">;
+  readonly share: Share;
+  /** The sessions that are on it now. */
+  readonly sessionIds: string[];
+  /** Those of its sessions' checkouts. */
+  readonly origins: GitOrigin[];
+  /** The one that a connection is taken to be for, since a connection does not say. */
+  readonly callingSession: CallingSession | undefined;
 }

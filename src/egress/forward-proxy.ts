@@ -4,10 +4,9 @@ import type { Socket } from "node:net";
 import { type Host, hostOf, parseHost } from "../config/host.ts";
 import { messageOf } from "../rpc/errors.ts";
 import type { Pacer } from "../users/pacer.ts";
-import { dial, dialThrough } from "./dial.ts";
+import { dial, dialThrough, outwardAgent, proxyFor } from "./dial.ts";
 import { type Dialer, HostGate, HostRefused, type NetworkContext } from "./host-gate.ts";
 import { refuseRequest, refuseTunnel } from "./listener.ts";
-import { outwardAgent, proxyFor } from "./outward.ts";
 import { relay, relayOnRead } from "./relay.ts";
 
 const DIAL_TIMEOUT = 30_000;

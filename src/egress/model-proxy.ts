@@ -8,7 +8,7 @@ import { standInKey } from "../launch/placeholders.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { MeteredCall } from "../usage/call.ts";
 import type { Meter } from "../usage/meter.ts";
-import type { CallingWorker } from "./calling-worker.ts";
+import type { CallingWorker } from "./egress.ts";
 import { KEY_HEADERS } from "./listener.ts";
 import { CallRefused, refusalFor, refuse } from "./model-errors.ts";
 import { isConversation, readModelRequest } from "./model-request.ts";

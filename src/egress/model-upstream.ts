@@ -5,8 +5,8 @@ import { pipeline, type Readable } from "node:stream";
 import { constants, createBrotliDecompress, createUnzip } from "node:zlib";
 import { ignore } from "../async/waiting.ts";
 import type { MeteredCall } from "../usage/call.ts";
+import { outwardAgent } from "./dial.ts";
 import { CallRefused } from "./model-errors.ts";
-import { outwardAgent } from "./outward.ts";
 
 const ONE_HOP = /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|content-length)$/;
 /** Some servers let these choose another host, path or method than the one that was checked. */

@@ -1,5 +1,6 @@
 import { unescape as percentDecode } from "node:querystring";
 import { fileURLToPath } from "node:url";
+import { attempt } from "../async/slices.ts";
 import { fieldsOf, type Params, textOf } from "../rpc/message.ts";
 
 const MAX_COMMAND_WORDS = 8;
@@ -33,11 +34,7 @@ function pathsOf(uri: string): string[] {
   if (!/^\s*file:/i.test(uri)) return /^[a-z][a-z\d+.-]*:/i.test(uri) ? [] : [uri];
   // Some agents only cut the scheme off, which keeps the `..`, `?` and `#` that a URL parser would act on.
   const cut = percentDecode(uri.replace(/^\s*file:(\/\/(localhost(?=\/))?)?/i, ""));
-  try {
-    return [fileURLToPath(uri), cut];
-  } catch {
-    return [cut];
-  }
+  return [attempt(() => fileURLToPath(uri)) ?? [], cut].flat();
 }
 
 function wordsOf(command: string): string[] {

@@ -1,6 +1,7 @@
-import { type Dir, lstatSync, opendirSync, type Stats, statSync } from "node:fs";
+import { lstatSync, type Stats, statSync } from "node:fs";
 import path from "node:path";
 import { attempt, inSlices } from "../async/slices.ts";
+import { entriesOf } from "../files/entries.ts";
 
 export interface Search {
   since: number;
@@ -16,31 +17,24 @@ export interface Search {
 export async function* filesChangedIn(roots: string[], search: Search): AsyncGenerator<Stats> {
   const { since, device, onlyNew, signal } = search;
   const folders: Record<"changed" | "unchanged", string[]> = { changed: [], unchanged: [] };
-  function* visit(file: string, stats: Stats | undefined) {
+  function* visit(file: string, stat: (file: string) => Stats) {
+    const stats = attempt(() => stat(file));
     if (!stats || stats.dev !== (device ?? stats.dev)) return;
     const isChanged = stats.ctimeMs >= since;
     if (stats.isDirectory()) folders[isChanged ? "changed" : "unchanged"].push(file);
     if (isChanged) yield stats;
   }
   const pause = inSlices();
-  for (const root of roots)
-    yield* visit(
-      root,
-      attempt(() => statSync(root)),
-    );
+  for (const root of roots) yield* visit(root, statSync);
   while (!signal.aborted) {
     const skipsFiles = onlyNew && folders.changed.length === 0;
     const folder = folders.changed.pop() ?? folders.unchanged.pop();
     if (folder === undefined) return;
-    for (const entry of entriesOf(attempt(() => opendirSync(folder, { bufferSize: 256 })))) {
+    for (const entry of entriesOf(folder)) {
       await pause();
       if (signal.aborted) return;
       const file = path.join(folder, entry.name);
-      if (!skipsFiles || entry.isDirectory())
-        yield* visit(
-          file,
-          attempt(() => lstatSync(file)),
-        );
+      if (!skipsFiles || entry.isDirectory()) yield* visit(file, lstatSync);
     }
   }
 }
@@ -48,14 +42,4 @@ export async function* filesChangedIn(roots: string[], search: Search): AsyncGen
 /** What it takes on the disk, which for a sparse file is less than its size. */
 export function bytesOf({ blocks }: Stats): number {
   return blocks * 512;
-}
-
-/** One at a time, since a folder may hold millions. */
-function* entriesOf(folder: Dir | undefined) {
-  const next = () => attempt(() => folder?.readSync());
-  try {
-    for (let entry = next(); entry; entry = next()) yield entry;
-  } finally {
-    folder?.closeSync();
-  }
 }

@@ -4,8 +4,7 @@ import { lendReserve } from "../store/sqlite/disk-space.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
 import { type DiskLevel, deviceOf, diskLevels, isExhausted } from "./disk-levels.ts";
-import { takenSince } from "./disk-use.ts";
-import { foldersOf } from "./folders.ts";
+import { foldersOf, takenSince } from "./disk-use.ts";
 import { AFTERMATH, marginOf, pauseFor } from "./margins.ts";
 import { byUser, megabytes, overuse, type Stop, sum, type UserProgram, usagesOf } from "./program.ts";
 

@@ -3,14 +3,13 @@ import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
 import { auditRecordOf, denial } from "../audit.ts";
 import type { Environment } from "../environments/environment.ts";
-import { logIfFault, type Refusal } from "../rpc/errors.ts";
+import { logIfFault, Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
 import { Disks } from "./disks.ts";
 import { HeldResource } from "./held.ts";
-import { enforceMemoryLimits } from "./memory-limit.ts";
-import type { UserProgram } from "./program.ts";
+import { megabytes, type Stop, type UserProgram, usagesOf } from "./program.ts";
 import { StorageLimits } from "./storage-limit.ts";
 
 const PAUSE_AFTER_FAULT = 1000;
@@ -105,4 +104,17 @@ export class Resources {
 
 function isWatched({ lone, maxStorage }: User): boolean {
   return !lone || maxStorage !== undefined;
+}
+
+/** Stops each program whose processes together hold more than its agent's `limits.memory`. */
+async function enforceMemoryLimits(programs: UserProgram[], stop: Stop): Promise<void> {
+  const limited = programs.filter(({ agent }) => agent?.limits.memory);
+  for (const [program, { memory }] of await usagesOf(limited)) {
+    const { name, limits } = program.agent ?? {};
+    if (limits?.memory === undefined || memory <= limits.memory) continue;
+    const message =
+      `The work of the agent "${name}" was stopped for using ${megabytes(memory)} of memory, past its limit of ` +
+      `${megabytes(limits.memory)}. Give it less to do at once, or raise agents.${name}.limits.memory.`;
+    await stop([program], new Refusal("agent_exited", message, { agent: name, limit: "memory" }));
+  }
 }

@@ -3,8 +3,8 @@ import { onHost, outputOf } from "../environments/run.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 import type { ResourceContext } from "./context.ts";
+import { foldersOf } from "./disk-use.ts";
 import { CLEAN_UP } from "./disks.ts";
-import { foldersOf } from "./folders.ts";
 import { byUser, megabytes, overuse, type Stop, sum, type UserProgram } from "./program.ts";
 
 /** What a user who is over the limit may add, since an agent that is to clean up writes files of its own. */

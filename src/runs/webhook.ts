@@ -1,7 +1,7 @@
 import { createHmac } from "node:crypto";
 import http from "node:http";
 import https from "node:https";
-import { outwardAgent } from "../egress/outward.ts";
+import { outwardAgent } from "../egress/dial.ts";
 
 interface Webhook {
   url: URL;

@@ -10,13 +10,21 @@ import { type Breaker, Breakers } from "./breakers.ts";
 import type { WorkerContext } from "./context.ts";
 import { type LastFailure, lastFailureOf } from "./failure.ts";
 import { FairQueue } from "./fair-queue.ts";
-import { countUsers, fairUseOf, workersOf } from "./fair-use.ts";
-import { InitializeCache } from "./initialize-cache.ts";
-import { isBusy, type Need, sessionToEvict, sparesOf, workerToStop, workerWithRoom } from "./placement.ts";
+import { InitializeCache, UsualProfiles } from "./initialize-cache.ts";
+import {
+  countUsers,
+  fairUseOf,
+  isBusy,
+  type Need,
+  sessionToEvict,
+  sparesOf,
+  workersOf,
+  workerToStop,
+  workerWithRoom,
+} from "./placement.ts";
 import { programStamp } from "./program-stamp.ts";
 import { SignIns } from "./sign-ins.ts";
 import type { Slot } from "./slot.ts";
-import { UsualProfiles } from "./usual-profiles.ts";
 import { type Booking, Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */

@@ -1,5 +1,6 @@
 import { statSync } from "node:fs";
 import { isAbsolute } from "node:path";
+import { attempt } from "../async/slices.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { findProgram } from "../files/programs.ts";
 
@@ -10,11 +11,7 @@ export function programStamp({ command, args, env }: AgentConfig): string {
 }
 
 function stampOf(file: string): string {
-  try {
-    const stats = statSync(file);
-    // npm gives every file that it unpacks the same modification time.
-    return stats.isFile() ? [stats.ino, stats.size, stats.mtimeMs, stats.birthtimeMs].join(" ") : "";
-  } catch {
-    return "";
-  }
+  const stats = attempt(() => statSync(file));
+  // npm gives every file that it unpacks the same modification time.
+  return stats?.isFile() ? [stats.ino, stats.size, stats.mtimeMs, stats.birthtimeMs].join(" ") : "";
 }

@@ -1,5 +1,6 @@
 import { existsSync, readdirSync } from "node:fs";
 import path from "node:path";
+import { entriesOf } from "../../files/entries.ts";
 import { ancestors, findProgram, searchFolders } from "../../files/programs.ts";
 import { locate } from "../../files/real-path.ts";
 import { readSmallFile } from "../../files/small-file.ts";
@@ -41,12 +42,8 @@ function toolsIn(folder: string, searchPath: string, trust: Trust): string[] {
 }
 
 function linksIn(folder: string): string[] {
-  try {
-    const links = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isSymbolicLink());
-    return links.flatMap((link) => findProgram(link.name, folder) ?? []);
-  } catch {
-    return [];
-  }
+  const links = [...entriesOf(folder)].filter((entry) => entry.isSymbolicLink());
+  return links.flatMap((link) => findProgram(link.name, folder) ?? []);
 }
 
 function surroundings(name: string, real: string): string[] {

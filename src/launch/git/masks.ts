@@ -1,10 +1,11 @@
 import { hash } from "node:crypto";
 import { appendFile, writeFile } from "node:fs/promises";
 import path from "node:path";
-import type { Mask } from "../../environments/environment.ts";
+import type { Backend, Files, Mask } from "../../environments/environment.ts";
+import { withTemp } from "../../environments/host.ts";
+import { outputOf } from "../../environments/run.ts";
 import { readSmallFile } from "../../files/small-file.ts";
 import { type Entry, formatEntries, literalPattern, quote } from "./config-file.ts";
-import type { Inspect } from "./inspect.ts";
 
 const MAX_COMPARED_BYTES = 1024 * 1024;
 
@@ -117,4 +118,34 @@ function cannotRead(files: string[]): string {
     `Git tracks ${files.join(", ")} and cannot read past the mask, so "git add -A" will fail. ` +
     "To let agents read such a file, list it in policy.ordinaryPaths."
   );
+}
+
+const TIMEOUT = 10_000;
+
+/** Runs each shell command in each file's folder, with the file as `$name`, and gives what they printed. */
+type Inspect = <Key extends string>(
+  files: string[],
+  commands: Record<Key, string>,
+) => Promise<({ file: string } & Record<Key, Buffer>)[]>;
+
+/** An agent writes a repository's config, which can name programs. So its git runs confined, and read-only. */
+export function inspector(backend: Backend, view: Files, env: Record<string, string>): Inspect {
+  const passed = Object.entries(env).filter(([name]) => ["PATH", "HOME", "GIT_CONFIG_GLOBAL"].includes(name));
+  const variables = { ...Object.fromEntries(passed), GIT_LITERAL_PATHSPECS: "1" };
+
+  return async <Key extends string>(files: string[], commands: Record<Key, string>) => {
+    if (files.length === 0) return [];
+    const steps = Object.values(commands).map((command) => `(${command}) | base64 -w0; echo`);
+    const script = `for file; do cd "\${file%/*}/" || exit; name=./\${file##*/}; ${steps.join("; ")}; done`;
+    const stdout = await withTemp((temp) => {
+      const spec = { files: { ...view, temp, isReadOnly: true }, cwd: "/", variables, keepsDaemons: true };
+      return outputOf({ backend, spec, command: ["/bin/sh", "-c", script, "sh", ...files] }, TIMEOUT);
+    });
+    const outputs = stdout.split("\n");
+    const next = (key: string) => [key, Buffer.from(outputs.shift() ?? "", "base64")];
+    return files.map((file) => ({
+      file,
+      ...(Object.fromEntries(Object.keys(commands).map(next)) as Record<Key, Buffer>),
+    }));
+  };
 }

@@ -3,7 +3,7 @@ import path from "node:path";
 import { absolute } from "../../config/resolve.ts";
 import { locate } from "../../files/real-path.ts";
 import type { Trust } from "../../files/trust.ts";
-import { holdsCredential } from "../tool-settings.ts";
+import { holdsCredential } from "../tools.ts";
 import { type Entry, formatEntries, literalPattern, readEntries } from "./config-file.ts";
 
 /** Git's own limit. */

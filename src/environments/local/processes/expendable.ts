@@ -1,4 +1,5 @@
 import { readFileSync, writeFileSync } from "node:fs";
+import { attempt } from "../../../async/slices.ts";
 
 const SCORE = "/proc/self/oom_score_adj";
 const FIRST_TO_GO = "1000";
@@ -18,11 +19,9 @@ export function asExpendable<T>(start: () => T): T {
 
 /** Gives the score as it was, or undefined on a system that has none. */
 function swapScore(score: string): string | undefined {
-  try {
+  return attempt(() => {
     const old = readFileSync(SCORE, "latin1");
     writeFileSync(SCORE, score);
     return old;
-  } catch {
-    return undefined;
-  }
+  });
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { attempt } from "../../../async/slices.ts";
 
 const SIGTERM_GRACE = 1000;
 const POLL = 25;
@@ -25,9 +26,5 @@ export async function signalUntilGone(
 
 /** False if there is no such process. A negative pid names a process group. */
 export function send(pid: number, signal: NodeJS.Signals | 0): boolean {
-  try {
-    return process.kill(pid, signal);
-  } catch {
-    return false;
-  }
+  return attempt(() => process.kill(pid, signal)) ?? false;
 }

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, readlinkSync, type Stats, statfsSync, statSy
 import { sharedPass } from "../../../async/shared-pass.ts";
 import { attempt, inSlices } from "../../../async/slices.ts";
 import type { Usage } from "../../environment.ts";
-import { markerOf } from "./descendants.ts";
+import { allPids, markersOf } from "./descendants.ts";
 
 const MAX_OPEN_FILES = 5000;
 
@@ -86,17 +86,9 @@ async function holdingsOf(trees: Tree[]): Promise<Map<Tree, Holding>> {
   const unknown = daemons.filter(
     (each) => !counted.has(each) && !each.isZombie && each.uid === process.getuid?.(),
   );
-  while (unknown.length > 0) {
-    const reads = unknown.splice(0, 64).map(async (daemon) => {
-      const marker = await markerOf(daemon.pid);
-      if (marker)
-        addWithDescendants(
-          trees.find((tree) => tree.marker === marker),
-          daemon,
-        );
-    });
-    await Promise.all(reads);
-  }
+  const markers = await markersOf(unknown.map(({ pid }) => pid));
+  const byMarker = new Map(trees.map((tree) => [tree.marker, tree]));
+  for (const daemon of unknown) addWithDescendants(byMarker.get(markers.get(daemon.pid) ?? ""), daemon);
   return holdings;
 }
 
@@ -157,12 +149,9 @@ function sharedMemory(pids: number[]): number {
 }
 
 async function statuses(): Promise<Status[]> {
-  if (process.platform !== "linux") return [];
   const pause = inSlices();
   const all: Status[] = [];
-  for (const pid of readdirSync("/proc")
-    .map(Number)
-    .filter((pid) => pid > 1)) {
+  for (const pid of allPids()) {
     await pause();
     const text = textOf(`/proc/${pid}/status`);
     const field = (name: string) => fieldOf(text, name);
