@@ -18,6 +18,18 @@ test("the README links to every page", () => {
   expect(DOCS.filter((page) => !linked.includes(page))).toEqual([]);
 });
 
+test("each file that the architecture names exists", () => {
+  const folders = ["src", "routes", "client", "scripts"];
+  const tests = readdirSync("test")
+    .filter((name) => name !== "programs")
+    .map((name) => join("test", name));
+  const files = [...folders, ...tests].flatMap((top) =>
+    readdirSync(top, { recursive: true }).map((name) => `/${top}/${name}`),
+  );
+  const named = proseOf("docs/architecture.md").match(/(?<=`)[\w./-]+\.[jt]s(?=`)/g);
+  expect(named.filter((name) => !files.some((file) => file.endsWith(`/${name}`)))).toEqual([]);
+});
+
 function proseOf(page: string): string {
   return readFileSync(page, "utf8").replace(/^```.*?^```/gms, "");
 }
