@@ -49,10 +49,9 @@ export const authenticate: Method = async ({ config, pools }, request, params) =
   const signIn = { ...params, _meta: passedMeta(params, pool.agent) };
   checkKeptSize("the parameters of authenticate", signIn);
   using slot = await borrowSlot(request, pool);
-  const { worker } = slot;
-  worker.scrubber.learn(secretsInSignIn(signIn));
+  slot.keepSecret(secretsInSignIn(signIn));
   const result = await forward(config.timeouts.ask, slot, request, ACP.authenticate, signIn);
-  pool.signIns.remember(worker, signIn);
+  pool.signIns.remember(slot, signIn);
   return result;
 };
 
@@ -88,7 +87,7 @@ async function initializeResultOf(request: ConnectionRequest, pool: Pool): Promi
   const remembered = await pool.initializeCache.recall(pool.agent, profile).catch(logIfFault);
   if (remembered) return remembered;
   using slot = await borrowSlot(request, pool);
-  return slot.worker.initializeResult ?? {};
+  return slot.initializeResult;
 }
 
 function borrowSlot({ client, signal }: ConnectionRequest, pool: Pool): Promise<Slot> {

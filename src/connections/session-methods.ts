@@ -144,7 +144,7 @@ async function setOptions(
     const params = { ...option, sessionId: session.id };
     await forwardInSession(session, request, ACP.setOption, params).catch((error: unknown) => {
       const isAgents = error instanceof RpcError && !(error instanceof Refusal);
-      if (!isAgents || isAuthRequired(error) || !session.binding.slot) throw error;
+      if (!isAgents || isAuthRequired(error) || session.binding.isHibernating) throw error;
     });
   }
 }

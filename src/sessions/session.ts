@@ -202,7 +202,7 @@ export class Session {
     this.questions.sweep(now);
     this.binding.sweep(now);
     if (this.log.needsRecovery && !this.running) this.log.recover().catch(logIfFault);
-    else if (this.context.cluster && !this.binding.slot) this.release();
+    else if (this.context.cluster && this.binding.isHibernating) this.release();
   }
 
   private checkIdle(): void {

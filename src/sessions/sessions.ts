@@ -240,8 +240,8 @@ export class Sessions {
       } catch (error) {
         logIfFault(error);
       }
-      if (log.readers.size > 0 || log.needsRecovery || binding.slot || binding.isBusy || checkout?.isBusy)
-        held.usedAt = now;
+      const isInUse = !binding.isHibernating || binding.isBusy || checkout?.isBusy;
+      if (isInUse || log.readers.size > 0 || log.needsRecovery) held.usedAt = now;
       // Its secrets are nowhere else, so they wait for their client as long as a connection does.
       const hasSecrets = binding.secrets.mcpServers || binding.secrets._meta;
       if (now - held.usedAt > Math.max(LOOKUP_GRACE, hasSecrets ? timeouts.connection : 0))

@@ -1,7 +1,6 @@
 import { ACP } from "../../client/methods.ts";
 import type { Params } from "../rpc/message.ts";
 import type { ClientRequestRef, Slot } from "./slot.ts";
-import type { Worker } from "./worker.ts";
 
 /** What each user gave to one agent's `authenticate`. It lives in memory only. */
 export class SignIns {
@@ -26,8 +25,8 @@ export class SignIns {
     return this.given.get(user)?._meta !== undefined;
   }
 
-  /** Notes a sign-in that this worker has accepted, for the user's other workers. */
-  remember(worker: Worker, params: Params): void {
+  /** Notes a sign-in that this slot's worker has accepted, for the user's other workers. */
+  remember({ worker }: Slot, params: Params): void {
     this.given.set(worker.user.name, params);
     worker.signIn = { params, done: Promise.resolve() };
     this.worked(worker.user.name);

@@ -71,6 +71,11 @@ export class Slot implements Disposable {
     return this.worker.agent;
   }
 
+  /** The agent's answer to `initialize`. */
+  get initializeResult(): Params {
+    return this.worker.initializeResult ?? {};
+  }
+
   can(ability: Parameters<Worker["can"]>[0]): boolean {
     return this.worker.can(ability);
   }

@@ -39,6 +39,10 @@ export class Binding implements BoundSession {
     this.id = session.id;
   }
 
+  get isHibernating(): boolean {
+    return this.state.type === "hibernating";
+  }
+
   get slot(): Slot | undefined {
     return this.state.type === "hibernating" ? undefined : this.state.slot;
   }
