@@ -16,9 +16,6 @@ import { parentIdOf } from "../sessions/turns/child-ids.ts";
 import type { User } from "../users/user.ts";
 import { errorOf } from "./results.ts";
 
-/** While a promise that it returns is pending, further messages wait in the log. */
-type NotificationHandler = (method: string, params: Params) => Promise<void> | undefined;
-
 /** What a new session is of, and where it works. */
 export interface NewSessionOptions {
   agent?: string;
@@ -27,7 +24,7 @@ export interface NewSessionOptions {
   ref?: string;
 }
 
-interface LocalClientContext {
+export interface LocalClientContext {
   readonly draining: boolean;
   readonly connections: Connections;
   readonly sessions: Sessions;
@@ -35,7 +32,8 @@ interface LocalClientContext {
 
 /** An ACP client inside the gateway, with no person behind it. It passes the same gate as any other. */
 export class LocalClient implements Sink, Disposable {
-  onNotification?: NotificationHandler;
+  /** While a promise that it returns is pending, further messages wait in the log. */
+  onNotification?: (method: string, params: Params) => Promise<void> | undefined;
   /** Permission requests wait for /v2/approvals, and are not rejected. */
   leavesApprovals = false;
   private readonly connection: Connection;

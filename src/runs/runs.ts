@@ -7,13 +7,11 @@ import { endsWithin } from "../async/waiting.ts";
 import { checkRef, repositoryFor } from "../checkouts/repositories.ts";
 import { isCallbackAllowed } from "../config/callbacks-schema.ts";
 import type { Config } from "../config/schema.ts";
-import type { Connections } from "../connections/connections.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { canonicalJson } from "../rpc/message.ts";
 import type { OtherNodes } from "../sessions/context.ts";
 import { interrupted, shuttingDown } from "../sessions/refusals.ts";
-import type { Sessions } from "../sessions/sessions.ts";
 import type { RunRow, RunTable } from "../store/tables/runs.ts";
 import type { Shares } from "../users/shares.ts";
 import { type User, userRemoved } from "../users/user.ts";
@@ -21,7 +19,7 @@ import type { Users } from "../users/users.ts";
 import type { Pools } from "../workers/pools.ts";
 import { ActiveRun, firstSummaries, type Progress } from "./active-run.ts";
 import type { Callbacks } from "./callbacks.ts";
-import { LocalClient } from "./local-client.ts";
+import { LocalClient, type LocalClientContext } from "./local-client.ts";
 import { readRun } from "./results.ts";
 import { runTask, type Task, type Watcher } from "./task.ts";
 
@@ -40,13 +38,10 @@ export interface RunRequest extends Omit<Task, "agent" | "keepsWorker"> {
   callbackUrl?: string;
 }
 
-interface RunsContext {
+interface RunsContext extends LocalClientContext {
   readonly config: Config;
   readonly users: Users;
-  readonly draining: boolean;
   readonly cluster?: Pick<OtherNodes, "announce">;
-  readonly connections: Connections;
-  readonly sessions: Sessions;
   readonly pools: Pools;
   readonly shares: Shares;
   readonly table: RunTable;
@@ -73,13 +68,18 @@ export class Runs {
     const fingerprint = key === undefined ? null : fingerprintOf(request);
     const earlier = key === undefined ? undefined : await table.withKey(user.name, key);
     if (earlier?.fingerprint === fingerprint) return earlier.id;
-    if (earlier) throw keyReused();
+    if (earlier) {
+      const message =
+        "You have sent this Idempotency-Key with another body. Send that body, or choose a new key.";
+      throw new Refusal("idempotency_key_reused", message);
+    }
     const tasks = await this.tasksOf(user, request);
     if (this.context.draining) throw shuttingDown();
     const id = randomUUID();
     const held = shares.of(user.name).incoming.reserve(sizeOf(request) + tasks.length * TASK_BYTES);
+    let isFirst = false;
     try {
-      const isFirst = await table.create({
+      isFirst = await table.create({
         id,
         owner: user.name,
         idempotencyKey: key ?? null,
@@ -87,24 +87,20 @@ export class Runs {
         callbackUrl: request.callbackUrl ?? null,
         summaries: JSON.stringify(firstSummaries(tasks)),
       });
-      if (isFirst) {
-        const onStored = () => {
-          held.release();
-          this.active.delete(id);
-          this.grown.add(user.name);
-          if (request.callbackUrl) callbacks.sendDue();
-        };
-        const run = (task: Task, watcher: Watcher) => this.runTask(user, task, watcher);
-        this.active.set(id, new ActiveRun(table, run, id, user, tasks, onStored, progress));
-        return id;
-      }
-    } catch (error) {
-      held.release();
-      throw error;
+    } finally {
+      if (!isFirst) held.release();
     }
     // A request with the same key was a moment ahead.
-    held.release();
-    return this.start(user, request, key);
+    if (!isFirst) return this.start(user, request, key);
+    const onStored = () => {
+      held.release();
+      this.active.delete(id);
+      this.grown.add(user.name);
+      if (request.callbackUrl) callbacks.sendDue();
+    };
+    const run = (task: Task, watcher: Watcher) => this.runTask(user, task, watcher);
+    this.active.set(id, new ActiveRun(table, run, id, user, tasks, onStored, progress));
+    return id;
   }
 
   /** A task for each agent. It throws if no agent could do it, so that a mistake does not use up a key. */
@@ -138,7 +134,7 @@ export class Runs {
 
   /** Carries out one task, and stores nothing but its session. It never rejects. */
   runTask(user: User, task: Task, watcher: Watcher): Promise<RunResult> {
-    return runTask(this.context.sessions, () => this.openClient(user), task, watcher);
+    return runTask(this.context, user, task, watcher);
   }
 
   openClient(user: User): LocalClient {
@@ -149,7 +145,11 @@ export class Runs {
   async find(user: User, id: string): Promise<RunRow> {
     const { table } = this.context;
     const row = RUN_ID.test(id) ? await table.get(id) : undefined;
-    if (!row || !(row.owner === user.name || user.admin)) throw runNotFound();
+    if (!row || !(row.owner === user.name || user.admin))
+      throw new Refusal(
+        "run_not_found",
+        "You have no run with this id. A run is kept for 7 days after its end.",
+      );
     if (row.state === "done" || this.active.has(id)) return row;
     // Its process may have died since the last sweep.
     await table.endAbandoned();
@@ -168,7 +168,10 @@ export class Runs {
       const row = await this.find(user, id);
       if (row.state === "done" || signal.aborted)
         return readRun(this.context.table, this.context.shares, row);
-      if (this.context.draining) throw leftWaiting();
+      if (this.context.draining) {
+        const message = "This node is shutting down, and the run goes on. Send the request again.";
+        throw new Refusal("shutting_down", message);
+      }
       await sleep(POLL_INTERVAL);
     }
   }
@@ -240,25 +243,4 @@ export class Runs {
 /** The same for two requests that differ only in spacing, the order of their keys, or their `traceparent`. */
 function fingerprintOf({ traceContext: _trace, ...request }: RunRequest): string {
   return hash("sha256", canonicalJson(request), "base64url");
-}
-
-function runNotFound(): Refusal {
-  return new Refusal(
-    "run_not_found",
-    "You have no run with this id. A run is kept for 7 days after its end.",
-  );
-}
-
-function keyReused(): Refusal {
-  return new Refusal(
-    "idempotency_key_reused",
-    "You have sent this Idempotency-Key with another body. Send that body, or choose a new key.",
-  );
-}
-
-function leftWaiting(): Refusal {
-  return new Refusal(
-    "shutting_down",
-    "This node is shutting down, and the run goes on. Send the request again.",
-  );
 }

@@ -7,8 +7,8 @@ import { isRefusal, logIfFault, RpcError } from "../rpc/errors.ts";
 import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
 import { verify } from "../sessions/files/checkout-actions.ts";
 import type { Session } from "../sessions/session.ts";
-import type { Sessions } from "../sessions/sessions.ts";
-import type { LocalClient, NewSessionOptions } from "./local-client.ts";
+import type { User } from "../users/user.ts";
+import { LocalClient, type LocalClientContext, type NewSessionOptions } from "./local-client.ts";
 import { blankResult, errorOf } from "./results.ts";
 
 const MAX_TEXT_LENGTH = 2 ** 22;
@@ -40,16 +40,16 @@ export interface Watcher {
 
 /** One agent's part of a run: a turn, and then a look at its checkout. It never rejects. */
 export async function runTask(
-  sessions: Sessions,
-  openClient: () => LocalClient,
+  context: LocalClientContext,
+  user: User,
   task: Task,
   watcher: Watcher,
 ): Promise<RunResult> {
   let result: RunResult;
   try {
-    using client = openClient();
+    using client = new LocalClient(context, user);
     result = await unattendedTurn(client, task, watcher);
-    const session = sessions.peek(result.sessionId ?? "");
+    const session = context.sessions.peek(result.sessionId ?? "");
     // The worker is freed. The session stays, to be read or carried on.
     if (!task.keepsWorker) await session?.close().catch(logIfFault);
     if (session?.checkout) result = await inspect(session, session.checkout, result, watcher.signal);
