@@ -1,6 +1,7 @@
+import { setMaxListeners } from "node:events";
 import type { Logger } from "pino";
 import { DAY } from "../../client/durations.ts";
-import { endsWithin } from "../async/waiting.ts";
+import { Deadline, endsWithin, ignore } from "../async/waiting.ts";
 import { isCallbackAllowed, signingKeyOf } from "../config/callbacks-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { logIfFault, messageOf } from "../rpc/errors.ts";
@@ -31,13 +32,14 @@ interface CallbacksContext {
 
 /** Tells each run's `callbackUrl` of its end, at least once. What is due is in the table, so any node can send it. */
 export class Callbacks {
-  private readonly sending = new Map<
-    string,
-    { owner: string; abort: AbortController; done: Promise<void> }
-  >();
+  private readonly sending = new Map<string, { owner: string; done: Promise<unknown> }>();
+  /** Aborts the attempts that outlast the grace of a shutdown. */
+  private readonly cutOff = new AbortController();
   private isStopped = false;
 
-  constructor(private readonly context: CallbacksContext) {}
+  constructor(private readonly context: CallbacksContext) {
+    setMaxListeners(0, this.cutOff.signal);
+  }
 
   sendDue(): void {
     if (this.isStopped) return;
@@ -48,10 +50,9 @@ export class Callbacks {
 
   async stop(): Promise<void> {
     this.isStopped = true;
-    const attempts = [...this.sending.values()];
-    const done = Promise.all(attempts.map((attempt) => attempt.done));
+    const done = Promise.all([...this.sending.values()].map((attempt) => attempt.done));
     await endsWithin(done, STOP_GRACE);
-    for (const { abort } of attempts) abort.abort();
+    this.cutOff.abort();
     await done;
   }
 
@@ -59,21 +60,18 @@ export class Callbacks {
     const { id, owner } = row;
     const ownersCount = [...this.sending.values()].filter((attempt) => attempt.owner === owner).length;
     if (this.isStopped || this.sending.has(id) || ownersCount >= AT_ONCE_PER_USER) return;
-    const abort = new AbortController();
-    const timer = setTimeout(() => abort.abort(), TIMEOUT);
-    const done = this.attempt(row, abort.signal)
+    const done = this.attempt(row)
       // The user's next one may be waiting for room.
       .then(() => void setImmediate(() => this.sendDue()), logIfFault)
-      .finally(() => {
-        clearTimeout(timer);
-        this.sending.delete(id);
-      });
-    this.sending.set(id, { owner, abort, done });
+      .finally(() => this.sending.delete(id));
+    this.sending.set(id, { owner, done });
   }
 
-  private async attempt(row: RunRow, signal: AbortSignal): Promise<void> {
+  private async attempt(row: RunRow): Promise<void> {
     const { table, logger } = this.context;
+    using limit = new Deadline(TIMEOUT, ignore, this.cutOff.signal);
     if (!(await table.claimCallback(row, Date.now() + CLAIM))) return;
+    const { signal } = limit;
     const failure = await this.send(row, signal).catch(
       (error: unknown): Failure => ({ reason: signal.aborted ? "no answer in time" : messageOf(error) }),
     );

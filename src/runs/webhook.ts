@@ -11,17 +11,8 @@ interface Webhook {
   key: Buffer;
 }
 
-interface WebhookAnswer {
-  status: number;
-  /** The milliseconds that the receiver asks to be left alone for, or 0. */
-  retryAfter: number;
-}
-
 /** Posts it, signed as Standard Webhooks says. A redirect is not followed. */
-export async function postWebhook(
-  { url, id, body, key }: Webhook,
-  signal: AbortSignal,
-): Promise<WebhookAnswer> {
+export async function postWebhook({ url, id, body, key }: Webhook, signal: AbortSignal) {
   const timestamp = Math.floor(Date.now() / 1000);
   const signature = createHmac("sha256", key).update(`${id}.${timestamp}.`).update(body).digest("base64");
   const headers = {
@@ -31,7 +22,7 @@ export async function postWebhook(
     "webhook-signature": `v1,${signature}`,
   };
   const options = { method: "POST", headers, signal, agent: await outwardAgent(url) };
-  return new Promise((resolve, reject) => {
+  return new Promise<{ status: number; retryAfter: number }>((resolve, reject) => {
     (url.protocol === "https:" ? https : http)
       .request(url, options, (response) => {
         resolve({ status: response.statusCode ?? 0, retryAfter: retryAfterIn(response.headers) });
@@ -43,7 +34,10 @@ export async function postWebhook(
   });
 }
 
-/** `Retry-After` is seconds or a date. A date is by the receiver's clock, which its `Date` header shows. */
+/**
+ * The milliseconds that the receiver asks to be left alone for, or 0. `Retry-After` is seconds or a date.
+ * A date is by the receiver's clock, which its `Date` header shows.
+ */
 function retryAfterIn({ "retry-after": value = "", date = "" }: http.IncomingHttpHeaders): number {
   if (/^\d+$/.test(value)) return Number(value) * 1000;
   return Math.max(0, timeOf(value) - (timeOf(date) || Date.now())) || 0;
