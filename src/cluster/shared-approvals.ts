@@ -11,16 +11,9 @@ import { sql } from "../store/sql.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { ControlConnection } from "./control-connection.ts";
 
-interface Row {
-  id: string;
-  sessionId: string;
-  owner: string;
-  agent: string;
-  askedAt: number;
-  params: string;
-}
+type Row = Omit<Approval, "toolCall" | "options"> & { params: string };
 
-const WAITING = sql`select id, session_id as "sessionId", owner, agent, asked_at as "askedAt", params
+const WAITING = sql`select id, session_id as "sessionId", owner as "user", agent, asked_at as "askedAt", params
   from approvals where node in ${LIVE_NODES}`;
 
 /** Permission requests that any node can list, put to its own clients, and answer. The session's node decides. */
@@ -60,9 +53,7 @@ export class SharedApprovals {
 
   async list(owner: string | null): Promise<Approval[]> {
     const rows = await this.db.read<Row>(sql`${WAITING} and owner = coalesce(${owner}, owner)`);
-    return rows.map((row) =>
-      approvalOf({ ...row, id: row.sessionId }, { ...row, params: JSON.parse(row.params) }),
-    );
+    return rows.map(({ params, ...heading }) => approvalOf(heading, JSON.parse(params)));
   }
 
   /** Removing the row is what makes an answer the first. */

@@ -2,11 +2,10 @@ import type { Approval as ListedApproval } from "../../client/sessions.ts";
 import { clip } from "../audit.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
-import { fieldsOf, itemsOf, stringOf } from "../rpc/message.ts";
-import type { SessionSummary } from "../store/tables/sessions.ts";
+import { fieldsOf, itemsOf, type Params, stringOf } from "../rpc/message.ts";
 import type { User } from "../users/user.ts";
 import type { OtherNodes } from "./context.ts";
-import type { Answer, Question } from "./questions.ts";
+import type { Answer } from "./questions.ts";
 import type { Sessions } from "./sessions.ts";
 
 /** For each user. Past it requests are abridged, and past twice that the newest wait for the next list. */
@@ -38,8 +37,10 @@ export class Approvals {
     const { sessions, cluster } = this.context;
     const waiting = cluster
       ? await cluster.approvals.list(user.admin ? null : user.name)
-      : [...sessions.loaded()].flatMap(({ record, questions }) =>
-          questions.approvals.map((question) => approvalOf(record, question)),
+      : [...sessions.loaded()].flatMap(({ record: { id: sessionId, owner, agent }, questions }) =>
+          questions.approvals.map(({ id, askedAt, params }) =>
+            approvalOf({ id, sessionId, user: owner, agent, askedAt }, params),
+          ),
         );
     return waiting
       .filter((approval) => user.admin || approval.user === user.name)
@@ -69,19 +70,8 @@ export class Approvals {
   }
 }
 
-export function approvalOf(
-  session: Pick<SessionSummary, "id" | "owner" | "agent">,
-  { id, askedAt, params }: Omit<Question, "method">,
-): Approval {
-  return {
-    id,
-    sessionId: session.id,
-    user: session.owner,
-    agent: session.agent,
-    askedAt,
-    toolCall: fieldsOf(params.toolCall),
-    options: itemsOf(params.options),
-  };
+export function approvalOf(heading: Omit<Approval, "toolCall" | "options">, params: Params): Approval {
+  return { ...heading, toolCall: fieldsOf(params.toolCall), options: itemsOf(params.options) };
 }
 
 /** A permission request without its diffs and input, which says so in the title. */

@@ -124,7 +124,7 @@ export class Questions {
     for (const question of this.open.values()) {
       if (!isForPerson(question.method)) {
         if (![...question.holders].some(({ client }) => isAwaited(client, now)))
-          question.answer.reject(noClient(question));
+          settleWithoutClient(question);
       } else if (now - question.askedAt >= this.context.config.timeouts.ask) {
         const response = question.method === ACP.elicit ? { action: "cancel" } : undefined;
         question.answer.resolve({ response, by: "timeout" });
@@ -135,11 +135,8 @@ export class Questions {
   private route(question: OpenQuestion): void {
     const reader = this.readerFor(question);
     this.publishToCluster(question, !reader || reader.client.awaySince !== undefined);
-    if (!reader) {
-      if (!isForPerson(question.method)) question.answer.reject(noClient(question));
-      return;
-    }
-    if (question.holders.has(reader)) return;
+    if (!reader) settleWithoutClient(question);
+    if (!reader || question.holders.has(reader)) return;
     question.holders.add(reader);
     const { client } = reader;
     if (question.method === ACP.createTerminal) this.terminalClient = client.uid;
@@ -148,8 +145,8 @@ export class Questions {
       .then(
         (response) => question.answer.resolve({ response, by: client.user.name, isHuman: true }),
         (error: unknown) => {
-          if (!isRefusal(error, "connection_closed")) question.answer.reject(error);
-          else if (!isForPerson(question.method)) question.answer.reject(noClient(question));
+          if (isRefusal(error, "connection_closed")) settleWithoutClient(question);
+          else question.answer.reject(error);
         },
       );
   }
@@ -204,6 +201,8 @@ function withdrawn(): Refusal {
   return new Refusal("request_cancelled", "The request was withdrawn.");
 }
 
-function noClient({ method }: Question): Refusal {
-  return new Refusal("client_unavailable", `No connected client can answer ${method}. Go on without it.`);
+/** A question for a person goes on waiting. */
+function settleWithoutClient({ method, answer }: OpenQuestion): void {
+  const message = `No connected client can answer ${method}. Go on without it.`;
+  if (!isForPerson(method)) answer.reject(new Refusal("client_unavailable", message));
 }
