@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { Deferred } from "../async/waiting.ts";
 import type { Config } from "../config/schema.ts";
-import { Refusal } from "../rpc/errors.ts";
+import { Refusal, toRpcError } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { fieldsOf, gatewayMetaOf, type Message, type Params, type Request } from "../rpc/message.ts";
 import { Peer } from "../rpc/peer.ts";
@@ -16,7 +16,7 @@ import type { Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import type { Users } from "../users/users.ts";
 import { Attachment } from "./attachment.ts";
-import { handleNotification, handleRequest, type MethodContext } from "./methods.ts";
+import { handleRequest, type MethodContext } from "./methods.ts";
 import { type Item, Outbox, type Sink } from "./outbox.ts";
 
 const MAX_ATTACHMENTS = 2048;
@@ -104,7 +104,7 @@ export class Connection implements Client {
         send: (text) => this.outbox.addNote(text),
         request: (method, params, incoming) =>
           handleRequest(context.methods, { client: this, ...incoming }, params, method),
-        notification: (method, params) => void handleNotification(context.methods, this, method, params),
+        notification: (method, params) => this.onNotification(method, params),
       },
       randomId(),
     );
@@ -136,7 +136,7 @@ export class Connection implements Client {
     return this.isAnswering || (this.outbox.hasStream && !this.outbox.isEmpty);
   }
 
-  initialize(initializeParams: Params, agent = this.agent): void {
+  initialize(initializeParams: Params, agent: string | undefined): void {
     if (!this.memory.resize(OWN_BYTES + sizeOf(initializeParams))) throw this.memory.quota.refusal();
     this.agent = agent;
     this.initializeParams = initializeParams;
@@ -246,12 +246,22 @@ export class Connection implements Client {
     this.closing.resolve();
   }
 
+  /** A notification has no answer, so a refusal can only be logged. */
+  private onNotification(method: string, params: Params): void {
+    const request = { client: this, id: "", signal: new AbortController().signal, isNotification: true };
+    handleRequest(this.context.methods, request, params, method).catch((error: unknown) => {
+      const refusal = toRpcError(error);
+      const code = refusal instanceof Refusal ? refusal.reason : refusal.code;
+      this.warn("a notification was not passed on", { method: method.slice(0, 100), code });
+    });
+  }
+
   private rerouteQuestions(): void {
     for (const { session } of this.attachments.values()) session.questions.reroute();
   }
 
-  private warn(message: string): void {
-    this.context.logger.warn({ user: this.user.name, connection: this.uid }, message);
+  private warn(message: string, fields?: object): void {
+    this.context.logger.warn({ user: this.user.name, connection: this.uid, ...fields }, message);
   }
 }
 

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import { ACP, GATEWAY, GATEWAY_PREFIX } from "../../client/methods.ts";
 import type { Config } from "../config/schema.ts";
-import { Refusal, toRpcError } from "../rpc/errors.ts";
+import { Refusal } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import type { Params } from "../rpc/message.ts";
 import type { ClientRequest } from "../sessions/client.ts";
@@ -79,22 +79,6 @@ export const handleRequest: Method = async (context, request, params, method) =>
   using _held = incoming.reserve(WAITING_COST + sizeOf([method, params]));
   return await handler(context, request, params, method);
 };
-
-/** A notification has no answer, so a refusal can only be logged. */
-export async function handleNotification(
-  context: MethodContext,
-  client: Connection,
-  method: string,
-  params: Params,
-): Promise<void> {
-  const request = { client, id: "", signal: new AbortController().signal, isNotification: true };
-  await handleRequest(context, request, params, method).catch((error: unknown) => {
-    const refusal = toRpcError(error);
-    const code = refusal instanceof Refusal ? refusal.reason : refusal.code;
-    const fields = { user: client.user.name, connection: client.uid, method: method.slice(0, 100), code };
-    context.logger.warn(fields, "a notification was not passed on");
-  });
-}
 
 function checkCallable({ state }: Connection, method: string): void {
   if (state === "expired")

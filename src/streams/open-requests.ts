@@ -53,12 +53,8 @@ export class OpenRequests {
     return [...this.with("queued"), ...this.with("due")].map(({ id }) => id).slice(-REMEMBERED);
   }
 
-  /** The request that this message is a copy of, or else a new one. `run` is told whether the log may have it. */
-  take(
-    message: Request,
-    isRetry: boolean,
-    run: (request: Pending, mayHaveRun: boolean) => Promise<string>,
-  ): OpenRequest {
+  /** The request that this message is a copy of, or else a new one. If that `wasRetried`, the log may have it. */
+  take(message: Request, isRetry: boolean, run: (request: OpenRequest) => Promise<string>): OpenRequest {
     const { id, method, params } = message;
     const known = this.byId.get(id);
     const isCopy = isRetry || (method === ACP.prompt && known?.wasRetried === true);
@@ -69,7 +65,7 @@ export class OpenRequests {
     }
     const sessionId = stringOf(params?.sessionId).slice(0, 1024);
     const request: OpenRequest = { id, method, sessionId, delivery: "body", wasRetried };
-    request.answer = run(request, wasRetried).finally(() => {
+    request.answer = run(request).finally(() => {
       request.answer = undefined;
       if (request.delivery !== "due") this.end(request);
     });
@@ -117,15 +113,9 @@ export class OpenRequests {
 }
 
 /** A gateway may have died after it started a prompt's turn, and before it recorded the request. */
-export async function answerIfLogged(
-  logs: Logs,
-  asker: Asker,
-  request: Pending,
-): Promise<string | undefined> {
-  const { sessions, store } = logs;
+export async function isLogged({ sessions, store }: Logs, asker: Asker, request: Pending): Promise<boolean> {
   const session = await sessions.find(asker.user, request.sessionId);
-  const turn = session && (await store.log.turnFrom(session.record.key, originOf(asker, request.id)));
-  return turn && answerFromLog(logs, asker, request);
+  return Boolean(session && (await store.log.turnFrom(session.record.key, originOf(asker, request.id))));
 }
 
 export async function answerFromLog(

@@ -10,7 +10,7 @@ import { streamGap } from "../sessions/refusals.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import type { Store } from "../store/store.ts";
 import type { Shares } from "../users/shares.ts";
-import { answerIfLogged, OpenRequests, type Pending } from "./open-requests.ts";
+import { answerFromLog, isLogged, type OpenRequest, OpenRequests } from "./open-requests.ts";
 import { Recorder, type RecorderOptions } from "./record.ts";
 import { answersIn, countOf, ReplayBuffer, type ReplaySnapshot } from "./replay-buffer.ts";
 
@@ -91,10 +91,8 @@ export class ResumableStream implements ConnectionObserver {
     message: Request,
     { isRetry, prefersStream, whenLeft }: Delivery,
   ): Promise<string | undefined> {
-    const request = this.requests.take(message, isRetry, (pending, mayHaveRun) =>
-      this.run(message, pending, mayHaveRun).catch((error: unknown) =>
-        errorText(message.id, toRpcError(error)),
-      ),
+    const request = this.requests.take(message, isRetry, (taken) =>
+      this.run(message, taken).catch((error: unknown) => errorText(message.id, toRpcError(error))),
     );
     const { answer } = request;
     if (request.delivery !== "body" || !answer) return undefined;
@@ -169,15 +167,16 @@ export class ResumableStream implements ConnectionObserver {
     this.buffer.release();
   }
 
-  private async run(message: Request, pending: Pending, mayHaveRun: boolean): Promise<string> {
-    const logged = mayHaveRun ? await answerIfLogged(this.context, this.connection, pending) : undefined;
-    if (logged) return logged;
-    if (!this.hasUntoldGap) return this.connection.answer(message);
+  private async run(message: Request, request: OpenRequest): Promise<string> {
+    const { context, connection } = this;
+    if (request.wasRetried && (await isLogged(context, connection, request)))
+      return answerFromLog(context, connection, request);
+    if (!this.hasUntoldGap) return connection.answer(message);
     if (message.method === ACP.prompt) {
       this.hasUntoldGap = false;
       throw streamGap();
     }
-    const answer = await this.connection.answer(message);
+    const answer = await connection.answer(message);
     if (CATCHING_UP.has(message.method) && isResult(answer)) this.hasUntoldGap = false;
     return answer;
   }
