@@ -4,10 +4,6 @@ export function busy(): Refusal {
   return new Refusal("session_busy", "A turn is running in this session. Wait for its end, or cancel it.");
 }
 
-export function repeatedPrompt(): Refusal {
-  return new Refusal("session_busy", "This session has had a prompt with this promptId. Give each its own.");
-}
-
 /** Another user's session looks exactly like one that does not exist. */
 export function sessionNotFound(): Refusal {
   return new Refusal("session_not_found", "You have no session with this id. It may have been deleted.");

@@ -22,7 +22,7 @@ import { SessionLog } from "./log/log.ts";
 import type { LogWriter } from "./log/writer.ts";
 import { Questions } from "./questions.ts";
 import { checkStorageQuota } from "./quotas.ts";
-import { busy, filesBusy, repeatedPrompt, sessionNotFound, shuttingDown } from "./refusals.ts";
+import { busy, filesBusy, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { agentsIdOf } from "./turns/child-ids.ts";
 import { type Prompt, Turn } from "./turns/turn.ts";
 
@@ -100,7 +100,11 @@ export class Session {
   startTurn(request: ClientRequest, params: Prompt): Turn {
     if (this.context.draining) throw shuttingDown();
     this.checkIdle();
-    if (this.record.details.promptIds?.includes(gatewayMetaOf(params).promptId)) throw repeatedPrompt();
+    if (this.record.details.promptIds?.includes(gatewayMetaOf(params).promptId))
+      throw new Refusal(
+        "session_busy",
+        "This session has had a prompt with this promptId. Give each its own.",
+      );
     this.gate.checkClientMessage(ACP.prompt, params);
     if (this.questions.prompter !== request.client.uid) this.binding.hibernateIfToolsDiffer(request.client);
     this.questions.prompter = request.client.uid;

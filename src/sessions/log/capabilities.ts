@@ -21,14 +21,10 @@ const NEEDS: ReadonlyMap<unknown, string[]> = new Map<SessionUpdate["sessionUpda
   ["session_message_chunk", ["subagents"]],
 ]);
 
-const MAY_NEED_ONE = new RegExp(
+/** Nearly every log entry fails this test, and then need not be parsed. */
+export const MAY_NEED_CAPABILITY = new RegExp(
   `"(?:sessionUpdate":"(?:${[...NEEDS.keys()].join("|")})"|type":"(?:session|boolean)"|sessionId":"[\\w-]{36}\\.)`,
 );
-
-/** False for nearly every log entry, which then need not be parsed. */
-export function mayNeedCapability(entry: string): boolean {
-  return MAY_NEED_ONE.test(entry);
-}
 
 /** A notification's parameters as this client may have them. Undefined if it may not have them at all. */
 export function notificationFor(capabilities: Params, params: Params): Params | undefined {

@@ -1,6 +1,6 @@
 import { ACP, GATEWAY_PREFIX, toolOf } from "../../../client/methods.ts";
 import { GATEWAY_META, notificationText, type Params, withGatewayMeta } from "../../rpc/message.ts";
-import { mayNeedCapability, notificationFor } from "./capabilities.ts";
+import { MAY_NEED_CAPABILITY, notificationFor } from "./capabilities.ts";
 
 /*
  * A log entry is one line: a letter for its kind, then JSON. It stands for at most one message to a
@@ -21,12 +21,6 @@ export interface ReaderView {
   author?: string;
   /** The reader's `clientCapabilities`. With none given, it is shown everything. */
   capabilities?: Params;
-}
-
-export interface Entry {
-  method: string;
-  params: Params;
-  hidden: boolean;
 }
 
 /** From an agent, such a notification would pass for the gateway's own, or get round the policy on requests. */
@@ -66,19 +60,20 @@ export function render(
     return entry.slice(1, space) === author ? undefined : renderUpdate(entry.slice(space + 1), seq, extended);
   }
   if (kind === "h" || (kind === "g" && !extended)) return undefined;
-  const isAdapted = capabilities !== undefined && kind !== "g" && mayNeedCapability(entry);
+  const isAdapted = capabilities !== undefined && kind !== "g" && MAY_NEED_CAPABILITY.test(entry);
   if (kind === "u" && !isAdapted) return renderUpdate(entry.slice(1), seq, extended);
   const { method, params } = parseEntry(entry);
   const shown = isAdapted ? notificationFor(capabilities, params) : params;
   return shown && notificationText(method, extended ? withGatewayMeta(shown, { seq }) : shown);
 }
 
-export function parseEntry(entry: string): Entry {
+/** A hidden entry is parsed like any other. */
+export function parseEntry(entry: string): { method: string; params: Params } {
   const kind = entry[0];
-  if (kind === "h") return { ...parseEntry(entry.slice(1)), hidden: true };
+  if (kind === "h") return parseEntry(entry.slice(1));
   const json: Params = JSON.parse(entry.slice(entry.indexOf("{")));
-  if (kind === "u" || kind === "p") return { method: ACP.update, params: json, hidden: false };
-  return { method: String(json.method), params: json.params as Params, hidden: false };
+  if (kind === "u" || kind === "p") return { method: ACP.update, params: json };
+  return { method: String(json.method), params: json.params as Params };
 }
 
 function renderUpdate(params: string, seq: number, extended: boolean): string {
