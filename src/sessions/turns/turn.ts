@@ -16,7 +16,7 @@ import type { Preface } from "../binding/house-rules.ts";
 import { type ClientRequest, originOf } from "../client.ts";
 import { logFields, type SessionContext, type Spans } from "../context.ts";
 import { hiddenIf, noticeEntry, promptEntry } from "../log/entries.ts";
-import { transcript } from "../log/transcript.ts";
+import { transcript } from "../log/history.ts";
 import type { LogWriter } from "../log/writer.ts";
 import type { Session } from "../session.ts";
 import { titleFrom } from "./title.ts";
