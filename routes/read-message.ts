@@ -1,3 +1,4 @@
+import type { FastifyRequest } from "fastify";
 import { messageOf, type Refusal } from "../src/rpc/errors.ts";
 import { hasLongId, longId, scanEnvelope, tooComplex } from "../src/rpc/limits.ts";
 import { isMessage, type Message, type RequestId } from "../src/rpc/message.ts";
@@ -49,6 +50,10 @@ export function parseBody(body: string): unknown {
   const refusal = tooComplex("The client", body);
   if (refusal) throw refusal;
   return parseJson(body);
+}
+
+export function agentInQuery({ query }: FastifyRequest): string | undefined {
+  return [(query as { agent?: string | string[] }).agent].flat()[0];
 }
 
 function parseJson(body: string): unknown {

@@ -7,8 +7,7 @@ import { errorText, fieldsOf } from "../../src/rpc/message.ts";
 import type { ConnectionTable } from "../../src/store/tables/connections.ts";
 import { pipeEvents } from "../pipe-events.ts";
 import { Problem } from "../problem.ts";
-import { Refused, readMessage } from "../read-message.ts";
-import { agentInQuery } from "../rpc/naming.ts";
+import { agentInQuery, Refused, readMessage } from "../read-message.ts";
 import { joinTrace } from "../trace-context.ts";
 import { SdkAdapter } from "./sdk-adapter.ts";
 

@@ -8,8 +8,7 @@ import { SINK_BYTES, type Sink } from "../../src/connections/outbox.ts";
 import { Refusal } from "../../src/rpc/errors.ts";
 import { costOf } from "../../src/rpc/limits.ts";
 import { errorText, isRequest, type Message } from "../../src/rpc/message.ts";
-import { Malformed, Refused, readMessage } from "../read-message.ts";
-import { agentInQuery } from "../rpc/naming.ts";
+import { agentInQuery, Malformed, Refused, readMessage } from "../read-message.ts";
 
 const PING_INTERVAL = 15_000;
 /** Charged to the user's pacer, as the bytes of JSON that take about as long. */
