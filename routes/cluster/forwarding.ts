@@ -26,16 +26,15 @@ export interface Address {
   isAdoptable: boolean;
 }
 
-interface Hop {
-  node: { id: string; url: string };
-  count: number;
-  /** Gives up on the node. */
-  signal: AbortSignal;
+interface Peer {
+  id: string;
+  url: string;
 }
 
 interface Relayed {
   node: string;
   isStream: boolean;
+  /** Gives up on the node. */
   stop: AbortController;
   done: Promise<boolean>;
 }
@@ -48,11 +47,12 @@ export function forwardToHolders(
   addressOf: (request: FastifyRequest) => Address | undefined,
 ): void {
   const { streams, store } = gateway;
+  const { lease } = cluster;
   const inFlight = new Set<Relayed>();
 
   // A paused node keeps its sockets open, so only its lease shows that it has gone.
   const watch = setInterval(() => {
-    const live = new Set(cluster.lease.peers.map((peer) => peer.id));
+    const live = new Set(lease.peers.map((peer) => peer.id));
     for (const { node, stop } of inFlight) if (!live.has(node)) stop.abort();
   }, RETRY_PAUSE).unref();
 
@@ -66,9 +66,9 @@ export function forwardToHolders(
     const hops = hopsOf(cluster, request);
     const address = addressOf(request);
     if (!address || hops >= MAX_HOPS) return;
-    await cluster.lease.settled();
+    await lease.settled();
     const start = Date.now();
-    while (Date.now() - start < cluster.lease.duration * 1.5 && !reply.raw.closed) {
+    while (Date.now() - start < lease.duration * 1.5 && !reply.raw.closed) {
       // With the database down, the route itself says so, in the form that its clients expect.
       const node = await destination(request.user, address).catch(() => "here" as const);
       if (node === "here") return;
@@ -77,17 +77,14 @@ export function forwardToHolders(
         await sleep(ARRIVAL_POLL);
         continue;
       }
-      if (await send(request, reply, { node, count: hops + 1 })) return reply;
+      if (await send(request, reply, node, hops + 1)) return reply;
       // It may have arrived all the same, so whichever node takes it next, this one included, must be told.
       request.headers[RETRY_HEADER] = "1";
       await sleep(RETRY_PAUSE);
     }
   });
 
-  async function destination(
-    user: User,
-    { name, isAdoptable }: Address,
-  ): Promise<Hop["node"] | "here" | "nowhere"> {
+  async function destination(user: User, { name, isAdoptable }: Address): Promise<Peer | "here" | "nowhere"> {
     if (name !== undefined && streams.holds(user, name)) return "here";
     const holder = name === undefined ? undefined : await store.connections.holder(user.name, name);
     if (holder?.node && holder.node.id !== cluster.node) return holder.node;
@@ -99,18 +96,13 @@ export function forwardToHolders(
     return (await streams.find(user, name)) ? "here" : destination(user, { name, isAdoptable: false });
   }
 
-  async function send(
-    request: FastifyRequest,
-    reply: FastifyReply,
-    hop: Omit<Hop, "signal">,
-  ): Promise<boolean> {
-    if (!cluster.lease.peers.some((peer) => peer.id === hop.node.id))
-      await cluster.lease.renew().catch(ignore);
+  async function send(request: FastifyRequest, reply: FastifyReply, node: Peer, hops: number) {
+    if (!lease.peers.some((peer) => peer.id === node.id)) await lease.renew().catch(ignore);
     const stop = new AbortController();
     const leave = () => !reply.raw.writableEnded && stop.abort();
     reply.raw.on("close", leave);
-    const done = relay(cluster, request, reply, { ...hop, signal: stop.signal });
-    const relayed = { node: hop.node.id, isStream: request.method === "GET", stop, done };
+    const done = relay(reply, node.url, sign(cluster, request, node.id, hops), stop.signal);
+    const relayed = { node: node.id, isStream: request.method === "GET", stop, done };
     inFlight.add(relayed);
     return done.finally(() => {
       inFlight.delete(relayed);
@@ -120,24 +112,16 @@ export function forwardToHolders(
 }
 
 /** Passes a request to another node, and its response back. False if nothing came of it, so it can be sent again. */
-async function relay(
-  cluster: Cluster,
-  request: FastifyRequest,
-  reply: FastifyReply,
-  hop: Hop,
-): Promise<boolean> {
-  const { method, url, body } = request;
-  const headers = Object.entries(request.headers).filter(([name]) => !HOP_BY_HOP.test(name));
+async function relay(reply: FastifyReply, target: string, signature: string, signal: AbortSignal) {
+  const { method, url, body, headers } = reply.request;
+  const passed = Object.entries(headers).filter(([name]) => !HOP_BY_HOP.test(name));
   const init = {
     method,
-    signal: hop.signal,
+    signal,
     body: typeof body === "string" ? body : undefined,
-    headers: {
-      ...(Object.fromEntries(headers) as Record<string, string>),
-      [FORWARDED_HEADER]: sign(cluster, request, hop.node.id, hop.count),
-    },
+    headers: { ...(Object.fromEntries(passed) as Record<string, string>), [FORWARDED_HEADER]: signature },
   };
-  const response = await proxyFetch(hop.node.url, `http://node${url}`, init).catch(ignore);
+  const response = await proxyFetch(target, `http://node${url}`, init).catch(ignore);
   if (!response) return false;
   if (response.headers.get("content-type")?.startsWith("text/event-stream")) {
     await pipeEvents(response, reply);
