@@ -38,13 +38,14 @@ export class AcpOverHttp {
     const server = await this.server;
     const id = request.headers[CONNECTION_HEADER];
     const known = this.adapters.get(id);
-    if (id !== undefined && known?.connection.user.name !== request.user.name) {
+    const connection = known?.connection;
+    if (id !== undefined && connection?.user.name !== request.user.name) {
       throw new Problem(404, "There is no such connection. Send initialize, without an Acp-Connection-Id.");
     }
     const message = request.method === "POST" ? readMessage(String(request.body ?? "")) : undefined;
     if (message instanceof Refused) {
-      if (!known) throw message.refusal;
-      known.connection.outbox.addNote(errorText(message.id, message.refusal));
+      if (!connection) throw message.refusal;
+      connection.outbox.addNote(errorText(message.id, message.refusal));
       return reply.code(202).send();
     }
     if (message) joinTrace(message, request.headers);
@@ -81,14 +82,15 @@ export class AcpOverHttp {
   private async open(server: AcpServer, request: FastifyRequest, asked: Request): Promise<Response> {
     const { connections, records } = this;
     const { user } = request;
-    const adapter = new SdkAdapter(connections.open({ user, agent: agentInQuery(request) }));
+    const connection = connections.open({ user, agent: agentInQuery(request) });
+    const adapter = new SdkAdapter(connection);
     const response = await server.handleRequest(asked, { agent: adapter });
     const id = response.headers.get(CONNECTION_HEADER);
     if (id === null) adapter.end();
     else {
       this.adapters.set(id, adapter);
       if (records) await records.create(user.name, `acp ${id}`, {});
-      void adapter.connection.closed.then(() => {
+      void connection.closed.then(() => {
         this.adapters.delete(id);
         records?.delete(user.name, `acp ${id}`).catch(logIfFault);
       });

@@ -41,20 +41,14 @@ export async function acpRoutes(app: FastifyInstance, { gateway }: { gateway: Ga
   }
 
   const schema = { summary: "ACP's own Streamable HTTP and WebSocket transport", tags: ["acp"] };
+  const shared = { url: "/acp", schema, handler: http.handle.bind(http) };
+  app.route({ ...shared, method: ["POST", "DELETE"] });
   app.route({
-    method: ["POST", "DELETE"],
-    url: "/acp",
-    schema,
-    handler: (request, reply) => http.handle(request, reply),
-  });
-  app.route({
+    ...shared,
     method: "GET",
-    url: "/acp",
-    schema,
     exposeHeadRoute: false,
     preHandler: async (request) =>
       void (request.ws && upgrading.set(request, openForSocket(connections, request))),
-    handler: (request, reply) => http.handle(request, reply),
     wsHandler: (socket, request) => {
       const connection = upgrading.get(request);
       if (connection && connection.state !== "closed")

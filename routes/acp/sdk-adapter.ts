@@ -6,11 +6,6 @@ import { isMessage, isRequest } from "../../src/rpc/message.ts";
 
 const LAST_WORDS_GRACE = 2000;
 
-interface Stream {
-  readable: ReadableStream<unknown>;
-  writable: WritableStream<never>;
-}
-
 /** Joins one connection to the SDK's HTTP transport, which sees it as an agent. */
 export class SdkAdapter implements Sink {
   private writer?: WritableStreamDefaultWriter<unknown>;
@@ -20,7 +15,7 @@ export class SdkAdapter implements Sink {
 
   constructor(readonly connection: Connection) {}
 
-  connect({ readable, writable }: Stream): { closed: Promise<void> } {
+  connect({ readable, writable }: ReadableWritablePair<unknown, never>): { closed: Promise<void> } {
     this.writer = (writable as WritableStream<unknown>).getWriter();
     void this.read(readable)
       .catch(ignore)
@@ -38,13 +33,14 @@ export class SdkAdapter implements Sink {
   }
 
   write(messages: string[]): boolean {
+    const { outbox } = this.connection;
     const length = lengthOf(messages);
     this.unwritten += length;
     this.written = this.written
       .then(async () => {
         for (const message of messages) await this.writer?.write(JSON.parse(message));
         this.unwritten -= length;
-        if (this.unwritten === 0) this.connection.outbox.drained(this);
+        if (this.unwritten === 0) outbox.drained(this);
       })
       .catch(() => this.connection.close());
     return this.unwritten < SINK_BYTES;

@@ -17,16 +17,14 @@ const CLOSE_CODES = { protocolError: 1002, tooBig: 1009, tryAgainLater: 1013 };
 
 /** Call it before the handshake, so that a refusal is still an HTTP error. The connection ends with the socket. */
 export function openForSocket(connections: Connections, request: FastifyRequest): Connection {
-  const connection = connections.open({ user: request.user, agent: agentInQuery(request) });
-  const stopWatching = request.bearer.whileTokenHolds(
-    connection,
-    () => connection.close(),
-    () => connection.expire(),
-  );
-  request.raw.socket.once("close", () => {
+  const { user, bearer, share, socket } = request;
+  const connection = connections.open({ user, agent: agentInQuery(request) });
+  const close = () => connection.close();
+  const stopWatching = bearer.whileTokenHolds(connection, close, () => connection.expire());
+  socket.once("close", () => {
     stopWatching();
     // After the messages that wait their turn.
-    request.share.pacer.run(() => connection.close());
+    share.pacer.run(close);
   });
   return connection;
 }
@@ -80,14 +78,15 @@ export class SocketSink implements Sink {
   }
 
   private read(text: string): void {
+    const { outbox } = this.connection;
     try {
       const message = readMessage(text);
-      if (message instanceof Refused) this.connection.outbox.addNote(errorText(message.id, message.refusal));
+      if (message instanceof Refused) outbox.addNote(errorText(message.id, message.refusal));
       else this.receive(message);
     } catch (error) {
       if (error instanceof Malformed)
-        this.connection.outbox.addNote(errorText(null, { code: error.code, message: error.message }));
-      else if (error instanceof Refusal) this.connection.outbox.addNote(errorText(null, error));
+        outbox.addNote(errorText(null, { code: error.code, message: error.message }));
+      else if (error instanceof Refusal) outbox.addNote(errorText(null, error));
       else this.socket.close(CLOSE_CODES.tooBig, "JSON too complex");
     }
   }
