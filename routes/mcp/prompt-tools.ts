@@ -13,62 +13,58 @@ const SHORTEST_PROGRESS_GAP = 1000;
 /** A client that resets its timeout on progress must hear of a silent agent too. */
 const LONGEST_PROGRESS_GAP = 10_000;
 
-const task = { prompt: z.string().min(1), ...taskFields };
+const task = z.object({ prompt: z.string().min(1), ...taskFields });
 const outputSchema = z.object({ results: z.array(runResult) });
 
 export function addPromptTools(server: McpServer, { runs, pools, user, signal }: ToolContext): void {
-  const runTool = (request: RunRequest, call: ServerContext) =>
-    withProgress(call, signal, async (watcher) => {
-      const tasks = await runs.tasksOf(user, { ...request, ...parentSpanOf(call) });
-      return Promise.all(tasks.map((each) => runs.runTask(user, each, watcher)));
-    });
+  function addTool<Input extends object>(
+    name: string,
+    description: string,
+    inputSchema: z.ZodType<Input>,
+    work: (request: Input, watcher: Watcher) => Promise<RunResult[]>,
+  ): void {
+    server.registerTool(name, { description, inputSchema, outputSchema }, (request, call) =>
+      withProgress(call, signal, (watcher) => work({ ...request, ...parentSpanOf(call) }, watcher)),
+    );
+  }
 
-  server.registerTool(
+  async function runAll(request: RunRequest, watcher: Watcher): Promise<RunResult[]> {
+    const tasks = await runs.tasksOf(user, request);
+    return Promise.all(tasks.map((each) => runs.runTask(user, each, watcher)));
+  }
+
+  addTool(
     "acp_prompt",
-    {
-      description:
-        "Send a prompt in a conversation and wait for the answer. With no sessionId it starts one.",
-      inputSchema: z.object({ ...task, sessionId: sessionId.optional(), agent }),
-      outputSchema,
+    "Send a prompt in a conversation and wait for the answer. With no sessionId it starts one.",
+    task.extend({ sessionId: sessionId.optional(), agent }),
+    async (request, watcher) => {
+      // A session that is named keeps its agent and folder. But work meant for a checkout must not land elsewhere.
+      if (request.repository ?? request.ref) await runs.tasksOf(user, request);
+      return [await runs.runTask(user, { ...request, keepsWorker: true }, watcher)];
     },
-    (request, call) =>
-      withProgress(call, signal, async (watcher) => {
-        // A session that is named keeps its agent and folder. But work meant for a checkout must not land elsewhere.
-        if (request.repository ?? request.ref) await runs.tasksOf(user, request);
-        return [await runs.runTask(user, { ...request, ...parentSpanOf(call), keepsWorker: true }, watcher)];
-      }),
   );
 
-  server.registerTool(
+  addTool(
     "acp_delegate",
-    {
-      description: "Give one agent a task of its own, in a new session.",
-      inputSchema: z.object({ ...task, agent }),
-      outputSchema,
-    },
-    ({ agent, ...request }, call) =>
-      runTool({ ...request, agents: agent === undefined ? undefined : [agent] }, call),
+    "Give one agent a task of its own, in a new session.",
+    task.extend({ agent }),
+    ({ agent, ...request }, watcher) =>
+      runAll({ ...request, agents: agent === undefined ? undefined : [agent] }, watcher),
   );
 
-  server.registerTool(
+  addTool(
     "acp_broadcast",
-    {
-      description: "Send one prompt to several agents at once, each in a new session.",
-      inputSchema: z.object({ ...task, agents: agents.optional().describe("Default: all") }),
-      outputSchema,
-    },
-    ({ agents = pools.of(user).map((pool) => pool.agent.name), ...request }, call) =>
-      runTool({ ...request, agents }, call),
+    "Send one prompt to several agents at once, each in a new session.",
+    task.extend({ agents: agents.optional().describe("Default: all") }),
+    ({ agents = pools.of(user).map((pool) => pool.agent.name), ...request }, watcher) =>
+      runAll({ ...request, agents }, watcher),
   );
 
-  server.registerTool(
+  addTool(
     "acp_compare",
-    {
-      description: "Put one question to two or more agents, to compare their answers and times.",
-      inputSchema: z.object({ ...task, agents: agents.min(2) }),
-      outputSchema,
-    },
-    runTool,
+    "Put one question to two or more agents, to compare their answers and times.",
+    task.extend({ agents: agents.min(2) }),
+    runAll,
   );
 }
 

@@ -12,7 +12,7 @@ import {
 } from "../../src/rpc/message.ts";
 import type { LocalClient } from "../../src/runs/local-client.ts";
 import { placeFields } from "../run-fields.ts";
-import { agent, dataResult, orToolError, sessionId, type ToolContext } from "./tool.ts";
+import { agent, orToolError, sessionId, type ToolContext } from "./tool.ts";
 
 const RECENT_SESSIONS = 20;
 const MAX_HISTORY_LENGTH = 64_000;
@@ -28,7 +28,9 @@ export function addSessionTools(
   const asClient = (work: (client: LocalClient) => Promise<object>) =>
     orToolError(async () => {
       using client = runs.openClient(user);
-      return dataResult(await work(client));
+      const data = await work(client);
+      // The text is for a client that reads only that.
+      return { content: [{ type: "text", text: JSON.stringify(data) }], structuredContent: { ...data } };
     });
 
   server.registerTool(

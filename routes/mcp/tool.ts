@@ -19,11 +19,6 @@ export interface ToolContext {
 export const sessionId = z.string().describe("From acp_session_new, acp_status or an earlier result");
 export const agent = z.string().optional().describe("A name from acp_status. Default: the default agent");
 
-/** Data, and the same as text for a client that reads only that. */
-export function dataResult(data: object): CallToolResult {
-  return { content: [{ type: "text", text: JSON.stringify(data) }], structuredContent: { ...data } };
-}
-
 /** A failure is for the model to read, so it is a result and not a protocol error. */
 export async function orToolError(work: () => Promise<CallToolResult>): Promise<CallToolResult> {
   try {
