@@ -5,7 +5,7 @@ import type { Connections } from "../../src/connections/connections.ts";
 import { logIfFault } from "../../src/rpc/errors.ts";
 import { errorText, fieldsOf } from "../../src/rpc/message.ts";
 import type { ConnectionTable } from "../../src/store/tables/connections.ts";
-import { pipeEvents } from "../pipe-events.ts";
+import { pipeEvents } from "../event-stream.ts";
 import { Problem } from "../problem.ts";
 import { agentInQuery, Refused, readMessage } from "../read-message.ts";
 import { joinTrace } from "../trace-context.ts";

@@ -7,7 +7,7 @@ import { endsWithin, ignore } from "../../src/async/waiting.ts";
 import type { Cluster } from "../../src/cluster/cluster.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import type { User } from "../../src/users/user.ts";
-import { pipeEvents } from "../pipe-events.ts";
+import { pipeEvents } from "../event-stream.ts";
 import { FORWARDED_HEADER, hopsOf, MISDIRECTED, sign } from "./peers.ts";
 
 const MAX_HOPS = 3;

@@ -1,14 +1,13 @@
 import type { FastifyReply } from "fastify";
 import { Deferred } from "../../src/async/waiting.ts";
 import type { Progress } from "../../src/runs/active-run.ts";
-import { EventStream } from "../rpc/event-stream.ts";
+import { EventStream } from "../event-stream.ts";
 
 /** How long a caller that reads nothing may hold up a run that outlives it. */
 const PATIENCE = 10_000;
 
 /** A run's progress as server-sent events. */
-export class RunEvents {
-  private readonly stream: EventStream;
+export class RunEvents extends EventStream {
   private room?: Deferred;
   private giveUp?: NodeJS.Timeout;
 
@@ -16,36 +15,31 @@ export class RunEvents {
     reply: FastifyReply,
     private readonly outlivesCaller: boolean,
   ) {
-    this.stream = new EventStream(reply);
+    super(reply);
     const makeRoom = () => {
       clearTimeout(this.giveUp);
       this.room?.resolve();
       this.room = undefined;
     };
-    this.stream.response.on("drain", makeRoom).on("close", makeRoom);
+    this.response.on("drain", makeRoom).on("close", makeRoom);
   }
 
   readonly progress: Progress = (index) => ({
     onCheckout: ({ repository, step, text }, { agent }) => {
       // The next line says more than one that had to wait.
-      if (!this.room) void this.send("checkout", { index, agent, repository, step, text });
+      if (!this.room) void this.emit("checkout", { index, agent, repository, step, text });
     },
-    onUpdate: (update, { agent, sessionId }) => this.send("update", { index, agent, sessionId, update }),
-    onResult: (result) => void this.send("result", { index, ...result }),
+    onUpdate: (update, { agent, sessionId }) => this.emit("update", { index, agent, sessionId, update }),
+    onResult: (result) => void this.emit("result", { index, ...result }),
   });
 
   /** Gives a promise while the caller is behind. */
-  send(event: string, data: object): Promise<void> | undefined {
-    if (this.stream.response.closed || this.stream.send(`event: ${event}\ndata: ${JSON.stringify(data)}\n\n`))
+  emit(event: string, data: object): Promise<void> | undefined {
+    if (this.response.closed || this.send(`event: ${event}\ndata: ${JSON.stringify(data)}\n\n`))
       return undefined;
     // A connection that was lost without a word stays open for many minutes.
-    if (!this.room && this.outlivesCaller)
-      this.giveUp = setTimeout(() => this.stream.response.destroy(), PATIENCE);
+    if (!this.room && this.outlivesCaller) this.giveUp = setTimeout(() => this.response.destroy(), PATIENCE);
     this.room ??= new Deferred();
     return this.room.promise;
-  }
-
-  end(): void {
-    this.stream.end();
   }
 }

@@ -69,14 +69,14 @@ export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void
     const startAndWait = async () => {
       const id = await runs.start(user, body, key, events?.progress);
       if (!outlivesCaller) onAbort(signal, () => runs.cancelHere(id));
-      void events?.send("run", { id });
+      void events?.emit("run", { id });
       const stopWatching = request.bearer.onRevoked(() => void runs.cancel(id).catch(logIfFault));
       return runs.whenDone(user, id, signal).finally(stopWatching);
     };
     if (!events) return startAndWait();
     await startAndWait().then(
-      (done) => events.send("done", done),
-      (error: unknown) => events.send("error", toRpcError(error)),
+      (done) => events.emit("done", done),
+      (error: unknown) => events.emit("error", toRpcError(error)),
     );
     events.end();
   });

@@ -7,10 +7,10 @@ import { errorText, isRequest, type Request } from "../../src/rpc/message.ts";
 import type { ResumableStream } from "../../src/streams/resumable-stream.ts";
 import { readBodies } from "../bodies.ts";
 import type { Address } from "../cluster/forwarding.ts";
+import { EventStream } from "../event-stream.ts";
 import { Problem } from "../problem.ts";
 import { agentInQuery, Refused, readMessage } from "../read-message.ts";
 import { joinTrace } from "../trace-context.ts";
-import { EventStream } from "./event-stream.ts";
 import { PAIRING_TIMEOUT, Pairings } from "./pairing.ts";
 
 const PATHS = ["/v2/rpc", "/v1/rpc", "/v1/acp/:id"];

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { keepBeating } from "../../routes/rpc/heartbeats.ts";
+import { keepBeating } from "../../routes/heartbeats.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());

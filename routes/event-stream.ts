@@ -1,6 +1,10 @@
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import type { ReadableStream } from "node:stream/web";
 import type { FastifyReply } from "fastify";
-import { SINK_BYTES } from "../../src/connections/outbox.ts";
+import { ignore } from "../src/async/waiting.ts";
+import { SINK_BYTES } from "../src/connections/outbox.ts";
 import { keepBeating } from "./heartbeats.ts";
 
 /** How long an ended stream may take to send what it holds. */
@@ -11,15 +15,10 @@ export class EventStream {
   readonly response: ServerResponse;
 
   constructor(reply: FastifyReply) {
-    this.response = reply.hijack().raw;
-    this.response.writeHead(200, {
-      ...(reply.getHeaders() as OutgoingHttpHeaders),
+    this.response = begin(reply, 200, {
       "content-type": "text/event-stream",
       "cache-control": "no-cache, no-transform",
-      "x-accel-buffering": "no",
     });
-    // Sent alone, the headers are kept as one string and not as their many pieces, which adds up over idle streams.
-    this.response.flushHeaders();
     // Some proxies hold the headers back until there is a body.
     this.response.write(":\n\n");
     this.onClose(keepBeating(this));
@@ -53,4 +52,26 @@ export class EventStream {
     if (this.response.closed) queueMicrotask(listener);
     else this.response.once("close", listener);
   }
+}
+
+/** Sends a response's events as they come. However they stop, the reply ends cleanly, so that a client reconnects. */
+export async function pipeEvents(response: Response, reply: FastifyReply): Promise<void> {
+  const raw = begin(reply, response.status, Object.fromEntries(response.headers));
+  const events = Readable.fromWeb(response.body as ReadableStream);
+  raw.once("close", () => events.destroy());
+  // A client drops the half event that a break may leave, and resumes from the last whole one.
+  await pipeline(events, raw, { end: false }).catch(ignore);
+  raw.end();
+}
+
+function begin(reply: FastifyReply, status: number, headers: OutgoingHttpHeaders): ServerResponse {
+  const { raw } = reply.hijack();
+  raw.writeHead(status, {
+    ...(reply.getHeaders() as OutgoingHttpHeaders),
+    ...headers,
+    "x-accel-buffering": "no",
+  });
+  // Sent alone, the headers are kept as one string and not as their many pieces, which adds up over idle streams.
+  raw.flushHeaders();
+  return raw;
 }
