@@ -27,6 +27,8 @@ declare module "fastify" {
     public?: boolean;
     /** The route refuses a foreign page, even one that has a token. */
     checksOrigin?: boolean;
+    /** The REST route does not count toward the user's request rate. */
+    unmetered?: boolean;
   }
 }
 

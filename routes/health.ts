@@ -22,14 +22,10 @@ export async function healthRoutes(app: FastifyInstance, { gateway }: { gateway:
     // The database needs no new file, and can reuse its own room. No worker can start without either.
     const { config } = gateway;
     const lasting = diskLevels([config.dataDir, ...workspaceRoots(config)]);
-    const full = [...lasting.filter(({ unit }) => unit === "files"), ...diskLevels([tmpdir()])].find(
-      isExhausted,
-    );
-    if (full)
-      throw new Problem(
-        503,
-        `A disk of the gateway's has no free ${full.unit === "files" ? "inodes" : "room"}. Delete some sessions or files.`,
-      );
-    return { status: "ready" };
+    const needed = [...lasting.filter(({ unit }) => unit === "files"), ...diskLevels([tmpdir()])];
+    const full = needed.find(isExhausted);
+    if (!full) return { status: "ready" };
+    const what = full.unit === "files" ? "inodes" : "room";
+    throw new Problem(503, `A disk of the gateway's has no free ${what}. Delete some sessions or files.`);
   });
 }

@@ -39,9 +39,9 @@ export async function reloadRoutes(
     const own = await reloads.run(request.user.name).catch(messageOf);
     const peers = await asked;
     const failed = failuresIn(peers);
-    if (typeof own !== "string" && failed.length === 0) return { nodes: peers.length + 1, ...own };
-    if (typeof own === "string") failed.unshift(`${own}\n${OLD_CONFIG_STAYS}`);
     const nodes = peers.length + 1;
+    if (typeof own === "string") failed.unshift(`${own}\n${OLD_CONFIG_STAYS}`);
+    else if (failed.length === 0) return { nodes, ...own };
     if (nodes > 1) failed.push(`${nodes - failed.length} of ${nodes} nodes have reloaded.`);
     throw new Problem(422, failed.join("\n"));
   });

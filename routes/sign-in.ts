@@ -1,5 +1,4 @@
-import type { FastifyInstance, FastifyRequest } from "fastify";
-import type { ZodTypeProvider } from "fastify-type-provider-zod";
+import type { FastifyRequest } from "fastify";
 import { z } from "zod";
 import type { Gateway } from "../src/gateway.ts";
 import { IssuerRefusal, IssuerUnavailable } from "../src/users/oidc-claims.ts";
@@ -7,6 +6,7 @@ import type { OidcClient } from "../src/users/oidc-client.ts";
 import { RequestRates } from "../src/users/rate.ts";
 import { tokenOf } from "./access.ts";
 import { Problem } from "./problem.ts";
+import type { TypedApp } from "./rest/schemas.ts";
 
 const SIGN_INS_PER_MINUTE = { caller: 60, address: 600 };
 
@@ -36,9 +36,8 @@ function countSignIn(rates: RequestRates, { ip, headers }: FastifyRequest): void
  * The console's sign-in by redirect. The page says where it is served and keeps the attempt's secrets, so the
  * gateway needs no cookie, no address of its own, and no state until the issuer has answered.
  */
-export async function signInRoutes(plain: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+export async function signInRoutes(app: TypedApp, { gateway }: { gateway: Gateway }): Promise<void> {
   const { console: signIns } = gateway.credentials;
-  const app = plain.withTypeProvider<ZodTypeProvider>();
   const beginning = options(z.object({ redirectUri: url, afresh: z.boolean().optional() }));
   const rates = new RequestRates();
 

@@ -44,6 +44,7 @@ const list = {
   summary: "The agents that the user may use, with their pools and breakers",
   response: { 200: z.object({ agents: z.array(agent) }) },
 };
+const scrape = { summary: "This node's metrics, for Prometheus" };
 
 export function agentRoutes(app: TypedApp, gateway: Gateway): void {
   const { events, meter, pools, sessions, connections, agentStatus } = gateway;
@@ -67,9 +68,7 @@ export function agentRoutes(app: TypedApp, gateway: Gateway): void {
     };
   });
 
-  app.get(
-    "/metrics",
-    { schema: { summary: "This node's metrics, for Prometheus" }, config: unmetered },
-    async (_, reply) => reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
+  app.get("/metrics", { schema: scrape, config: unmetered }, async (_, reply) =>
+    reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
   );
 }

@@ -1,4 +1,3 @@
-import type { FastifyInstance } from "fastify";
 import type { Gateway } from "../../src/gateway.ts";
 import { readBodies } from "../bodies.ts";
 import { parseBody } from "../read-message.ts";
@@ -16,16 +15,9 @@ import { tokenRoutes } from "./tokens.ts";
 import { usageRoutes } from "./usage.ts";
 import { userRoutes } from "./users.ts";
 
-declare module "fastify" {
-  interface FastifyContextConfig {
-    unmetered?: boolean;
-  }
-}
-
 /** The plain HTTP routes, for programs that do not speak ACP. */
-export async function restRoutes(plain: FastifyInstance, { gateway }: { gateway: Gateway }): Promise<void> {
+export async function restRoutes(app: TypedApp, { gateway }: { gateway: Gateway }): Promise<void> {
   const { store, sessions, approvals, runs, credentials, rates, audit } = gateway;
-  const app: TypedApp = plain.withTypeProvider();
   const ownership = new Ownership(sessions, credentials.accounts, audit);
   app.addHook("onRequest", async ({ user, routeOptions }) => {
     if (!routeOptions.config.unmetered) rates.take(user);

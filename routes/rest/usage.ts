@@ -76,10 +76,9 @@ export function usageRoutes(app: TypedApp, gateway: Gateway): void {
   });
 
   app.get("/v2/budgets", { schema: budgets }, async ({ user }) => {
+    const others = user.admin ? await everyone(gateway.config, store.usage) : [];
     const balances = [];
-    for (const name of new Set(
-      [user.name, ...(user.admin ? await everyone(gateway.config, store.usage) : [])].sort(),
-    )) {
+    for (const name of new Set([user.name, ...others].sort())) {
       const budget = gateway.users.peek(name)?.budget;
       if (budget) balances.push(await meter.balance(name, budget));
     }
