@@ -1,15 +1,8 @@
 import { createInterface } from "node:readline/promises";
 import { Command } from "commander";
 import type { Erased } from "../client/users.ts";
-import { peopleAt } from "./people.ts";
-import { callGateway, urlOption } from "./remote.ts";
+import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { oneLine } from "./terminal.ts";
-
-interface Flags {
-  url: string;
-  yes?: boolean;
-  json?: boolean;
-}
 
 export const eraseCommand = new Command("erase")
   .description("as an admin, erase a user's sessions, runs, tokens, homes and own workspace for good")
@@ -17,7 +10,7 @@ export const eraseCommand = new Command("erase")
   .option("-y, --yes", "do not ask first at a terminal")
   .addOption(urlOption())
   .option("--json", "print JSON")
-  .action(async (name: string, { url, yes, json }: Flags) => {
+  .action(async (name: string, { url, yes, json }: RemoteFlags & { yes?: boolean }) => {
     if (!yes && process.stdin.isTTY) await confirm((await peopleAt(url))(name));
     const path = `/v2/users/${encodeURIComponent(name)}/data`;
     const erased = await callGateway<Erased>(url, path, { method: "DELETE", signal: null });

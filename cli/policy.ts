@@ -1,4 +1,5 @@
 import { Command, Option } from "commander";
+import type { AgentConfig } from "../src/config/agent-schema.ts";
 import { ConfigError, suggest } from "../src/config/error.ts";
 import { hostOf, parseHost } from "../src/config/host.ts";
 import { loadConfig } from "../src/config/load.ts";
@@ -6,7 +7,7 @@ import { toolKind } from "../src/config/policy-schema.ts";
 import type { Config } from "../src/config/schema.ts";
 import { hostActorOf } from "../src/egress/egress.ts";
 import { modelRoutesOf } from "../src/launch/model-keys/routes.ts";
-import { decideHost, type HostActor } from "../src/policy/hosts.ts";
+import { decideHost } from "../src/policy/hosts.ts";
 import { Policy } from "../src/policy/policy.ts";
 import type { Ruling } from "../src/policy/rules.ts";
 import type { ToolKind, ToolUse } from "../src/policy/tool-use.ts";
@@ -29,7 +30,9 @@ Examples:
   acp-gateway policy explain --kind edit --path src/app.ts --user ci
   acp-gateway policy explain --host git.example.com:8443`;
 
-const explainCommand = new Command("explain")
+export const policyCommand = new Command("policy").description("try the permission policy");
+policyCommand
+  .command("explain")
   .description("show which rule decides a tool call or a connection")
   .option("-c, --config <file>", "the config file")
   .addOption(new Option("--kind <kind>", "the kind of tool").choices(toolKind.options))
@@ -47,10 +50,6 @@ const explainCommand = new Command("explain")
   .addHelpText("after", EXAMPLES)
   .action(explain);
 
-export const policyCommand = new Command("policy")
-  .description("try the permission policy")
-  .addCommand(explainCommand);
-
 function explain(options: ExplainOptions, command: Command): void {
   const kind = options.kind ?? (options.command === undefined ? undefined : "execute");
   if (!kind && options.host === undefined)
@@ -62,33 +61,33 @@ function explain(options: ExplainOptions, command: Command): void {
   if (!settings) {
     throw new ConfigError(`There is no agent "${agent}". ${suggest(agent, [...config.agents.keys()])}`);
   }
-  const chosen = chooseUser(config, options.user);
-  if (!kind) {
-    const actor = hostActorOf(settings, chosen, modelRoutesOf(settings, chosen, config));
-    explainHost(config, actor, options.host ?? "");
-    return;
-  }
-  const { name: user, workspace, lone } = chosen;
-  const call: ToolUse = { kind, paths: options.path ?? [], command: options.command };
+  const user = chooseUser(config, options.user);
+  if (kind)
+    explainCall(config, settings, user, { kind, paths: options.path ?? [], command: options.command });
+  else explainHost(config, settings, user, options.host ?? "");
+}
+
+function explainCall(config: Config, { name: agent, unasked }: AgentConfig, user: User, call: ToolUse): void {
+  const { name, workspace, lone } = user;
   const decide = (each: ToolUse) =>
-    Policy.of(config).decide({ user, agent, lone, workspace, cwd: workspace }, each);
+    Policy.of(config).decide({ user: name, agent, lone, workspace, cwd: workspace }, each);
 
   console.log(describe(config, decide(call)));
   for (const path of call.paths.length > 1 ? call.paths : []) {
     console.log(`  ${path}: ${describe(config, decide({ ...call, paths: [path] }))}`);
   }
-  const unasked = settings.unasked[kind];
-  if (unasked) console.log(`No rule holds for what ${agent} does without asking: ${unasked}`);
+  const unruled = unasked[call.kind];
+  if (unruled) console.log(`No rule holds for what ${agent} does without asking: ${unruled}`);
 }
 
 /** It looks no name up, so it says what else must hold. */
-function explainHost(config: Config, actor: HostActor, text: string): void {
+function explainHost(config: Config, agent: AgentConfig, user: User, text: string): void {
   const host =
     text.includes("://") && URL.canParse(text)
       ? hostOf(new URL(text))
       : (parseHost(text) ?? parseHost(`${text}:443`));
   if (!host) throw new ConfigError("Give --host a name such as example.com or example.com:8443, or a URL.");
-  const ruling = decideHost(config, actor, host);
+  const ruling = decideHost(config, hostActorOf(agent, user, modelRoutesOf(agent, user, config)), host);
   console.log(describe(config, ruling));
   if (config.policy.network === "open") console.log("policy.network is open, so no rule is enforced.");
   else if (ruling.action !== "deny" && !ruling.isSpelledOut)

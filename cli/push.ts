@@ -1,13 +1,11 @@
 import { Command } from "commander";
-import { callSession, urlOption } from "./remote.ts";
+import { callSession, type RemoteFlags, urlOption } from "./remote.ts";
 
-interface Flags {
-  url: string;
+interface Flags extends RemoteFlags {
   branch?: string;
   message?: string;
   tree?: string;
   leaveOut?: boolean;
-  json?: boolean;
 }
 
 export const pushCommand = new Command("push")

@@ -3,7 +3,14 @@ import { WebSocket } from "ws";
 import { type FetchOptions, fetchJson, fetchOk, routeOf } from "../client/chat/http.ts";
 import { GatewayError, hasCode } from "../client/error.ts";
 import type { ChatOptions } from "../client/index.ts";
+import { labelOf, type Person } from "../client/users.ts";
 import { MAX_MESSAGE_BYTES } from "../client/wire.ts";
+
+/** The flags of a command that calls a running gateway. */
+export interface RemoteFlags {
+  url: string;
+  json?: boolean;
+}
 
 type RouteOptions = FetchOptions & { query?: Record<string, unknown> };
 
@@ -45,6 +52,15 @@ export function callSession(
   const { url, token } = remoteAt(address);
   const target = routeOf(url, `/v2/sessions/${encodeURIComponent(id.trim())}/${route}`, options.query);
   return fetchOk(target, { token, signal: null, ...options }).catch(explained);
+}
+
+/** Gives a function that spells a user for a table. Their own name comes first, since commands take that. */
+export async function peopleAt(url: string): Promise<(user: string) => string> {
+  const { users } = await callGateway<{ users: Person[] }>(url, "/v2/users").catch(() => ({ users: [] }));
+  const labels = new Map(
+    users.map((person) => [person.name, person.email ? labelOf(person) : person.displayName]),
+  );
+  return (user) => (labels.has(user) ? `${user} (${labels.get(user)})` : user);
 }
 
 /** Rethrows the error, with the fix that a command's user needs. */

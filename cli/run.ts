@@ -3,7 +3,7 @@ import { text } from "node:stream/consumers";
 import { Command, Option } from "commander";
 import type { RunResult } from "../client/runs.ts";
 import { checkoutOptions } from "./checkouts/options.ts";
-import { remoteAt, urlOption } from "./remote.ts";
+import { type RemoteFlags, remoteAt, urlOption } from "./remote.ts";
 import { APPROVALS, type Approvals, Asker } from "./run/asker.ts";
 import { sideBySide } from "./run/columns.ts";
 import { Conversation } from "./run/conversation.ts";
@@ -11,8 +11,7 @@ import { endingOf, showCheckout, showLive } from "./run/live.ts";
 
 const STOP_SIGNALS = ["SIGINT", "SIGTERM"] as const;
 
-interface Flags {
-  url: string;
+interface Flags extends RemoteFlags {
   agent?: string[];
   session?: string;
   cwd?: string;
@@ -20,7 +19,6 @@ interface Flags {
   ref?: string;
   approvals?: Approvals;
   failOnRejected?: boolean;
-  json?: boolean;
 }
 
 const collect = (name: string, names: string[] = []) => [...names, name];

@@ -1,8 +1,7 @@
 import { Command } from "commander";
 import type { Agent } from "../client/agents.ts";
 import type { Session } from "../client/sessions.ts";
-import { peopleAt } from "./people.ts";
-import { callGateway, urlOption } from "./remote.ts";
+import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { oneLine, seconds, tableOf } from "./terminal.ts";
 
 const LATEST_SESSIONS = 20;
@@ -17,16 +16,14 @@ export const statusCommand = new Command("status")
   .description("print a running gateway's agents, pools and latest sessions")
   .addOption(urlOption())
   .option("--json", "print JSON")
-  .action(async ({ url, json }: { url: string; json?: boolean }) => {
-    const status = await statusAt(url);
+  .action(async ({ url, json }: RemoteFlags) => {
+    const { agents } = await callGateway<Status>(url, "/v2/agents");
+    const { sessions } = await callGateway<Status>(url, "/v2/sessions", {
+      query: { limit: LATEST_SESSIONS },
+    });
+    const status = { agents, sessions };
     console.log(json ? JSON.stringify(status, null, 2) : describe(status, await peopleAt(url)));
   });
-
-async function statusAt(url: string): Promise<Status> {
-  const { agents } = await callGateway<Status>(url, "/v2/agents");
-  const { sessions } = await callGateway<Status>(url, "/v2/sessions", { query: { limit: LATEST_SESSIONS } });
-  return { agents, sessions };
-}
 
 function describe({ agents, sessions }: Status, spell: (user: string) => string): string {
   const pools = tableOf([

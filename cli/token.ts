@@ -1,14 +1,11 @@
 import { Command } from "commander";
 import type { Token } from "../client/tokens.ts";
-import { peopleAt } from "./people.ts";
-import { callGateway, urlOption } from "./remote.ts";
+import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { oneLine, tableOf } from "./terminal.ts";
 
-interface Flags {
-  url: string;
+interface Flags extends RemoteFlags {
   user?: string;
   expiresIn?: string;
-  json?: boolean;
 }
 
 export const tokenCommand = new Command("token").description("make, list and revoke personal tokens");

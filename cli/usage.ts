@@ -1,13 +1,10 @@
 import { Command } from "commander";
 import { addUsage, type Balance, type Usage } from "../client/usage.ts";
 import type { Group, UsageRow } from "../src/store/tables/usage.ts";
-import { peopleAt } from "./people.ts";
-import { callGateway, urlOption } from "./remote.ts";
+import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { dollars, tableOf } from "./terminal.ts";
 
-interface Options {
-  url: string;
-  json?: boolean;
+interface Options extends RemoteFlags {
   groupBy: string;
   user?: string;
   since?: string;
@@ -28,27 +25,17 @@ export const usageCommand = new Command("usage")
   .addOption(urlOption())
   .option("--json", "print JSON")
   .action(async ({ url, json, ...query }: Options) => {
-    const report = await reportAt(url, query);
-    console.log(json ? JSON.stringify(report, null, 2) : describe(await withNames(report, url)));
+    const { rows } = await callGateway<Report>(url, "/v2/usage", { query });
+    const { budgets } = await callGateway<Report>(url, "/v2/budgets");
+    const report = { rows, budgets: budgets.filter(({ user }) => user === (query.user ?? user)) };
+    console.log(json ? JSON.stringify(report, null, 2) : describe(report, await peopleAt(url)));
   });
 
-async function reportAt(url: string, query: Omit<Options, "url">): Promise<Report> {
-  const { rows } = await callGateway<Report>(url, "/v2/usage", { query });
-  const { budgets } = await callGateway<Report>(url, "/v2/budgets");
-  return { rows, budgets: budgets.filter(({ user }) => user === (query.user ?? user)) };
-}
-
-async function withNames({ rows, budgets }: Report, url: string): Promise<Report> {
-  const spell = await peopleAt(url);
-  return {
-    rows: rows.map((row) => (row.user ? { ...row, user: spell(row.user) } : row)),
-    budgets: budgets.map((budget) => ({ ...budget, user: spell(budget.user) })),
-  };
-}
-
-function describe({ rows, budgets }: Report): string {
-  const usage = rows.length > 0 ? usageTable(rows) : "No usage was counted.";
-  return budgets.length > 0 ? `${usage}\n\n${budgetTable(budgets)}` : usage;
+function describe({ rows, budgets }: Report, spell: (user: string) => string): string {
+  const named = <Row extends { user?: string }>(row: Row) =>
+    row.user ? { ...row, user: spell(row.user) } : row;
+  const usage = rows.length > 0 ? usageTable(rows.map(named)) : "No usage was counted.";
+  return budgets.length > 0 ? `${usage}\n\n${budgetTable(budgets.map(named))}` : usage;
 }
 
 function usageTable(rows: UsageRow[]): string {
@@ -64,14 +51,8 @@ function usageTable(rows: UsageRow[]): string {
   return `${table}\n* Leaves out models that have no price. Find them with --group-by model, and add them to "prices" in the config.`;
 }
 
-function figuresOf({
-  requests,
-  inputTokens,
-  cachedTokens,
-  outputTokens,
-  usd,
-  unpricedRequests,
-}: Usage): string[] {
+function figuresOf(usage: Usage): string[] {
+  const { requests, inputTokens, cachedTokens, outputTokens, usd, unpricedRequests } = usage;
   const cost = `${usd === null ? "-" : dollars(usd)}${unpricedRequests ? " *" : ""}`;
   return [...[requests, inputTokens, cachedTokens, outputTokens].map(whole), cost];
 }
