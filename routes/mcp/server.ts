@@ -1,6 +1,6 @@
 import { toNodeHandler } from "@modelcontextprotocol/node";
 import { createMcpHandler, McpServer } from "@modelcontextprotocol/server";
-import type { FastifyReply, FastifyRequest } from "fastify";
+import type { FastifyReply } from "fastify";
 import { version } from "../../src/package.ts";
 import { addPromptTools } from "./prompt-tools.ts";
 import { addSessionTools } from "./session-tools.ts";
@@ -11,16 +11,11 @@ const INSTRUCTIONS =
   "approval is rejected, and listed in the result. Start with acp_status to see the agents.";
 
 /** Handles one MCP message with a server of its own, in the revision of MCP that the message is written in. */
-export async function answer(
-  context: ToolContext,
-  request: FastifyRequest,
-  reply: FastifyReply,
-  message: unknown,
-): Promise<void> {
+export async function answer(context: ToolContext, reply: FastifyReply, message: unknown): Promise<void> {
   // Always a stream, whose comments keep a proxy or a client from giving up on a long, silent call.
   const handler = createMcpHandler(() => serverFor(context), { responseMode: "sse" });
   for (const [name, value] of Object.entries(reply.getHeaders())) reply.raw.setHeader(name, value ?? "");
-  await toNodeHandler(handler)(request.raw, reply.hijack().raw, message);
+  await toNodeHandler(handler)(reply.request.raw, reply.hijack().raw, message);
 }
 
 function serverFor(context: ToolContext): McpServer {
