@@ -88,6 +88,8 @@ async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCh
     const info = fieldsOf(worker?.initializeResult?.agentInfo && initializeResult.agentInfo);
     const startMs = performance.now() - start;
     await checkSignIn(gateway, agent, user);
+    const routes = modelRoutesOf(agent, user, config);
+    const urls = routes.map(({ url }) => url);
     return {
       agent: agent.name,
       program: [info.name, info.version].filter(Boolean).join(" "),
@@ -96,12 +98,8 @@ async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCh
       model: currentValue(settings, "model"),
       restore: (["resume", "load"] as const).find((ability) => worker?.can(ability)) ?? "transcript",
       keys: describeKeys(agent, user, config, launcher.sandbox !== "off"),
-      loginHosts: hostActorOf(agent, user, modelRoutesOf(agent, user, config)).loginHosts,
-      prices: await checkPrices(
-        settings,
-        modelRoutesOf(agent, user, config).map(({ url }) => url),
-        config,
-      ),
+      loginHosts: hostActorOf(agent, user, routes).loginHosts,
+      prices: await checkPrices(settings, urls, config),
     };
   } catch (error) {
     return { agent: agent.name, fault: faultOf(error, agent) };

@@ -182,7 +182,10 @@ export class Gateway {
     });
   };
 
-  /** A worker's git settings name its user, so it must not outlast a change of that name. */
+  /**
+   * A worker's git settings name its user, so it must not outlast a change of that name. `Pools.reconfigure` would
+   * also look for upgraded programs and close breakers, which one user's new name must not do to everyone.
+   */
   private readonly renewWorkers = (name: string): void => {
     this.connections.refreshUsers();
     for (const worker of this.pools.all().flatMap((pool) => pool.workers))
