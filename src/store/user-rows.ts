@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Database } from "./database.ts";
 import { raw, sql } from "./sql.ts";
 import { Journal } from "./sqlite/journal.ts";
+import { Table } from "./tables/table.ts";
 
 const DATA_TABLES = ["sessions", "runs", "tokens"];
 /** These outlive an erasure. */
@@ -11,9 +11,7 @@ const CHECKPOINT_TRIES = 20;
 const CHECKPOINT_PAUSE = 50;
 
 /** One user's rows, across the tables. */
-export class UserRows {
-  constructor(private readonly db: Database) {}
-
+export class UserRows extends Table {
   hasData(owner: string): Promise<boolean> {
     return this.isIn(DATA_TABLES, owner);
   }
@@ -23,18 +21,16 @@ export class UserRows {
   }
 
   /** The folders that their sessions work in. */
-  async folders(owner: string): Promise<string[]> {
-    const query = sql`select distinct cwd from sessions where owner = ${owner}`;
-    return (await this.db.read<{ cwd: string }>(query)).map(({ cwd }) => cwd);
+  folders(owner: string): Promise<string[]> {
+    return this.values(sql`select distinct cwd from sessions where owner = ${owner}`);
   }
 
   /** Another user who has a session in this folder, or below it. */
-  async otherUserIn(folder: string, owner: string): Promise<string | undefined> {
+  otherUserIn(folder: string, owner: string): Promise<string | undefined> {
     const start = `${folder}/`;
-    const [row] = await this.db.read<{ owner: string }>(sql`
+    return this.firstValue(sql`
       select owner from sessions
       where owner not in (${owner}, '') and substr(cwd || '/', 1, length(${start})) = ${start} limit 1`);
-    return row?.owner;
   }
 
   /** Gives how many there were. A run at a time, since its results may be large. */
@@ -76,8 +72,7 @@ export class UserRows {
 
   private async isIn(tables: string[], owner: string): Promise<boolean> {
     for (const table of tables) {
-      const rows = await this.db.read(sql`select 1 from ${raw(table)} where owner = ${owner} limit 1`);
-      if (rows.length > 0) return true;
+      if (await this.hasRows(sql`select 1 from ${raw(table)} where owner = ${owner} limit 1`)) return true;
     }
     return false;
   }

@@ -1,6 +1,6 @@
 import type { Person } from "../../../client/users.ts";
-import type { Database } from "../database.ts";
 import { contains, type Dialect, type Sql, sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 /** What is kept of an OIDC user apart from their tokens. */
 export interface AccountRecord {
@@ -15,15 +15,12 @@ export interface AccountRecord {
   erasedAt: number;
 }
 
-export class AccountTable {
-  constructor(private readonly db: Database) {}
-
-  async get(owner: string): Promise<AccountRecord | undefined> {
-    const [row] = await this.db.read<AccountRecord>(sql`
+export class AccountTable extends Table {
+  get(owner: string): Promise<AccountRecord | undefined> {
+    return this.firstRow(sql`
       select owner, display_name as "displayName", email, admin, confirmed_at as "confirmedAt",
         erased_at as "erasedAt"
       from accounts where owner = ${owner}`);
-    return row;
   }
 
   /** Those who have a name or an address. With a viewer, only that user and the admins. */
@@ -50,9 +47,8 @@ export class AccountTable {
   }
 
   /** The user whom this id at the issuer has been tied to. */
-  async ownerOf(subject: string): Promise<string | undefined> {
-    const query = sql`select owner from accounts where subject = ${subject}`;
-    return (await this.db.read<{ owner: string }>(query))[0]?.owner;
+  ownerOf(subject: string): Promise<string | undefined> {
+    return this.firstValue(sql`select owner from accounts where subject = ${subject}`);
   }
 
   /** Does nothing if either is tied already. */

@@ -1,8 +1,8 @@
 import { setImmediate } from "node:timers/promises";
 import type { AuditRecord } from "../../audit.ts";
-import type { Database } from "../database.ts";
 import { matching, type Sql, sql } from "../sql.ts";
 import { ownerContains } from "./accounts.ts";
+import { Table } from "./table.ts";
 
 const DELETE_ROWS = 200;
 /** SQLite reads on the event loop, so a search goes through this many records at a time. */
@@ -29,9 +29,7 @@ type Row = Pick<AuditRecord, "at" | "user" | "event" | "decision"> & {
   details: string;
 };
 
-export class AuditTable {
-  constructor(private readonly db: Database) {}
-
+export class AuditTable extends Table {
   async add({ at, user, agent, sessionId, event, decision, ...details }: AuditRecord): Promise<void> {
     await this.db.write(sql`
       insert into audit (at, owner, agent, session_id, event, decision, details)

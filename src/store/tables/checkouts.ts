@@ -1,7 +1,7 @@
 import type { Checkout } from "../../../client/checkouts.ts";
-import type { Database } from "../database.ts";
 import { isFree, isOurs } from "../leases.ts";
 import { raw, sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 /** A checkout's row. It is written before the first file and deleted after the last, so none is left behind. */
 export interface CheckoutRecord extends Checkout {
@@ -16,9 +16,7 @@ export interface CheckoutRecord extends Checkout {
 }
 
 /** Checkouts, and what each one remembers by name as JSON, such as the checkpoint `before 3`. */
-export class CheckoutTable {
-  constructor(private readonly db: Database) {}
-
+export class CheckoutTable extends Table {
   async add(record: CheckoutRecord): Promise<void> {
     await this.db.write(sql`
       insert into checkouts (session_id, owner, node, bytes, record)
@@ -45,18 +43,15 @@ export class CheckoutTable {
   /** Whether this node holds the checkout's session. */
   async isHeldHere(sessionId: string): Promise<boolean> {
     if (this.db.node === null) return true;
-    return (
-      (await this.db.read(sql`select 1 from sessions where id = ${sessionId} and ${isOurs(this.db)}`))
-        .length > 0
-    );
+    return this.hasRows(sql`select 1 from sessions where id = ${sessionId} and ${isOurs(this.db)}`);
   }
 
   /** Those with no session, less the ones that another live node is making or removing. */
   async withoutSession(): Promise<CheckoutRecord[]> {
-    const rows = await this.db.read<{ record: string }>(sql`
+    const records = await this.values(sql`
       select record from checkouts
       where not exists (select 1 from sessions where id = session_id) and ${isFree(this.db, "checkouts")}`);
-    return rows.map(({ record }) => JSON.parse(record));
+    return records.map((record) => JSON.parse(record));
   }
 
   async delete(sessionId: string): Promise<void> {
@@ -64,19 +59,15 @@ export class CheckoutTable {
       await this.db.erase(sql`delete from ${raw(table)} where session_id = ${sessionId}`);
   }
 
-  async checkpoint(sessionId: string, name: string): Promise<string | undefined> {
-    const [row] = await this.db.read<{ value: string }>(
-      sql`select value from checkpoints where session_id = ${sessionId} and name = ${name}`,
-    );
-    return row?.value;
+  checkpoint(sessionId: string, name: string): Promise<string | undefined> {
+    return this.firstValue(sql`
+      select value from checkpoints where session_id = ${sessionId} and name = ${name}`);
   }
 
   /** The values of those whose names start with this. */
-  async checkpointsNamed(sessionId: string, start: string): Promise<string[]> {
-    const rows = await this.db.read<{ value: string }>(
-      sql`select value from checkpoints where session_id = ${sessionId} and name like ${`${start}%`}`,
-    );
-    return rows.map(({ value }) => value);
+  checkpointsNamed(sessionId: string, start: string): Promise<string[]> {
+    return this.values(sql`
+      select value from checkpoints where session_id = ${sessionId} and name like ${`${start}%`}`);
   }
 
   /** In one transaction. */

@@ -1,16 +1,9 @@
-import type { Database } from "../database.ts";
 import { isFree, isOurs, LIVE_NODES } from "../leases.ts";
 import { sql } from "../sql.ts";
-
-export interface Holder {
-  /** Undefined when no live node holds the connection. */
-  node?: { id: string; url: string };
-}
+import { Table } from "./table.ts";
 
 /** Named connections, kept so that another gateway process can find or adopt them. */
-export class ConnectionTable {
-  constructor(private readonly db: Database) {}
-
+export class ConnectionTable extends Table {
   /** False when another node holds the name. */
   create(owner: string, name: string, record: object): Promise<boolean> {
     return this.db.write(sql`
@@ -35,13 +28,13 @@ export class ConnectionTable {
       update connections set node = ${this.db.node}, saved_at = ${Date.now()}
       where owner = ${owner} and name = ${name} and ${isFree(this.db, "connections")}`);
     const query = sql`select record from connections where owner = ${owner} and name = ${name}`;
-    const [row] = claimed ? await this.db.read<{ record: string }>(query) : [];
-    return row && JSON.parse(row.record);
+    const record = claimed ? await this.firstValue(query) : undefined;
+    return record && JSON.parse(record);
   }
 
-  /** Undefined when there is no such connection. Only for a shared database. */
-  async holder(owner: string, name: string): Promise<Holder | undefined> {
-    const [row] = await this.db.read<{ id: string | null; url: string }>(sql`
+  /** Undefined when there is no such connection, and with no `node` when no live one holds it. Only for a shared database. */
+  async holder(owner: string, name: string): Promise<{ node?: { id: string; url: string } } | undefined> {
+    const row = await this.firstRow<{ id: string | null; url: string }>(sql`
       select id, report::json ->> 'url' as url from connections left join nodes on id = node and id in ${LIVE_NODES}
       where owner = ${owner} and name = ${name}`);
     return row && { node: row.id === null ? undefined : { id: row.id, url: row.url } };

@@ -1,18 +1,14 @@
 import type { Params } from "../../rpc/message.ts";
-import type { Database } from "../database.ts";
 import { sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 const MAX_RESULTS = 1000;
 
 /** Agents' answers to `initialize`, kept so that connecting costs no process, even after a restart. The table is `greetings`. */
-export class InitializeResultTable {
-  constructor(private readonly db: Database) {}
-
+export class InitializeResultTable extends Table {
   async get(key: string): Promise<Params | undefined> {
-    const [row] = await this.db.read<{ answer: string }>(
-      sql`select answer from greetings where key = ${key}`,
-    );
-    return row && JSON.parse(row.answer);
+    const answer = await this.firstValue(sql`select answer from greetings where key = ${key}`);
+    return answer && JSON.parse(answer);
   }
 
   async save(key: string, answer: Params): Promise<void> {

@@ -1,6 +1,7 @@
-import type { Batch, Database, TurnRow } from "../database.ts";
+import type { Batch, TurnRow } from "../database.ts";
 import { sql } from "../sql.ts";
 import { insertSession, type NewSession, type SessionRecord } from "./sessions.ts";
+import { Table } from "./table.ts";
 
 export type { Batch, TurnRow };
 
@@ -10,9 +11,7 @@ const PAGE_ROWS = 512;
 const TURN = sql`turn, first_seq as "firstSeq", last_seq as "lastSeq", origin`;
 
 /** Every session's log. One row holds many entries, so a burst costs a row per read and not per update. */
-export class LogTable {
-  constructor(private readonly db: Database) {}
-
+export class LogTable extends Table {
   /** False, with nothing written, when the session has a newer writer or is gone. */
   append(session: SessionRecord, batch: Batch): Promise<boolean> {
     return this.db.appender.append(session, batch);
@@ -63,10 +62,9 @@ export class LogTable {
       select ${TURN} from turns where session = ${key} and turn between ${first} and ${last} order by turn`);
   }
 
-  async turnFrom(key: number, origin: string): Promise<TurnRow | undefined> {
-    const [row] = await this.db.read<TurnRow>(sql`
+  turnFrom(key: number, origin: string): Promise<TurnRow | undefined> {
+    return this.firstRow(sql`
       select ${TURN} from turns where session = ${key} and origin = ${origin} order by turn desc limit 1`);
-    return row;
   }
 
   /** Stores a new session with the history of another, up to that one's head. One commit, so no fork lacks its history. */
@@ -76,23 +74,19 @@ export class LogTable {
     const [oldName, newName] = [`essionId":"${from.id}`, `essionId":"${session.id}`];
     const wholeRows = sql`log where session = ${from.key} and last_seq <= ${from.head}`;
     // The head may lie in the middle of a row.
-    const [whole] = await this.db.read<{ seq: number | null }>(
-      sql`select max(last_seq) as seq from ${wholeRows}`,
-    );
-    const next = (whole?.seq ?? 0) + 1;
+    const lastWhole = await this.firstValue<number | null>(sql`select max(last_seq) from ${wholeRows}`);
+    const next = (lastWhole ?? 0) + 1;
     const rest = (next > from.head ? [] : await this.read(from.key, next, from.head))
       .join("\n")
       .replaceAll(oldName, newName);
+    const insertRest = sql`insert into log (session, last_seq, size, entries)
+      values (${to}, ${from.head}, ${rest.length}, ${rest})`;
     await this.db.write(
       insertSession(session),
       sql`update sessions set title = ${from.title}, turns = ${from.turns}, bytes = ${from.bytes} where id = ${session.id}`,
       sql`insert into log (session, last_seq, size, entries)
           select ${to}, last_seq, size, replace(entries, ${oldName}, ${newName}) from ${wholeRows}`,
-      ...(rest
-        ? [
-            sql`insert into log (session, last_seq, size, entries) values (${to}, ${from.head}, ${rest.length}, ${rest})`,
-          ]
-        : []),
+      ...(rest ? [insertRest] : []),
       sql`insert into turns (session, turn, first_seq, last_seq, origin)
           select ${to}, turn, first_seq, last_seq, '' from turns where session = ${from.key} and turn <= ${from.turns}`,
     );

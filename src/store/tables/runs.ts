@@ -1,6 +1,6 @@
-import type { Database } from "../database.ts";
 import { LIVE_NODES } from "../leases.ts";
 import { type Sql, sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 const DELETE_ROWS = 100;
 
@@ -33,13 +33,9 @@ const COLUMNS = sql`id, owner, idempotency_key as "idempotencyKey", fingerprint,
  * A run's row is small, and outlives its sessions so that its key is still known. Each agent's whole result
  * is a row of `run_results`, which goes when that agent's session is deleted.
  */
-export class RunTable {
+export class RunTable extends Table {
   /** With SQLite too, so that a run of an earlier process can be told from one of this process. */
-  private readonly node: string;
-
-  constructor(private readonly db: Database) {
-    this.node = db.node ?? crypto.randomUUID();
-  }
+  private readonly node = this.db.node ?? crypto.randomUUID();
 
   /** False when the owner has a run with this key. */
   create({ id, owner, idempotencyKey, fingerprint, callbackUrl, summaries }: NewRun): Promise<boolean> {
@@ -51,13 +47,13 @@ export class RunTable {
       on conflict do nothing`);
   }
 
-  async get(id: string): Promise<RunRow | undefined> {
-    return (await this.db.read<RunRow>(sql`select ${COLUMNS} from runs where id = ${id}`))[0];
+  get(id: string): Promise<RunRow | undefined> {
+    return this.firstRow(sql`select ${COLUMNS} from runs where id = ${id}`);
   }
 
-  async withKey(owner: string, key: string): Promise<RunRow | undefined> {
-    const query = sql`select ${COLUMNS} from runs where owner = ${owner} and idempotency_key = ${key}`;
-    return (await this.db.read<RunRow>(query))[0];
+  withKey(owner: string, key: string): Promise<RunRow | undefined> {
+    return this.firstRow(sql`
+      select ${COLUMNS} from runs where owner = ${owner} and idempotency_key = ${key}`);
   }
 
   /** False when another node has taken the run for abandoned, and ended it. */
@@ -76,9 +72,8 @@ export class RunTable {
       where runs.id = ${id} and runs.state <> 'done' and ${isKept} on conflict do nothing`);
   }
 
-  async result(id: string, position: number): Promise<string | undefined> {
-    const query = sql`select result from run_results where run = ${id} and position = ${position}`;
-    return (await this.db.read<{ result: string }>(query))[0]?.result;
+  result(id: string, position: number): Promise<string | undefined> {
+    return this.firstValue(sql`select result from run_results where run = ${id} and position = ${position}`);
   }
 
   async askToCancel(id: string): Promise<void> {
@@ -95,7 +90,7 @@ export class RunTable {
   async endAbandoned(): Promise<void> {
     const isDead = this.db.node === null ? sql`true` : sql`node not in ${LIVE_NODES}`;
     const isAbandoned = sql`state <> 'done' and node <> ${this.node} and ${isDead}`;
-    if ((await this.db.read(sql`select 1 from runs where ${isAbandoned} limit 1`)).length > 0)
+    if (await this.hasRows(sql`select 1 from runs where ${isAbandoned} limit 1`))
       await this.db.write(ending(isAbandoned));
   }
 

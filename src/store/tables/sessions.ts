@@ -1,11 +1,11 @@
 import { Refusal } from "../../rpc/errors.ts";
 import type { Params } from "../../rpc/message.ts";
-import type { Database } from "../database.ts";
 import { eraseRows } from "../erase-rows.ts";
 import { isFree, isOurs } from "../leases.ts";
 import { contains, matching, type Sql, sql } from "../sql.ts";
 import { ownerContains } from "./accounts.ts";
 import type { CheckoutRecord } from "./checkouts.ts";
+import { Table } from "./table.ts";
 
 export type SessionState = "idle" | "running" | "interrupted";
 
@@ -86,9 +86,7 @@ type Row<T> = Omit<T, "checkout"> & { checkout: string | null };
 /** The owner of a session that is being deleted. No user has this name. */
 export const NOBODY = sql`''`;
 
-export class SessionTable {
-  constructor(private readonly db: Database) {}
-
+export class SessionTable extends Table {
   async create(session: NewSession): Promise<void> {
     await this.db.write(insertSession(session));
   }
@@ -163,8 +161,8 @@ export class SessionTable {
 
   /** Completes the deletes that a crash or a fault cut short. */
   async finishDeleting(): Promise<void> {
-    const rows = await this.db.read<{ key: number }>(sql`select key from sessions where owner = ${NOBODY}`);
-    for (const { key } of rows) await this.delete(key);
+    const keys = await this.values<number>(sql`select key from sessions where owner = ${NOBODY}`);
+    for (const key of keys) await this.delete(key);
   }
 
   private async select(condition: Sql): Promise<SessionRecord[]> {

@@ -1,6 +1,6 @@
 import { DAY } from "../../../client/durations.ts";
-import type { Database } from "../database.ts";
 import { matching, raw, type Sql, sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 /** A token that has just expired is kept, so that the turns that it started can finish. */
 const KEPT_AFTER_EXPIRY = 7 * DAY;
@@ -32,9 +32,7 @@ const COLUMNS = sql`id, hash, kind, owner, name, created_at as "createdAt", expi
   last_used_at as "lastUsedAt", owner_groups as "groups", confirmed_at as "confirmedAt",
   refresh_token as "refreshToken", renew_at as "renewAt", id_token as "idToken"`;
 
-export class TokenTable {
-  constructor(private readonly db: Database) {}
-
+export class TokenTable extends Table {
   /** False if the owner already has `most` live tokens of this kind. */
   add(token: TokenRecord, most: number): Promise<boolean> {
     const { id, hash, kind, owner, name, createdAt, expiresAt, groups, confirmedAt } = token;

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
-import type { Database } from "../database.ts";
 import { eraseRows } from "../erase-rows.ts";
 import { type Sql, sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 const PAGE_LINES = 50;
 export const MAX_TRACE_LINES = 10_000;
@@ -14,13 +14,11 @@ const MAX_WAITING_BYTES = 32 * 2 ** 20;
 export const MAX_WAITING_BYTES_EACH = 4 * 2 ** 20;
 
 /** Each traced session's raw exchange with its agent, as JSON Lines. */
-export class TraceTable {
+export class TraceTable extends Table {
   private waiting = emptyBatch();
   private written: Promise<unknown> = Promise.resolve();
   /** A trace that is not in here may have grown under another process, and is due. */
   private readonly untrimmedBytes = new LRUCache<number, number>({ max: 1000 });
-
-  constructor(private readonly db: Database) {}
 
   /**
    * Lines that come together are written together, and never past a write that is under way. One that
@@ -44,13 +42,13 @@ export class TraceTable {
   /** Drops all but the newest lines. */
   async trim(key: number): Promise<void> {
     this.untrimmedBytes.set(key, 0);
-    const [newestDropped] = await this.db.read<{ id: number }>(sql`
+    const newestDropped = await this.firstValue<number>(sql`
       select id from (
         select id, count(*) over newer as lines, sum(size) over newer as bytes
         from (select id, octet_length(line) as size from traces where session = ${key}) as sizes
         window newer as (order by id desc)
       ) as totals where lines > ${MAX_TRACE_LINES} or bytes > ${MAX_TRACE_BYTES} order by id desc limit 1`);
-    if (newestDropped) await eraseRows(this.db, "traces", key, newestDropped.id);
+    if (newestDropped !== undefined) await eraseRows(this.db, "traces", key, newestDropped);
   }
 
   /** Resolves when the lines added so far are stored, or lost. */
@@ -79,10 +77,6 @@ export class TraceTable {
   }
 }
 
-function emptyBatch(): {
-  inserts: Sql[];
-  bytes: number;
-  sizeOf: Map<number, { bytes: number; lines: number }>;
-} {
-  return { inserts: [], bytes: 0, sizeOf: new Map() };
+function emptyBatch() {
+  return { inserts: [] as Sql[], bytes: 0, sizeOf: new Map<number, { bytes: number; lines: number }>() };
 }

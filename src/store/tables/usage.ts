@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { DAY } from "../../../client/durations.ts";
 import { addUsage, roundUsd, type Usage } from "../../../client/usage.ts";
-import type { Database } from "../database.ts";
 import { LIVE_NODES } from "../leases.ts";
 import { matching, raw, type Sql, sql } from "../sql.ts";
+import { Table } from "./table.ts";
 
 /** One model call or, where the gateway does not see the calls, one turn. */
 export interface UsageRecord {
@@ -61,12 +61,8 @@ const SUMS = sql`count(*) as requests,
  * reads at most 31 rows. Neither loses anything when a session is deleted. `open_calls` has a row for each call
  * that is under way: the most that it may cost, and the record to add if its process dies.
  */
-export class UsageTable {
-  private readonly holder: string;
-
-  constructor(private readonly db: Database) {
-    this.holder = db.node ?? randomUUID();
-  }
+export class UsageTable extends Table {
+  private readonly holder = this.db.node ?? randomUUID();
 
   /** Notes a call before it is made. False if what is spent and what open calls may spend reach the limit. */
   async open(record: UsageRecord, most: Spending, limit?: Limit): Promise<boolean> {
@@ -88,7 +84,7 @@ export class UsageTable {
       addSpending(user, limit.since, { tokens: 0, usd: 0 }),
       insert(sql`${hasRoom("usd")} and ${hasRoom("tokens")}`),
     );
-    return (await this.db.read(sql`select 1 from open_calls where id = ${id}`)).length > 0;
+    return this.hasRows(sql`select 1 from open_calls where id = ${id}`);
   }
 
   async updateOpen(record: UsageRecord): Promise<void> {
@@ -105,10 +101,10 @@ export class UsageTable {
   /** Counts the open calls of processes that have died. */
   async addOrphans(): Promise<void> {
     const isDead = this.db.node === null ? sql`true` : sql`holder not in ${LIVE_NODES}`;
-    const rows = await this.db.read<{ record: string }>(sql`
+    const orphans = await this.values(sql`
       select record from open_calls where holder <> ${this.holder} and ${isDead}`);
-    for (const row of rows) {
-      const record: UsageRecord = JSON.parse(row.record);
+    for (const orphan of orphans) {
+      const record: UsageRecord = JSON.parse(orphan);
       if (!(await this.insert(record))) await this.release(record.id);
     }
   }
@@ -143,18 +139,17 @@ export class UsageTable {
     return { tokens: row?.tokens ?? 0, usd: roundUsd(row?.usd ?? 0) };
   }
 
-  async spenders(since: number): Promise<string[]> {
-    const query = sql`select distinct owner from spending where day >= ${since}`;
-    return (await this.db.read<{ owner: string }>(query)).map(({ owner }) => owner);
+  spenders(since: number): Promise<string[]> {
+    return this.values(sql`select distinct owner from spending where day >= ${since}`);
   }
 
   /** Adds up one day at a time, since SQLite holds up the whole gateway for as long as a query takes. */
   async report(query: UsageQuery, pace: Pace = (read) => read()): Promise<UsageRow[]> {
     const { groupBy, since = 0, until = Number.MAX_SAFE_INTEGER } = query;
-    const days = await this.db.read<{ day: number }>(sql`
+    const days = await this.values<number>(sql`
       select distinct day from spending where day >= ${startOfDay(since)} and day < ${until}`);
     const totals = new Map<string, UsageRow>();
-    for (const { day } of days) {
+    for (const day of days) {
       const read = () => this.sums(query, Math.max(day, since), Math.min(day + DAY, until));
       for (const sums of await pace(read)) {
         const row = { ...sums, day: new Date(day).toISOString().slice(0, 10) };
