@@ -86,7 +86,7 @@ export class Erasure {
       // On a full disk this fails until the sessions have made room.
       await store.userRows.emptyJournal().catch(logIfFault);
       const sessions = await this.eraseSessions(name, admin);
-      const runs = await store.userRows.eraseRuns(name);
+      const runs = await store.runs.deleteOwnedBy(name);
       await store.userRows.eraseRest(name);
       await this.removeStrayCheckouts(name);
       const folders = await eraseFolders(config, store.userRows, name, workedIn);

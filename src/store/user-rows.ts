@@ -6,7 +6,6 @@ import { Table } from "./tables/table.ts";
 const DATA_TABLES = ["sessions", "runs", "tokens"];
 /** These outlive an erasure. */
 const RECORD_TABLES = ["audit", "usage", "accounts"];
-const RUNS_PER_READ = 100;
 const CHECKPOINT_TRIES = 20;
 const CHECKPOINT_PAUSE = 50;
 
@@ -31,22 +30,6 @@ export class UserRows extends Table {
     return this.firstValue(sql`
       select owner from sessions
       where owner not in (${owner}, '') and substr(cwd || '/', 1, length(${start})) = ${start} limit 1`);
-  }
-
-  /** Gives how many there were. A run at a time, since its results may be large. */
-  async eraseRuns(owner: string): Promise<number> {
-    for (let count = 0; ; ) {
-      const rows = await this.db.read<{ id: string }>(sql`
-        select id from runs where owner = ${owner} limit ${RUNS_PER_READ}`);
-      if (rows.length === 0) return count;
-      for (const { id } of rows) {
-        // First, so that a node which still works on the run can add no result.
-        await this.db.erase(sql`update runs set state = 'done', ended_at = ${Date.now()} where id = ${id}`);
-        await this.db.erase(sql`delete from run_results where run = ${id}`);
-        await this.db.erase(sql`delete from runs where id = ${id}`);
-      }
-      count += rows.length;
-    }
   }
 
   /** With the expired tokens, and the connections and questions that a dead node has left. */

@@ -117,15 +117,20 @@ export class RunTable extends Table {
       where id = ${id} and callback_state = 'pending'`);
   }
 
-  deleteEndedBefore(time: number): Promise<void> {
-    return this.deleteAll(sql`select id from runs where ended_at < ${time} limit ${DELETE_ROWS}`);
+  async deleteEndedBefore(time: number): Promise<void> {
+    await this.deleteAll(sql`where ended_at < ${time} limit ${DELETE_ROWS}`);
+  }
+
+  /** Running ones too. Gives how many there were. */
+  deleteOwnedBy(owner: string): Promise<number> {
+    return this.deleteAll(sql`where owner = ${owner} limit ${DELETE_ROWS}`);
   }
 
   /** Keeps the owner's latest runs, and of those the latest whole results. */
   async trim(owner: string, most: { runs: number; bytes: number }): Promise<void> {
     await this.deleteAll(sql`
-      select id from runs where owner = ${owner} and ended_at is not null
-      order by ended_at desc limit ${DELETE_ROWS} offset ${most.runs}`);
+      where owner = ${owner} and ended_at is not null order by ended_at desc
+      limit ${DELETE_ROWS} offset ${most.runs}`);
     const excess = await this.db.read<{ run: string; position: number }>(sql`
       select run, position from (
         select run, position, sum(size) over (order by at desc) as total from run_results where owner = ${owner}
@@ -135,14 +140,18 @@ export class RunTable extends Table {
   }
 
   /** A run at a time, since its results may be large. */
-  private async deleteAll(ids: Sql): Promise<void> {
-    for (;;) {
-      const rows = await this.db.read<{ id: string }>(ids);
-      for (const { id } of rows) {
+  private async deleteAll(batch: Sql): Promise<number> {
+    for (let count = 0; ; ) {
+      const rows = await this.db.read<Pick<RunRow, "id" | "state">>(sql`select id, state from runs ${batch}`);
+      if (rows.length === 0) return count;
+      for (const { id, state } of rows) {
+        // First, so that a node which still works on the run can add no result.
+        if (state !== "done")
+          await this.db.erase(sql`update runs set state = 'done', ended_at = ${Date.now()} where id = ${id}`);
         await this.db.erase(sql`delete from run_results where run = ${id}`);
         await this.db.erase(sql`delete from runs where id = ${id}`);
       }
-      if (rows.length < DELETE_ROWS) return;
+      count += rows.length;
     }
   }
 }
