@@ -152,14 +152,11 @@ async function migrate(client: pg.PoolClient): Promise<void> {
 
 /** Runs one query without joining the cluster or migrating its database. */
 export async function readOnce(url: string, query: string): Promise<unknown[]> {
-  let pool: pg.Pool | undefined;
   try {
-    pool = new pg.Pool({ ...(await workingConfig(url)), Client: PostgresClient });
-    return (await pool.query(query)).rows;
+    const { client } = await connect(url);
+    return (await client.query(query).finally(() => client.end())).rows;
   } catch (error) {
     throw unusable(error);
-  } finally {
-    await pool?.end();
   }
 }
 
