@@ -36,44 +36,29 @@ export interface LoadOptions {
   host?: string;
   port?: number | string;
   env?: NodeJS.ProcessEnv;
+  /** The file's other keys are not read. */
+  only?: (keyof Settings)[];
 }
 
 /** Reads the config as the command does: flags, then `ACP_GATEWAY_*` variables, then the file. */
-export function loadConfig(options: LoadOptions = {}): Config {
-  return load(options, (source) => source);
+export function loadConfig({ file, host, port, env = process.env, only }: LoadOptions = {}): Config {
+  const chosen = file || env.ACP_GATEWAY_CONFIG || (existsSync(DEFAULT_FILE) ? DEFAULT_FILE : undefined);
+  const source = chosen ? readSource(chosen) : {};
+  const files: Files = { folder: chosen ? dirname(chosen) : process.cwd(), read: new Set() };
+  const settings = settingsFrom(source, env, overridesFrom({ host, port }, env), files, only);
+  addLocalUser(settings, env.ACP_GATEWAY_TOKEN?.trim());
+  return { ...resolveConfig(settings, files), file: chosen && resolve(chosen) };
 }
 
 /** Where the data is kept. The rest is not read, so its variables and files need not be there. */
 export function loadStorage(file?: string): Pick<Config, "dataDir" | "database"> {
-  // An unknown key stays and is refused, since it may be one of these misspelt.
-  const isWanted = (key: string) => key === "dataDir" || key === "database" || !(key in configSchema.shape);
-  return load({ file }, ({ data, locate }) => ({
-    data: isObject(data) ? Object.fromEntries(Object.entries(data).filter(([key]) => isWanted(key))) : data,
-    locate,
-  }));
+  return loadConfig({ file, only: ["dataDir", "database"] });
 }
 
 /** Makes a config from an object in the file's shape. Relative paths start at the current folder. */
 export function configFrom(input: ConfigInput): Config {
   const files: Files = { folder: process.cwd(), read: new Set() };
-  const settings = settingsFrom({ data: input }, process.env, new Map(), files);
-  return { ...resolveConfig(settings, files.folder), secretFiles: [...files.read] };
-}
-
-function load(
-  { file, host, port, env = process.env }: LoadOptions,
-  select: (source: Source) => Source,
-): Config {
-  const chosen = file || env.ACP_GATEWAY_CONFIG || (existsSync(DEFAULT_FILE) ? DEFAULT_FILE : undefined);
-  const source = chosen ? select(readSource(chosen)) : {};
-  const files: Files = { folder: chosen ? dirname(chosen) : process.cwd(), read: new Set() };
-  const settings = settingsFrom(source, env, overridesFrom({ host, port }, env), files);
-  addLocalUser(settings, env.ACP_GATEWAY_TOKEN?.trim());
-  return {
-    ...resolveConfig(settings, files.folder),
-    file: chosen && resolve(chosen),
-    secretFiles: [...files.read],
-  };
+  return resolveConfig(settingsFrom({ data: input }, process.env, new Map(), files), files);
 }
 
 function settingsFrom(
@@ -81,6 +66,7 @@ function settingsFrom(
   env: NodeJS.ProcessEnv,
   overrides: Map<PropertyKey, Override>,
   files: Files,
+  only?: string[],
 ): Settings {
   const locate = (path: KeyPath) => overrides.get(path[0] ?? "")?.origin ?? source.locate?.(path);
   const written = source.data ?? {};
@@ -91,6 +77,8 @@ function settingsFrom(
   const problems: Problem[] = [];
   const data = new Map<PropertyKey, unknown>();
   for (const [key, value] of Object.entries(written)) {
+    // An unknown key stays and is refused, since it may be a wanted one misspelt.
+    if (only && !only.includes(key) && key in configSchema.shape) continue;
     // As in Compose, a top-level `x-` key is a place to keep anchors.
     if (!key.startsWith("x-") && !overrides.has(key))
       data.set(key, substitute(value, env, problems, [key], files));

@@ -5,9 +5,10 @@ import type { AgentConfig } from "./agent-schema.ts";
 import { isLocalPath } from "./repository-schema.ts";
 import type { Config, Settings } from "./schema.ts";
 import { mapValues } from "./source.ts";
+import type { Files } from "./variables.ts";
 
 /** Fills in the defaults that depend on other keys, and makes paths absolute from `folder`. */
-export function resolveConfig(settings: Settings, folder: string): Config {
+export function resolveConfig(settings: Settings, { folder, read }: Files): Config {
   const { auth, dataDir, workspace } = settings;
   const instructions = settings.instructions?.replaceAll("\r\n", "\n").trim();
   const servers = mapValues(settings.mcpServers, (server) =>
@@ -25,6 +26,7 @@ export function resolveConfig(settings: Settings, folder: string): Config {
 
   return {
     ...settings,
+    secretFiles: [...read],
     dataDir: dataDir ? absolute(dataDir, folder) : stateFolder(),
     workspace: workspace
       ? absolute(workspace, folder)
