@@ -24,8 +24,10 @@ const inCommit = text.refine(
 
 const allowance = {
   workspace: z.string().optional(),
+  /** The agents that the user may use. Default: all. */
   agents: z.array(z.string()).optional(),
   maxSessions: count(0).optional(),
+  /** Bytes of sessions and files. */
   maxStorage: size.optional(),
   requestsPerMinute: count(1).optional(),
   budget: budgetSchema.optional(),

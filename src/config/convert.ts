@@ -5,12 +5,6 @@ import { ConfigError } from "./error.ts";
 import { isFixedValue, presets, presetsAsWritten, runsProgramOf } from "./presets.ts";
 import { readText, type Section } from "./source.ts";
 
-export interface Conversion {
-  config: Section;
-  /** Each key that was left out, with the reason where there is one to give. */
-  dropped: string[];
-}
-
 const TIMES = new Map<string, [section: string, key: string]>([
   ["staleTimeoutMs", ["timeouts", "stale"]],
   ["stallTimeoutMs", ["timeouts", "stall"]],
@@ -19,8 +13,11 @@ const TIMES = new Map<string, [section: string, key: string]>([
   ["circuitBreakerResetMs", ["breaker", "reset"]],
 ]);
 
-/** Converts the `agent_servers` of Zed's settings, or of pi's ACP config, into a config. */
-export function convertSettings(file: string): Conversion {
+/**
+ * Converts the `agent_servers` of Zed's settings, or of pi's ACP config, into a config. `dropped` has each key that
+ * was left out, with the reason where there is one to give.
+ */
+export function convertSettings(file: string): { config: Section; dropped: string[] } {
   const { agent_servers: servers, ...settings } = readSettings(file);
   const dropped: string[] = [];
   const agents = new Map<string, Section>();

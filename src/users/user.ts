@@ -1,25 +1,15 @@
 import type { Profile } from "../../client/users.ts";
-import type { Budget } from "../config/usage-schema.ts";
+import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 
-export interface User {
-  name: string;
-  admin: boolean;
+/** A user has the keys of an entry in `auth.tokens`, wherever their token comes from. */
+export interface User extends Omit<Config["auth"]["tokens"][number], "token"> {
   /** The only user of this gateway, who keeps the agents' logins in their own home folder. */
   lone: boolean;
   /** An absolute path. */
   workspace: string;
-  /** The agents that this user may use. Default: all. */
-  agents?: string[];
-  /** Whom their commits name. */
-  git?: { name?: string; email?: string };
   /** What the issuer calls an OIDC user. */
   profile?: Profile;
-  maxSessions?: number;
-  /** Bytes of sessions and files. */
-  maxStorage?: number;
-  requestsPerMinute?: number;
-  budget?: Budget;
 }
 
 /** Takes a user, or the config's entry for some. */
