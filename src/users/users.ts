@@ -35,7 +35,7 @@ export class Users {
 
   readonly #config: Config;
   readonly #named = new Map<string, User>();
-  readonly #tokens: { digest: Buffer; user: User }[] = [];
+  readonly #tokens: { digest: Buffer; name: string }[] = [];
   readonly #claims: Claim[] = [];
   readonly #oidcUsers = new LRUCache<string, User>({ max: MAX_OIDC_USERS });
   /** The users whose workspaces have been made. */
@@ -55,7 +55,8 @@ export class Users {
 
     if (this.open) this.#add("local", { admin: true }, isLone);
     for (const { name, token, ...settings } of tokens) {
-      this.#tokens.push({ digest: digestOf(token), user: this.#add(name, settings, isLone) });
+      this.#add(name, settings, isLone);
+      this.#tokens.push({ digest: hash("sha256", token, "buffer"), name });
     }
     // An overlap that any OIDC user would meet should stop the start, not the first sign-in.
     if (oidc) this.#claim(`${OIDC_PREFIX}*`, oidc);
@@ -65,8 +66,11 @@ export class Users {
   /** The user whom the config gives this token. */
   authenticate(token: string | undefined): User | undefined {
     if (this.open) return this.#housing(this.lone);
-    const user = token ? this.#byDigest(digestOf(token)) : undefined;
-    return user && this.find(user.name);
+    if (!token) return undefined;
+    const digest = hash("sha256", token, "buffer");
+    // It compares with every token, so the time taken says nothing about any of them.
+    const [match] = this.#tokens.filter((each) => timingSafeEqual(each.digest, digest));
+    return match && this.find(match.name);
   }
 
   /** The user, with the rights that an OIDC user's groups give. Undefined if they may not enter. */
@@ -94,7 +98,7 @@ export class Users {
     this.#housed.delete(name);
   }
 
-  #add(name: string, settings: Settings, lone: boolean): User {
+  #add(name: string, settings: Settings, lone: boolean): void {
     const claim = this.#claim(name, settings);
     const user = userOf(claim, settings, lone);
     // A user has two tokens while one replaces the other.
@@ -106,7 +110,6 @@ export class Users {
     }
     this.#claims.push(claim);
     this.#named.set(name, user);
-    return user;
   }
 
   #oidcUser(name: string): User | undefined {
@@ -130,11 +133,6 @@ export class Users {
     );
   }
 
-  /** Compares with every token, so the time taken says nothing about any of them. */
-  #byDigest(digest: Buffer): User | undefined {
-    return this.#tokens.filter((each) => timingSafeEqual(each.digest, digest))[0]?.user;
-  }
-
   /** Makes the workspace when a user is first seen. */
   #housing(user: User | undefined): User | undefined {
     if (user && !this.#housed.has(user.name)) {
@@ -148,10 +146,6 @@ export class Users {
 function userOf({ name, workspace }: Claim, settings: Settings, lone: boolean): User {
   const { admin = false, agents, git, maxSessions, maxStorage, requestsPerMinute, budget } = settings;
   return { name, admin, lone, workspace, agents, git, maxSessions, maxStorage, requestsPerMinute, budget };
-}
-
-function digestOf(token: string): Buffer {
-  return hash("sha256", token, "buffer");
 }
 
 /** A config that gives two users the very same folder says that they share it. Any other overlap is a slip. */
