@@ -54,9 +54,19 @@ export class Budgets {
   async check(user: string, model?: string, upstream?: string): Promise<void> {
     const budget = this.budgetOf(user);
     if (!budget) return;
-    checkBalance(await this.balance(user, budget));
+    const { per, resetsAt, usd, tokens } = await this.balance(user, budget);
+    const spent = (usd?.left === 0 && `$${usd.limit}`) || (tokens?.left === 0 && `${tokens.limit} tokens`);
+    if (spent) {
+      const message = `Your budget of ${spent} a ${per} is spent. Wait until ${resetsAt}, or ask the operator to raise it.`;
+      throw new Refusal("budget_exceeded", message, { resetsAt });
+    }
     if (budget.usd === undefined || model === undefined) return;
-    if (!(await hasPrice({ model, upstream }, this.context.config.prices))) throw notPriced(model);
+    const { prices } = this.context.config;
+    if (await hasPrice({ model, upstream }, prices)) return;
+    const message =
+      `The model "${model}" has no price, so it cannot count toward your budget in dollars. Choose another, or ` +
+      `ask the operator to ${howToPrice(model)}`;
+    throw new Refusal("model_not_priced", message, { model });
   }
 
   async balance(user: string, { per, usd, tokens }: Budget): Promise<Balance> {
@@ -108,25 +118,6 @@ export function periodOf(per: Budget["per"], now: number): { start: number; end:
   }
   const start = today.getTime() - (per === "week" ? ((today.getUTCDay() + 6) % 7) * DAY : 0);
   return { start, end: start + (per === "week" ? 7 * DAY : DAY) };
-}
-
-function checkBalance({ per, resetsAt, usd, tokens }: Balance): void {
-  const spent = (usd?.left === 0 && `$${usd.limit}`) || (tokens?.left === 0 && `${tokens.limit} tokens`);
-  if (!spent) return;
-  throw new Refusal(
-    "budget_exceeded",
-    `Your budget of ${spent} a ${per} is spent. Wait until ${resetsAt}, or ask the operator to raise it.`,
-    { resetsAt },
-  );
-}
-
-function notPriced(model: string): Refusal {
-  return new Refusal(
-    "model_not_priced",
-    `The model "${model}" has no price, so it cannot count toward your budget in dollars. Choose another, or ` +
-      `ask the operator to ${howToPrice(model)}`,
-    { model },
-  );
 }
 
 export function howToPrice(model: string): string {

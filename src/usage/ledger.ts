@@ -28,7 +28,12 @@ export class Ledger {
   /** By user: resolves when all that was added has been priced, and stored or kept. */
   private readonly adding = new Map<string, Promise<void>>();
   private readonly unstored = new Set<{ user: string; write(): Promise<void> }>();
-  readonly retry = singleFlight(() => this.storeKept());
+  readonly retry = singleFlight(async () => {
+    for (const kept of this.unstored) {
+      await kept.write();
+      this.unstored.delete(kept);
+    }
+  });
   readonly recover = singleFlight(() => this.table.addOrphans().catch(logIfFault));
 
   constructor(
@@ -112,13 +117,6 @@ export class Ledger {
       reasoningTokens: tokens("output_reasoning_tokens"),
       usd: usd === null ? null : roundUsd(usd),
     };
-  }
-
-  private async storeKept(): Promise<void> {
-    for (const kept of this.unstored) {
-      await kept.write();
-      this.unstored.delete(kept);
-    }
   }
 }
 

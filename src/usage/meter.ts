@@ -10,7 +10,7 @@ import { Budgets } from "./budget.ts";
 import { MeteredCall } from "./call.ts";
 import { bareName } from "./catalog.ts";
 import { type Estimate, LastCalls } from "./estimate.ts";
-import { Ledger, modelName } from "./ledger.ts";
+import { Ledger, modelName, type Spender } from "./ledger.ts";
 import { type Report, reportedMeasures } from "./reported.ts";
 import { type MeteredTurn, Tally } from "./tally.ts";
 
@@ -21,14 +21,9 @@ interface MeterContext {
   readonly store: Store;
 }
 
-interface CallRequest {
-  user: string;
-  agent: string;
+interface CallRequest extends Pick<Spender, "user" | "agent" | "model" | "upstream"> {
   /** The sessions on the worker that calls. */
   sessionIds: string[];
-  model?: string;
-  /** The base URL that it goes to. */
-  upstream?: string;
   estimate: Estimate;
   /** Ends its wait for room in a budget. */
   signal: AbortSignal;
@@ -43,6 +38,7 @@ type Choice = Pick<MeteredTurn, "user" | "agent" | "model">;
  * `MeteredCall`. That reads the answer, and at its end adds a row to the `Ledger` and to its turn's `Tally`.
  */
 export class Meter {
+  readonly events: Ledger["events"];
   private readonly ledger: Ledger;
   private readonly budgets: Budgets;
   /** The running turns, by session. */
@@ -54,10 +50,7 @@ export class Meter {
   constructor(private readonly context: MeterContext) {
     this.ledger = new Ledger(context.store.usage, () => context.config.prices);
     this.budgets = new Budgets(this.ledger, context);
-  }
-
-  get events(): Ledger["events"] {
-    return this.ledger.events;
+    this.events = this.ledger.events;
   }
 
   /** Waits while the user's open calls may spend the rest of their budget. Throws if the call may not be made. */
@@ -98,9 +91,10 @@ export class Meter {
     const { user, agent, sessionId } = turn;
     this.tallies.delete(sessionId);
     const measures = tally.isProxied ? [] : reportedMeasures(report, turn.model || agent);
+    const { prices } = this.context.config;
     const records = measures.map(({ model: named, ...measure }) => {
       // The operator may have priced the name with the agent's settings in it, such as `gpt-5[high]`.
-      const model = Object.hasOwn(this.context.config.prices, named) ? named : bareName(named);
+      const model = Object.hasOwn(prices, named) ? named : bareName(named);
       return this.ledger.add({ id: randomUUID(), user, agent, sessionId, model, startedAt }, measure);
     });
     for (const record of records) tally.add(record);

@@ -31,9 +31,8 @@ export async function checkPrices(
 ): Promise<PriceCheck> {
   const hasBudget = [...auth.tokens, auth.oidc].some((each) => each?.budget?.usd !== undefined);
   const { current, choices } = choicesOf(settings);
-  const unpriced = new Map<string, Choice>();
-  for (const choice of choices)
-    if (!(await isPriced(choice, upstreams, prices))) unpriced.set(choice.id, choice);
+  const unpriced = new Set<string>();
+  for (const choice of choices) if (!(await isPriced(choice, upstreams, prices))) unpriced.add(choice.id);
 
   if (unpriced.has(current)) {
     const lack = `Its model "${current}" has no price, so`;
@@ -45,9 +44,9 @@ export async function checkPrices(
     if (upstreams.length > 0)
       return { warning: `${lack} its usage shows no dollars. To mend it, ${howToPrice(current)}` };
   }
-  const [first] = unpriced.keys();
+  const [first] = unpriced;
   if (!hasBudget || first === undefined) return {};
-  const named = [...unpriced.keys()].slice(0, MAX_NAMED).join(", ");
+  const named = [...unpriced].slice(0, MAX_NAMED).join(", ");
   const more = unpriced.size > MAX_NAMED ? ` and ${unpriced.size - MAX_NAMED} more` : "";
   return {
     warning:
