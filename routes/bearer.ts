@@ -6,7 +6,8 @@ import type { Connection } from "../src/connections/connection.ts";
 import { logIfFault, Refusal } from "../src/rpc/errors.ts";
 import type { GatewayEvents } from "../src/sessions/context.ts";
 import type { Access, Credentials } from "../src/tokens/credentials.ts";
-import { isStoredToken, TRUSTED_FOR } from "../src/tokens/stored-tokens.ts";
+import { TRUSTED_FOR } from "../src/tokens/read-cache.ts";
+import { isStoredToken } from "../src/tokens/stored-tokens.ts";
 
 /** The accepted token of one request. What the request begins must end when the token no longer holds. */
 export class Bearer {

@@ -1,33 +1,34 @@
 import { existsSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
-import { LRUCache } from "lru-cache";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import type { AccountRecord } from "../store/tables/accounts.ts";
+import type { AccountRecord, AccountTable } from "../store/tables/accounts.ts";
 import { homesOf, workspaceOf } from "../users/folder-name.ts";
 import type { Identity } from "../users/oidc-claims.ts";
+import type { Roster } from "../users/roster.ts";
 import type { User } from "../users/user.ts";
 import type { TokenContext } from "./context.ts";
-import { TRUSTED_FOR } from "./stored-tokens.ts";
+import { ReadCache } from "./read-cache.ts";
 
 /** Which user an issuer's token stands for, and what that user is called. */
 export class Accounts {
-  /** A client sends its token with every message. */
-  private readonly records = recent<AccountRecord | undefined>();
-  private readonly names = recent<string>();
+  private readonly records = new ReadCache<AccountRecord | undefined>(10_000);
+  private readonly names = new ReadCache<string>(10_000);
 
   /** `announce` tells every node that an account has changed. */
   constructor(
-    private readonly context: TokenContext,
+    private readonly table: AccountTable,
+    private readonly roster: Roster,
+    private readonly context: Pick<TokenContext, "config" | "users" | "store" | "renewWorkers">,
     private readonly announce: (owner: string) => void,
   ) {}
 
   /** Also gives this node the user's profile, which `Users` needs without a wait. */
   async read(owner: string): Promise<AccountRecord | undefined> {
     if (!owner.startsWith(OIDC_PREFIX)) return undefined;
-    return cached(this.records, owner, async () => {
-      const record = await this.context.store.accounts.get(owner);
-      const { profiles } = this.context.users.roster;
+    return this.records.getOrRead(owner, async () => {
+      const record = await this.table.get(owner);
+      const { profiles } = this.roster;
       const before = profiles.get(owner);
       const profile = { displayName: record?.displayName ?? undefined, email: record?.email ?? undefined };
       profiles.set(owner, profile);
@@ -46,6 +47,7 @@ export class Accounts {
 
   /** An issuer cannot take an access token back, so one from before its user was erased is refused here. */
   async isErasedSince({ name, byLogin, confirmedAt }: Identity): Promise<boolean> {
+    if (this.roster.isSuspended(name)) return true;
     const records = await Promise.all([name, byLogin ?? name].map((each) => this.read(each)));
     return records.some((record) => record !== undefined && record.erasedAt >= confirmedAt);
   }
@@ -57,12 +59,11 @@ export class Accounts {
   async ofAccessToken(identity: Identity): Promise<Identity> {
     const { name: byId, byLogin } = identity;
     if (!byLogin) return identity;
-    const name = await cached(this.names, JSON.stringify([byId, byLogin]), async () => {
-      const { accounts } = this.context.store;
-      const tied = await accounts.ownerOf(byId);
+    const name = await this.names.getOrRead(JSON.stringify([byId, byLogin]), async () => {
+      const tied = await this.table.ownerOf(byId);
       if (tied || !(this.isInConfig(byLogin) || (await this.hasData(byLogin)))) return tied ?? byId;
-      await accounts.tie(byId, byLogin);
-      return (await accounts.ownerOf(byId)) ?? byId;
+      await this.table.tie(byId, byLogin);
+      return (await this.table.ownerOf(byId)) ?? byId;
     });
     return { ...identity, name };
   }
@@ -93,7 +94,7 @@ export class Accounts {
     };
     if (isDeepStrictEqual(was, is)) return;
     // A full disk must not keep an admin from signing in to make room.
-    if (!(await this.context.store.accounts.save({ owner, ...is, confirmedAt }).catch(logIfFault))) return;
+    if (!(await this.table.save({ owner, ...is, confirmedAt }).catch(logIfFault))) return;
     this.announce(owner);
     await this.read(owner);
   }
@@ -110,21 +111,4 @@ export class Accounts {
     if (setting.includes("{user}") && existsSync(workspaceOf(name, setting))) return true;
     return existsSync(homesOf(config.dataDir, name)) || store.userRows.hasData(name);
   }
-}
-
-function recent<Value>(): LRUCache<string, Promise<Value>> {
-  return new LRUCache({ max: 10_000, ttl: TRUSTED_FOR });
-}
-
-function cached<Value>(
-  cache: LRUCache<string, Promise<Value>>,
-  key: string,
-  read: () => Promise<Value>,
-): Promise<Value> {
-  const known = cache.get(key);
-  if (known) return known;
-  const reading = read();
-  cache.set(key, reading);
-  reading.catch(() => cache.delete(key));
-  return reading;
 }

@@ -5,7 +5,7 @@ import { sleep } from "../async/waiting.ts";
 import { auditRecordOf, denial } from "../audit.ts";
 import type { OidcSettings } from "../config/access-schema.ts";
 import { Refusal } from "../rpc/errors.ts";
-import type { TokenRecord } from "../store/tables/tokens.ts";
+import type { TokenRecord, TokenTable } from "../store/tables/tokens.ts";
 import { type Identity, IssuerRefusal } from "../users/oidc-claims.ts";
 import type { Attempt, Grant, OidcClient } from "../users/oidc-client.ts";
 import type { Accounts } from "./accounts.ts";
@@ -30,7 +30,8 @@ export class ConsoleSignIns {
   private readonly renewals = new Map<string, Promise<TokenRecord | undefined>>();
 
   constructor(
-    private readonly context: TokenContext,
+    private readonly table: TokenTable,
+    private readonly context: Pick<TokenContext, "config" | "users" | "logger" | "audit">,
     private readonly stored: StoredTokens,
     private readonly accounts: Accounts,
   ) {}
@@ -52,22 +53,15 @@ export class ConsoleSignIns {
       ? { expiresAt: Date.now() + LIFE, refreshToken, renewAt: renewalTimeOf(grant) }
       : { expiresAt: Date.now() + LIFE_UNRENEWED };
     const idToken = grant.id_token ? await seal(grant.id_token, token, client.settings) : null;
-    const draft = {
-      kind: "console",
-      name: "Console sign-in",
-      owner,
-      groups,
-      confirmedAt,
-      idToken,
-      ...life,
-    } as const;
-    if (await this.stored.add(token, draft)) return { token };
+    const draft = { name: "Console sign-in", owner, groups, confirmedAt, idToken, ...life };
+    if (await this.stored.add(token, { kind: "console", ...draft })) return { token };
     throw new Refusal("quota_exceeded", "You are signing in too many times at once. Try again.");
   }
 
   /** The record as it stands after any renewal that is due. Undefined if the sign-in has ended. */
   async keepFresh(token: string, record: TokenRecord): Promise<TokenRecord | undefined> {
-    if (!this.context.config.auth.oidc?.clientId) return undefined;
+    const { oidc } = this.context.config.auth;
+    if (!oidc?.clientId) return undefined;
     if (!isDue(record)) return record;
     const { id } = record;
     const renewal =
@@ -91,12 +85,12 @@ export class ConsoleSignIns {
 
   /** Renews it, or waits for the node that does. */
   private async renewOnce(token: string, id: string): Promise<TokenRecord | undefined> {
-    const client = await this.context.users.issuer?.client();
-    const { tokens } = this.context.store;
+    const { issuer } = this.context.users;
+    const client = await issuer?.client();
     for (let isRenewed = false; ; ) {
-      const record = await tokens.find("id", id);
+      const record = await this.table.find("id", id);
       if (!client || !record || isRenewed || !isDue(record)) return client && record;
-      isRenewed = await tokens.beginRenewal(record, Date.now() + RENEWAL_TIME);
+      isRenewed = await this.table.beginRenewal(record, Date.now() + RENEWAL_TIME);
       await (isRenewed ? this.renew(client, token, record) : sleep(RENEWAL_POLL));
     }
   }
@@ -118,18 +112,19 @@ export class ConsoleSignIns {
       this.context.logger.info({ user: record.owner, reason: error.message }, "a sign-in was not renewed");
       await this.stored.revoke(record, "issuer", "not renewed");
     } finally {
-      await this.context.store.tokens.endRenewal(next);
+      await this.table.endRenewal(next);
     }
   }
 
   private async revokeAtIssuer(token: string, { refreshToken }: TokenRecord): Promise<void> {
-    const client = await this.context.users.issuer?.client();
+    const { issuer } = this.context.users;
+    const client = await issuer?.client();
     if (client && refreshToken) await client.revoke(await unseal(refreshToken, token, client.settings));
   }
 
   /** A closed tab does not sign out, so the sign-ins that were used longest ago give way. */
   private async makeRoom(owner: string): Promise<void> {
-    const own = (await this.context.store.tokens.list(owner)).filter(({ kind }) => kind === "console");
+    const own = (await this.table.list(owner)).filter(({ kind }) => kind === "console");
     const lastUseOf = (record: TokenRecord) => record.lastUsedAt ?? record.createdAt;
     own.sort((a, b) => lastUseOf(b) - lastUseOf(a));
     for (const record of own.slice(MAX_TOKENS.console - 1))

@@ -22,8 +22,6 @@ export interface Access {
 /** `forbidden`: the token is good, so another one for the same person would not help. */
 type TokenVerdict = Access | { type: "invalid" | "forbidden"; reason: string };
 
-const UNKNOWN = invalid("The token is unknown or has expired.");
-
 /** Finds the user behind any kind of token. */
 export class Credentials {
   readonly stored: StoredTokens;
@@ -33,9 +31,12 @@ export class Credentials {
   private readonly confirmed = new LRUCache<string, number>({ max: 10_000 });
 
   constructor(private readonly context: TokenContext) {
-    this.stored = new StoredTokens(context, () => this.accounts.dropCache());
-    this.accounts = new Accounts(context, (owner) => this.stored.announce(owner));
-    this.console = new ConsoleSignIns(context, this.stored, this.accounts);
+    const { store, users } = context;
+    this.stored = new StoredTokens(store.tokens, context, () => this.accounts.dropCache());
+    this.accounts = new Accounts(store.accounts, users.roster, context, (owner) =>
+      this.stored.announce(owner),
+    );
+    this.console = new ConsoleSignIns(store.tokens, context, this.stored, this.accounts);
   }
 
   /** Expiry is judged at the time `at`. Rejects when the issuer or the database cannot say. */
@@ -47,10 +48,11 @@ export class Credentials {
   }
 
   private async checkJwt(token: string, at: number): Promise<TokenVerdict> {
-    const verified = await this.context.users.issuer?.verify(token, at);
-    if (!verified) return UNKNOWN;
+    const { issuer } = this.context.users;
+    const verified = await issuer?.verify(token, at);
+    if (!verified) return invalid("The token is unknown or has expired.");
     const identity = await this.accounts.ofAccessToken(verified.identity);
-    if (this.context.users.roster.isSuspended(identity.name) || (await this.accounts.isErasedSince(identity)))
+    if (await this.accounts.isErasedSince(identity))
       return invalid("The token was issued before its user was erased.");
     // Where only ID tokens list groups, an access token must not take them from its owner's other tokens.
     if (identity.groups && identity.confirmedAt > (this.confirmed.get(identity.name) ?? 0)) {

@@ -1,16 +1,14 @@
 import { hash, randomBytes } from "node:crypto";
-import { LRUCache } from "lru-cache";
 import { auditRecordOf } from "../audit.ts";
 import { logIfFault } from "../rpc/errors.ts";
-import type { TokenKind, TokenRecord } from "../store/tables/tokens.ts";
+import type { TokenKind, TokenRecord, TokenTable } from "../store/tables/tokens.ts";
 import type { Identity } from "../users/oidc-claims.ts";
 import type { TokenContext } from "./context.ts";
+import { ReadCache } from "./read-cache.ts";
 
 /** The prefix lets a secret scanner, or a person, tell what a token is. */
 const PREFIXES: Record<TokenKind, string> = { personal: "acpg_", console: "acpc_" };
 const SHAPE = /^acp[gc]_[0-9a-f]{64}$/;
-/** How long a node goes on trusting a record, should it miss the news that it has changed. */
-export const TRUSTED_FOR = 15_000;
 const LAST_USE_PRECISION = 60_000;
 /** For each user. */
 export const MAX_TOKENS: Record<TokenKind, number> = { personal: 100, console: 10 };
@@ -28,15 +26,12 @@ export function isStoredToken(token: string): boolean {
 
 /** The tokens that the gateway has made itself. They are long and random, so a plain hash protects them. */
 export class StoredTokens {
-  /** A client sends its token with every message. */
-  private readonly byHash = new LRUCache<string, Promise<TokenRecord | undefined>>({
-    max: 1000,
-    ttl: TRUSTED_FOR,
-  });
+  private readonly byHash = new ReadCache<TokenRecord | undefined>(1000);
 
   /** `onChange` hears that what this node has read of users may be out of date. */
   constructor(
-    private readonly context: TokenContext,
+    private readonly table: TokenTable,
+    private readonly context: Pick<TokenContext, "events" | "cluster" | "audit">,
     private readonly onChange: () => void,
   ) {}
 
@@ -52,38 +47,36 @@ export class StoredTokens {
       idToken: null,
       ...draft,
     };
-    if (!(await this.context.store.tokens.add(record, MAX_TOKENS[record.kind]))) return undefined;
+    if (!(await this.table.add(record, MAX_TOKENS[record.kind]))) return undefined;
     this.audit(record, "created", record.owner);
     return record;
   }
 
   find(token: string): Promise<TokenRecord | undefined> {
     const key = hash("sha256", token);
-    const known = this.byHash.get(key);
-    if (known) return known;
-    const reading = this.context.store.tokens.find("hash", key);
-    this.byHash.set(key, reading);
-    const drop = () => this.byHash.delete(key);
-    reading.then((record) => record ?? drop(), drop);
-    return reading;
+    return this.byHash.getOrRead(key, async () => {
+      const record = await this.table.find("hash", key);
+      if (!record) this.byHash.delete(key);
+      return record;
+    });
   }
 
   noteUse(record: TokenRecord): void {
     const now = Date.now();
     if (now - (record.lastUsedAt ?? 0) < LAST_USE_PRECISION) return;
     record.lastUsedAt = now;
-    this.context.store.tokens.noteUse(record.id, now).catch(logIfFault);
+    this.table.noteUse(record.id, now).catch(logIfFault);
   }
 
   async revoke(record: TokenRecord, by: string, change = "revoked"): Promise<void> {
-    if (!(await this.context.store.tokens.delete(record.id))) return;
+    if (!(await this.table.delete(record.id))) return;
     this.audit(record, change, by);
     this.announce(record.owner);
   }
 
   /** All of a person's tokens follow the last that the issuer has said of them. */
   async confirm({ name, groups = [], confirmedAt }: Identity): Promise<void> {
-    if (await this.context.store.tokens.confirm(name, groups, confirmedAt)) this.announce(name);
+    if (await this.table.confirm(name, groups, confirmedAt)) this.announce(name);
   }
 
   /** Has the streams of this owner, or of everyone, check their tokens against the table. */
