@@ -1,11 +1,9 @@
 import { DAY } from "../../client/durations.ts";
 import { type Balance, roundUsd } from "../../client/usage.ts";
 import { Deferred, endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
-import type { Config } from "../config/schema.ts";
-import type { Budget } from "../config/usage-schema.ts";
+import type { Budget, Prices } from "../config/usage-schema.ts";
 import { logIfFault, Refusal } from "../rpc/errors.ts";
 import { startOfDay } from "../store/tables/usage.ts";
-import type { Users } from "../users/users.ts";
 import type { Estimate } from "./estimate.ts";
 import { type Ledger, modelName, type Spender } from "./ledger.ts";
 import { hasPrice } from "./prices.ts";
@@ -20,7 +18,8 @@ export class Budgets {
 
   constructor(
     private readonly ledger: Ledger,
-    private readonly context: { readonly config: Config; readonly users: Users },
+    private readonly budgetOf: (user: string) => Budget | undefined,
+    private readonly prices: () => Prices,
   ) {
     ledger.events.on("closed", (user) => this.lines.get(user)?.woken?.resolve());
   }
@@ -61,8 +60,7 @@ export class Budgets {
       throw new Refusal("budget_exceeded", message, { resetsAt });
     }
     if (budget.usd === undefined || model === undefined) return;
-    const { prices } = this.context.config;
-    if (await hasPrice({ model, upstream }, prices)) return;
+    if (await hasPrice({ model, upstream }, this.prices())) return;
     const message =
       `The model "${model}" has no price, so it cannot count toward your budget in dollars. Choose another, or ` +
       `ask the operator to ${howToPrice(model)}`;
@@ -81,10 +79,6 @@ export class Budgets {
       usd: allowance(usd, spending.usd),
       tokens: allowance(tokens, spending.tokens),
     };
-  }
-
-  private budgetOf(user: string): Budget | undefined {
-    return this.context.users.peek(user)?.budget;
   }
 
   /** Once the calls ahead have left the line, tries `enter` until it gives true or throws, or the signal aborts. */

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import type { Balance, Usage } from "../../client/usage.ts";
 import type { Config } from "../config/schema.ts";
-import type { Budget } from "../config/usage-schema.ts";
+import type { Budget, Prices } from "../config/usage-schema.ts";
 import { isRefusal, logIfFault, type RpcError, toRpcError } from "../rpc/errors.ts";
 import type { Store } from "../store/store.ts";
 import type { Users } from "../users/users.ts";
@@ -39,6 +39,7 @@ type Choice = Pick<MeteredTurn, "user" | "agent" | "model">;
  */
 export class Meter {
   readonly events: Ledger["events"];
+  private readonly prices: () => Prices;
   private readonly ledger: Ledger;
   private readonly budgets: Budgets;
   /** The running turns, by session. */
@@ -47,9 +48,10 @@ export class Meter {
   private readonly unpriced = new LRUCache<string, string>({ max: 10_000 });
   private readonly lastCalls = new LastCalls();
 
-  constructor(private readonly context: MeterContext) {
-    this.ledger = new Ledger(context.store.usage, () => context.config.prices);
-    this.budgets = new Budgets(this.ledger, context);
+  constructor(context: MeterContext) {
+    this.prices = () => context.config.prices;
+    this.ledger = new Ledger(context.store.usage, this.prices);
+    this.budgets = new Budgets(this.ledger, (user) => context.users.peek(user)?.budget, this.prices);
     this.events = this.ledger.events;
   }
 
@@ -91,10 +93,9 @@ export class Meter {
     const { user, agent, sessionId } = turn;
     this.tallies.delete(sessionId);
     const measures = tally.isProxied ? [] : reportedMeasures(report, turn.model || agent);
-    const { prices } = this.context.config;
     const records = measures.map(({ model: named, ...measure }) => {
       // The operator may have priced the name with the agent's settings in it, such as `gpt-5[high]`.
-      const model = Object.hasOwn(prices, named) ? named : bareName(named);
+      const model = Object.hasOwn(this.prices(), named) ? named : bareName(named);
       return this.ledger.add({ id: randomUUID(), user, agent, sessionId, model, startedAt }, measure);
     });
     for (const record of records) tally.add(record);
