@@ -5,62 +5,58 @@ import { presetNames } from "./presets.ts";
 import type { Settings } from "./schema.ts";
 
 /** Finds what the schema cannot, since it sees one key at a time. */
-export function crossCheck(settings: Settings): Problem[] {
-  return [unknownAgents, unusableTokens, unusableIssuer, unusableModelApis].flatMap((check) =>
-    check(settings),
-  );
+export function* crossCheck(settings: Settings): Generator<Problem> {
+  for (const check of [unknownAgents, unusableTokens, unusableIssuer, unusableModelApis])
+    yield* check(settings);
 }
 
-function unknownAgents({ agents, defaultAgent, auth, policy }: Settings): Problem[] {
+function* unknownAgents({ agents, defaultAgent, auth, policy }: Settings): Generator<Problem> {
   const known = Object.keys(agents);
-  const check = (name: string | undefined, ...path: KeyPath): Problem[] => {
-    if (name === undefined || known.includes(name)) return [];
+  const use = (name: string | undefined, ...path: KeyPath) => ({ name, path });
+  const useAll = (names: string[] = [], ...path: KeyPath) =>
+    names.map((name, index) => use(name, ...path, index));
+  const uses = [
+    use(defaultAgent, "defaultAgent"),
+    ...auth.tokens.flatMap((user, index) => useAll(user.agents, "auth", "tokens", index, "agents")),
+    ...useAll(auth.oidc?.agents, "auth", "oidc", "agents"),
+    ...policy.rules.map((rule, index) => use(rule.agent, "policy", "rules", index, "agent")),
+  ];
+  for (const { name, path } of uses) {
+    if (name === undefined || known.includes(name)) continue;
     const fix = presetNames().includes(name)
       ? `Install it and list it under "agents".`
       : suggest(name, known);
-    return [{ path, message: `There is no agent "${name}". ${fix}` }];
-  };
-  const checkAll = (names: string[] = [], ...path: KeyPath) =>
-    names.flatMap((name, index) => check(name, ...path, index));
-
-  return [
-    ...check(defaultAgent, "defaultAgent"),
-    ...auth.tokens.flatMap((user, index) => checkAll(user.agents, "auth", "tokens", index, "agents")),
-    ...checkAll(auth.oidc?.agents, "auth", "oidc", "agents"),
-    ...policy.rules.flatMap((rule, index) => check(rule.agent, "policy", "rules", index, "agent")),
-  ];
+    yield { path, message: `There is no agent "${name}". ${fix}` };
+  }
 }
 
-function unusableTokens({ auth }: Settings): Problem[] {
+function* unusableTokens({ auth }: Settings): Generator<Problem> {
   const owners = new Map<string, string>();
-  return auth.tokens.flatMap(({ name, token }, index) => {
+  for (const [index, { name, token }] of auth.tokens.entries()) {
     const path = ["auth", "tokens", index, "token"];
     const owner = owners.get(token);
     owners.set(token, name);
-    if (token === "") return [{ path, message: "The token is empty. Give it a long random value." }];
-    return owner === undefined
-      ? []
-      : [{ path, message: `"${owner}" has the same token. Give each its own.` }];
-  });
+    if (token === "") yield { path, message: "The token is empty. Give it a long random value." };
+    else if (owner !== undefined)
+      yield { path, message: `"${owner}" has the same token. Give each its own.` };
+  }
 }
 
-function unusableIssuer({ auth: { oidc } }: Settings): Problem[] {
-  if (!oidc || oidc.clientId !== undefined) return [];
+function* unusableIssuer({ auth: { oidc } }: Settings): Generator<Problem> {
+  if (!oidc || oidc.clientId !== undefined) return;
   const path = ["auth", "oidc"];
-  if (oidc.clientSecret !== undefined)
-    return [{ path, message: "Add the clientId that this clientSecret belongs to." }];
-  const message =
+  const needsEither =
     "Add clientId, for people to sign in to the console, or audience, for programs' access tokens.";
-  return oidc.audience === undefined ? [{ path, message }] : [];
+  if (oidc.clientSecret !== undefined)
+    yield { path, message: "Add the clientId that this clientSecret belongs to." };
+  else if (oidc.audience === undefined) yield { path, message: needsEither };
 }
 
 /** Finds each `modelApi` that its agent is not told of, and each of its placeholders that cannot be filled. */
-function unusableModelApis({ agents }: Settings): Problem[] {
-  return Object.entries(agents).flatMap(([name, agent]) =>
-    Object.entries(faultsOf(agent)).flatMap(([key, message]) =>
-      message ? { path: ["agents", name, key], message } : [],
-    ),
-  );
+function* unusableModelApis({ agents }: Settings): Generator<Problem> {
+  for (const [name, agent] of Object.entries(agents))
+    for (const [key, message] of Object.entries(faultsOf(agent)))
+      if (message) yield { path: ["agents", name, key], message };
 }
 
 function faultsOf(agent: Omit<AgentConfig, "name">): Record<string, string | false> {

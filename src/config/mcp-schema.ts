@@ -1,14 +1,12 @@
 import { z } from "zod";
-import { httpUrl, text } from "./values.ts";
+import { httpUrl, text, trimmed } from "./values.ts";
 
 // Agents make it a part of their tools' names.
 const name = z.string().regex(/^[\w-]{1,40}$/, "Name a server with up to 40 letters, digits, _ and -.");
 const headerName = z.string().regex(/^[\w-]+$/, "Name a header with letters, digits and - only.");
-const headerValue = text.pipe(
-  z
-    .string()
-    .trim()
-    .regex(/^[\t -~]*$/, "Write a header's value in ASCII, on one line."),
+const headerValue = trimmed.refine(
+  (value) => /^[\t -~]*$/.test(value),
+  "Write a header's value in ASCII, on one line.",
 );
 
 const server = z
