@@ -53,7 +53,6 @@ const SSLMODE_ALIASES: Record<string, string> = {
   "ssl=1": "require",
   "ssl=0": "disable",
   "ssl=no-verify": "require",
-  "sslmode=no-verify": "require",
 };
 
 const URL_PARTS =

@@ -1,7 +1,7 @@
-import { statSync } from "node:fs";
 import { open } from "node:fs/promises";
 import AsyncSqlite from "libsql/promise";
 import { ignore } from "../../async/waiting.ts";
+import { sizeOf } from "./disk-space.ts";
 
 /** The write-ahead file is cut back to this whenever it is reused, so a longer one is due for a checkpoint. */
 export const WAL_BYTES = 4 * 2 ** 20; // A larger one makes checkpoints longer, and the p99 delay worse.
@@ -59,7 +59,7 @@ export class Checkpointer {
   }
 
   private get walBytes(): number {
-    return statSync(`${this.file}-wal`, { throwIfNoEntry: false })?.size ?? 0;
+    return sizeOf(`${this.file}-wal`);
   }
 
   /**

@@ -1,4 +1,4 @@
-import { mkdirSync, statSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "libsql";
@@ -9,7 +9,7 @@ import { codeOf, Faults } from "../faults.ts";
 import { pendingMigrations } from "../migrations.ts";
 import type { Sql } from "../sql.ts";
 import { Checkpointer, WAL_BYTES } from "./checkpointer.ts";
-import { DiskSpace, makeShrinkable, releaseReserve } from "./disk-space.ts";
+import { DiskSpace, makeShrinkable, releaseReserve, sizeOf } from "./disk-space.ts";
 import { Journal, type JournalRow } from "./journal.ts";
 
 export const DATABASE_FILE = "gateway.db";
@@ -210,7 +210,7 @@ function lockFolder(dataDir: string): Sqlite.Database {
     return lock;
   } catch (error) {
     lock.close();
-    if ((error as { code?: string }).code !== "SQLITE_BUSY") throw error;
+    if (codeOf(error) !== "SQLITE_BUSY") throw error;
     throw new Error(
       `Another gateway is using the data folder ${dataDir}. Stop it, or give this one its own dataDir.`,
     );
@@ -229,7 +229,7 @@ function openOnAnyDisk(file: string): Sqlite.Database {
 }
 
 function openAndMigrate(file: string): Sqlite.Database {
-  const isNew = !statSync(file, { throwIfNoEntry: false })?.size;
+  const isNew = sizeOf(file) === 0;
   const db = new Sqlite(file);
   // So that deleting shrinks the file. It can be chosen only before the first write.
   if (isNew) db.exec("pragma auto_vacuum = incremental");

@@ -133,7 +133,7 @@ function reserveOf(file: string): string {
   return join(dirname(file), RESERVE_FILE);
 }
 
-function sizeOf(file: string): number {
+export function sizeOf(file: string): number {
   return statSync(file, { throwIfNoEntry: false })?.size ?? 0;
 }
 
