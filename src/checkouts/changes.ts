@@ -1,6 +1,6 @@
 import { PassThrough, type Readable } from "node:stream";
 import type { ChangedFile, Diff } from "../../client/checkouts.ts";
-import { differences, type Edits, edited, paced, sensitiveIn } from "./trees.ts";
+import { differences, type Edits, edited, paced } from "./trees.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 export const MAX_LISTED = 10_000;
@@ -36,7 +36,7 @@ export async function patchOf(
 
 /** `visible` is the tree `to`, with each sensitive file as `from` has it. */
 async function withoutSensitive(workTree: WorkTree, from: string, to: string) {
-  const isSensitive = sensitiveIn(workTree);
+  const isSensitive = workTree.sensitiveMatcher();
   const [changed] = await differences(workTree, [from, to]);
   const resets: Edits = new Map();
   for await (const [file, entry] of paced(changed)) if (isSensitive(file)) resets.set(file, entry.from);

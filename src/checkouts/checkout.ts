@@ -113,14 +113,14 @@ export class Checkout {
   async creditUpload(file: string): Promise<void> {
     await this.starting;
     return this.job("The checkpoint", undefined, (workTree) =>
-      this.alone(() => creditUpload(workTree, this.records, this.session.turns, file)),
+      this.alone(() => creditUpload(workTree, this.session.turns, file)),
     );
   }
 
   /** What a push would publish. */
   changes(branch = this.info.branch, signal?: AbortSignal): Promise<Changes> {
     return this.job("The diff", signal, async (workTree) =>
-      changesOf(workTree, this.records, await this.review(workTree, branch), branch),
+      changesOf(workTree, await this.review(workTree, branch), branch),
     );
   }
 
@@ -145,13 +145,11 @@ export class Checkout {
 
   /** With no turn, it takes back the latest undo. */
   async undo(turn?: number): Promise<Undone> {
-    const { records, session } = this;
+    const { session } = this;
     const result = await this.job("The undo", undefined, async (workTree) => {
       if (workTree.mirrors.length === 0) await tryFetch(this.context, workTree);
       return this.alone(() =>
-        turn === undefined
-          ? redo(workTree, records, session.turns)
-          : undo(workTree, records, turn, session.turns),
+        turn === undefined ? redo(workTree, session.turns) : undo(workTree, turn, session.turns),
       );
     });
     if (result.undos) this.onUndone(result);
@@ -165,7 +163,7 @@ export class Checkout {
       const verified = await this.job("verify", signal, async (workTree) => {
         const candidate = await this.review(workTree, this.info.branch);
         this.judged = candidate;
-        await this.alone(() => layOut(workTree, this.records, candidate));
+        await this.alone(() => layOut(workTree, candidate));
         return { ...(await runVerify(this.context, workTree, caller, command)), tree: candidate.tree };
       });
       // The caller gets the verdict also while the database is away.
@@ -181,18 +179,18 @@ export class Checkout {
 
   /** Gives the commit that the branch is then at. */
   push(wish: PushWish & { message?: string }): Promise<string> {
-    const { context, records, repository, session } = this;
+    const { context, repository, session } = this;
     const { branch } = wish;
     checkRemote(context.config, repository);
     return this.job("The push", undefined, async (workTree) => {
       await fetchRemote(context, workTree, repository);
-      const candidate = await this.alone(() => candidateFor(context, workTree, records, session, wish));
-      const refusal = await refusalFor(workTree, records, candidate, wish);
+      const candidate = await this.alone(() => candidateFor(context, workTree, session, wish));
+      const refusal = await refusalFor(workTree, candidate, wish);
       if (refusal) throw refusal;
-      await publish(context, workTree, records, repository, candidate, branch);
+      await publish(context, workTree, repository, candidate, branch);
       session.checkout = { ...session.checkout, branch };
       await context.store.checkouts.update(session.checkout);
-      await this.alone(() => catchUp(context.logger, workTree, records, candidate, branch));
+      await this.alone(() => catchUp(context.logger, workTree, candidate, branch));
       // A review goes by the mirror if the remote is away, and must then find this push there.
       await tryFetch(this.context, workTree).catch(logIfFault);
       return candidate.commit;
@@ -236,14 +234,12 @@ export class Checkout {
 
   private async review(workTree: WorkTree, branch: string): Promise<Candidate> {
     if (!this.judged) await tryFetch(this.context, workTree);
-    return this.alone(
-      () => this.judged ?? candidateFor(this.context, workTree, this.records, this.session, { branch }),
-    );
+    return this.alone(() => this.judged ?? candidateFor(this.context, workTree, this.session, { branch }));
   }
 
   private async edgesOf(workTree: WorkTree, turn: number): Promise<[from: string, to: string]> {
     if (workTree.mirrors.length === 0) await tryFetch(this.context, workTree);
-    const start = await startOf(workTree, this.records, turn, this.session.turns);
+    const start = await startOf(workTree, turn, this.session.turns);
     const end = (await this.records.endOf(turn)) ?? (await this.alone(() => takeCheckpoint(workTree)));
     return [start.files, end.files];
   }
@@ -264,16 +260,16 @@ export class Checkout {
 
   private async cleanUpAfterVerify(): Promise<void> {
     await this.finishCutWork();
-    const { judged, records } = this;
+    const { judged } = this;
     if (judged && (await this.isHeldHere()))
-      await this.job("verify", undefined, (workTree) => recordLeftovers(workTree, records, judged));
+      await this.job("verify", undefined, (workTree) => recordLeftovers(workTree, judged));
   }
 
   private async finishCutWork(): Promise<UndoResult | undefined> {
     const restoring = await this.records.get("restoring");
     if (!restoring || !(await this.isHeldHere())) return undefined;
     await this.job("Putting the files back", undefined, (workTree) =>
-      this.alone(() => finishRestoring(workTree, this.records, restoring)),
+      this.alone(() => finishRestoring(workTree, restoring)),
     );
     if (restoring.undo) this.onUndone(restoring.undo);
     return restoring.undo;

@@ -18,7 +18,6 @@ import { ownIgnoreRules } from "./own-settings.ts";
 import { checkoutFolder, checkpointsFolder, draftsFolder, mirrorFolder, unwantedMarker } from "./places.ts";
 import { inTurn, messageIn } from "./programs.ts";
 import { type OnProgress, startStep } from "./progress.ts";
-import { Records } from "./records.ts";
 import { listRemote } from "./remote/read-remote.ts";
 import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
 import { sweepHalfWritten } from "./undo/packing.ts";
@@ -184,7 +183,7 @@ export class Checkouts {
   }
 
   private async setUp(workTree: WorkTree, command: string, opening: Opening): Promise<void> {
-    const { sessionId, signal, onProgress } = opening;
+    const { signal, onProgress } = opening;
     const job = { name: "setup", signal, onStderr: startStep(onProgress, "setup") };
     const { exitCode, output } = await runCommand(this.context, workTree, opening, command, job);
     if (exitCode !== 0) {
@@ -193,10 +192,7 @@ export class Checkouts {
         `operator mend repositories.${workTree.record.repository}.setup.\n${messageIn(output)}`;
       throw new Refusal("setup_failed", message.trim(), { exitCode, output });
     }
-    await new Records(this.context.store.checkouts, sessionId).save(
-      "after setup",
-      await recordSetup(workTree),
-    );
+    await workTree.records.save("after setup", await recordSetup(workTree));
   }
 
   private async removeIfUnwanted(record: CheckoutRecord): Promise<void> {

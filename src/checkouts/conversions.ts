@@ -1,4 +1,4 @@
-import { differences, type Edits, emptyTree, inputOf, isFile, isGitlink } from "./trees.ts";
+import { differences, type Edits, inputOf, isFile, isGitlink } from "./trees.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 /*
@@ -41,7 +41,7 @@ export async function checkoutEdits(workTree: WorkTree, from: string, to: string
   const files = [...edits.keys()].filter((file) => isFile(edits.get(file)));
   if (files.length === 0) return edits;
   const written = await workTree.line(CHECK_OUT, { args: [to], input: inputOf(files) });
-  const [exact] = await differences(workTree, [emptyTree(workTree), written]);
+  const [exact] = await differences(workTree, [workTree.emptyTree, written]);
   for (const [file, entry] of exact) edits.set(file, entry.to);
   return edits;
 }

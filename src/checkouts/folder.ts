@@ -7,7 +7,6 @@ import { removeTree } from "../environments/remove-tree.ts";
 import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import { unwantedMarker } from "./places.ts";
-import { failure } from "./programs.ts";
 import { shortName } from "./repositories.ts";
 import type { Script, WorkTree } from "./work-tree.ts";
 
@@ -123,7 +122,7 @@ export async function sizeOnDisk(workTree: WorkTree): Promise<{ total: number; o
 
 async function fill(workTree: WorkTree, script: string, options: Script): Promise<void> {
   await mkdir(workTree.checkpoints, { recursive: true }).catch((error: unknown) => {
-    throw failure(workTree.job.name, messageOf(error));
+    throw workTree.failure(messageOf(error));
   });
   await workTree.run(script, {
     ...options,

@@ -5,9 +5,8 @@ import type { Candidate } from "./candidate/candidate.ts";
 import type { CheckoutContext } from "./context.ts";
 import { checkoutEdits } from "./conversions.ts";
 import { inTurn } from "./programs.ts";
-import type { Records } from "./records.ts";
 import { send } from "./remote/send.ts";
-import { differences, emptyTree, isGitlink, within } from "./trees.ts";
+import { differences, isGitlink, within } from "./trees.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
 import { firstUndoneTurn } from "./undo/format-2.ts";
 import { startRestoring } from "./undo/restoring.ts";
@@ -17,19 +16,17 @@ import type { WorkTree } from "./work-tree.ts";
 export async function publish(
   context: Pick<CheckoutContext, "config" | "mirrors" | "shares">,
   workTree: WorkTree,
-  records: Records,
   repository: Repository,
   candidate: Candidate,
   branch: string,
 ): Promise<void> {
+  const { record, records, job } = workTree;
   const { commit, tip, links } = candidate;
   if (commit !== tip) {
     // First, since the push may arrive though its answer is lost.
     await records.save(`sent ${commit} ${branch}`, { branch, commit, onto: tip, links });
-    const { slowPrograms } = context.shares.of(workTree.record.owner);
-    await inTurn(slowPrograms, workTree.job.signal, () =>
-      send(context, workTree, repository, candidate, branch),
-    );
+    const { slowPrograms } = context.shares.of(record.owner);
+    await inTurn(slowPrograms, job.signal, () => send(context, workTree, repository, candidate, branch));
   }
   await records.save(`arrived ${branch}`, commit);
   await records.save("undone at push", await firstUndoneTurn(records));
@@ -43,12 +40,11 @@ export async function publish(
 export async function catchUp(
   logger: Logger,
   workTree: WorkTree,
-  records: Records,
   candidate: Candidate,
   branch: string,
 ): Promise<void> {
   try {
-    await moveTo(workTree, records, candidate, branch);
+    await moveTo(workTree, candidate, branch);
   } catch (error) {
     logIfFault(error);
     const { owner: user, sessionId: session } = workTree.record;
@@ -56,12 +52,7 @@ export async function catchUp(
   }
 }
 
-async function moveTo(
-  workTree: WorkTree,
-  records: Records,
-  candidate: Candidate,
-  branch: string,
-): Promise<void> {
+async function moveTo(workTree: WorkTree, candidate: Candidate, branch: string): Promise<void> {
   const { commit, own, checkpoint } = candidate;
   const now = await takeCheckpoint(workTree, [candidate.tree]);
   if (!now.git || now.git.head !== checkpoint.git?.head) return;
@@ -80,8 +71,8 @@ async function moveTo(
 
   const refs = { ...now.git.refs, [`refs/remotes/origin/${branch}`]: commit };
   if (now.git.branch) refs[now.git.branch] = commit;
-  const git = { ...now.git, head: commit, refs, staged: candidate.tree, operation: emptyTree(workTree) };
+  const git = { ...now.git, head: commit, refs, staged: candidate.tree, operation: workTree.emptyTree };
   const submodules = [...merged].filter(([, { to }]) => isGitlink(to)).map(([folder]) => folder);
   const folders = [...(target.folders ?? []), ...submodules];
-  await startRestoring(workTree, records, now, { from: now, to: { ...target, folders, git } });
+  await startRestoring(workTree, now, { from: now, to: { ...target, folders, git } });
 }

@@ -56,18 +56,17 @@ export async function tryFetch(
 export async function candidateFor(
   context: CheckoutContext,
   workTree: WorkTree,
-  records: Records,
   session: SessionFacts,
   { branch, message }: { branch: string; message?: string },
 ): Promise<Candidate> {
-  const { record } = workTree;
+  const { record, records } = workTree;
   const user = context.users.peek(record.owner);
   const sent = await records.sent();
   const [now, setup, leftovers, destination, identity] = await Promise.all([
     takeCheckpoint(workTree),
     records.get("after setup"),
     records.get("leftovers"),
-    destinationOf(context, workTree, records, branch, sent),
+    destinationOf(context, workTree, branch, sent),
     user ? authorOf(context, user) : { name: record.owner, email: "" },
   ]);
   return buildCandidate(workTree, {
@@ -86,28 +85,18 @@ export async function candidateFor(
   });
 }
 
-export async function refusalFor(
-  { record }: WorkTree,
-  records: Records,
-  candidate: Candidate,
-  wish: PushWish,
-) {
+export async function refusalFor({ record, records }: WorkTree, candidate: Candidate, wish: PushWish) {
   const ownBranches = [record.branch, shortName(record.ref)];
   return refusalOf(candidate, wish, { sent: await records.sent(), ownBranches });
 }
 
-export async function changesOf(
-  workTree: WorkTree,
-  records: Records,
-  candidate: Candidate,
-  branch: string,
-): Promise<Changes> {
+export async function changesOf(workTree: WorkTree, candidate: Candidate, branch: string): Promise<Changes> {
   const { base, commits, leftOut } = candidate;
   const [diff, refusal, verify, pushed] = await Promise.all([
     listChanges(workTree, candidate.baseTree, candidate.tree),
-    refusalFor(workTree, records, candidate, { branch }),
-    records.get("verified"),
-    records.get("pushed"),
+    refusalFor(workTree, candidate, { branch }),
+    workTree.records.get("verified"),
+    workTree.records.get("pushed"),
   ]);
   return {
     ...diff,
@@ -125,19 +114,18 @@ export async function changesOf(
 /** Undefined for whoever has lost the repository, who is shown nothing that has come since. */
 async function destinationOf(
   context: Pick<CheckoutContext, "config" | "mirrors">,
-  workTree: WorkTree,
-  records: Records,
+  { record, records }: WorkTree,
   name: string,
   sent: Sent[],
 ): Promise<Destination | undefined> {
-  const repository = allowedRepository(context.config, workTree.record);
+  const repository = allowedRepository(context.config, record);
   if (!repository) return undefined;
-  const others = [workTree.record.ref, context.mirrors.of(repository).defaultBranch];
-  const isOwnRef = shortName(workTree.record.ref) === name;
+  const others = [record.ref, context.mirrors.of(repository).defaultBranch];
+  const isOwnRef = shortName(record.ref) === name;
   return {
     name,
     sent: sent.filter(({ branch }) => branch === name),
-    lastSeen: (await records.get(`arrived ${name}`)) ?? (isOwnRef ? workTree.record.commit : null),
+    lastSeen: (await records.get(`arrived ${name}`)) ?? (isOwnRef ? record.commit : null),
     upstreams: [...new Set(others)].filter((each) => shortName(each) !== name),
   };
 }

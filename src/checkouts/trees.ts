@@ -1,4 +1,3 @@
-import { hash } from "node:crypto";
 import { setImmediate as letOthersRun } from "node:timers/promises";
 import type { WorkTree } from "./work-tree.ts";
 
@@ -30,10 +29,6 @@ export function pathOnDisk({ folder }: WorkTree, file: string): Buffer {
   return Buffer.concat([Buffer.from(`${folder}/`), bytesOf(file)]);
 }
 
-export function emptyTree(workTree: WorkTree): string {
-  return hash(workTree.hash, "tree 0\0");
-}
-
 /** The folders that a path lies in, the outermost first. */
 export function foldersOf(file: string): string[] {
   return [...file.matchAll(/\//g)].map(({ index }) => file.slice(0, index));
@@ -43,11 +38,6 @@ export function foldersOf(file: string): string[] {
 export function within(paths: Iterable<string>): (file: string) => boolean {
   const set = new Set(paths);
   return (file) => set.size > 0 && [...foldersOf(file), file].some((each) => set.has(each));
-}
-
-export function sensitiveIn(workTree: WorkTree): (file: string) => boolean {
-  const matches = workTree.sensitiveMatcher();
-  return (file) => matches(shown(file));
 }
 
 /** Goes through a list that may be long, and lets other users' work run meanwhile. */

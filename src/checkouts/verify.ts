@@ -1,8 +1,6 @@
 import type { Candidate } from "./candidate/candidate.ts";
 import { leftoversIn } from "./candidate/submodules.ts";
 import { checkoutEdits } from "./conversions.ts";
-import { failure } from "./programs.ts";
-import type { Records } from "./records.ts";
 import { edited, shown } from "./trees.ts";
 import { repositoriesIn, withEmptyFolders } from "./undo/checkpoint.ts";
 import { prepareRestore, restore } from "./undo/restore.ts";
@@ -15,7 +13,7 @@ import type { WorkTree } from "./work-tree.ts";
  * commit, and without the changes to sensitive files. The record that it leaves puts everything back afterwards,
  * also what `verify` has written.
  */
-export async function layOut(workTree: WorkTree, records: Records, candidate: Candidate): Promise<void> {
+export async function layOut(workTree: WorkTree, candidate: Candidate): Promise<void> {
   const now = await withEmptyFolders(workTree, candidate.checkpoint);
   const edits = await checkoutEdits(workTree, candidate.own.onDisk, candidate.tree);
   const whole = now.submodules?.filter(([folder]) => !candidate.passedOver.includes(folder)) ?? [];
@@ -23,33 +21,28 @@ export async function layOut(workTree: WorkTree, records: Records, candidate: Ca
   const { target, clashes } = await withEdits(workTree, now, edits, submodules);
   const [clash] = clashes;
   if (clash !== undefined && whole.some(([folder]) => folder === clash))
-    throw failure(
-      workTree.job.name,
+    throw workTree.failure(
       `The submodule ${shown(clash)} cannot be put at the commit that a push would name.`,
       "Have the agent pull the branch and run git submodule update.",
     );
   if (clash !== undefined)
-    throw failure(
-      workTree.job.name,
+    throw workTree.failure(
       `Something that git ignores is in the way of ${shown(clash)}, which the branch has.`,
       "Move it away.",
     );
   // The script may run `git submodule update`, which goes by the index.
   const links = new Map(submodules.map(([folder, commit]) => [folder, `160000 ${commit}`]));
   target.git &&= { ...target.git, staged: await edited(workTree, target.git.staged, links) };
-  await records.save("restoring", { to: now, laidOut: target });
+  await workTree.records.save("restoring", { to: now, laidOut: target });
   await prepareRestore(workTree, now, target);
   await restore(workTree, now, target);
 }
 
 /** What `verify` has written into a submodule cannot be put back. This keeps it from counting as work. */
-export async function recordLeftovers(
-  workTree: WorkTree,
-  records: Records,
-  judged: Candidate,
-): Promise<void> {
+export async function recordLeftovers(workTree: WorkTree, judged: Candidate): Promise<void> {
   const clean = repositoriesIn(judged.checkpoint).filter((folder) => !judged.passedOver.includes(folder));
   if (clean.length === 0) return;
+  const { records } = workTree;
   const earlier = (await records.get("leftovers")) ?? (await records.get("after setup"))?.leftovers ?? [];
   await records.save("leftovers", [...new Map([...earlier, ...(await leftoversIn(workTree, clean))])]);
 }

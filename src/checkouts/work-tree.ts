@@ -1,4 +1,4 @@
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import path from "node:path";
@@ -6,12 +6,14 @@ import { ignore } from "../async/waiting.ts";
 import { makeTemp } from "../environments/host.ts";
 import type { Plumbing } from "../environments/run.ts";
 import { sensitiveMatcher } from "../policy/sensitive.ts";
-import { messageOf } from "../rpc/errors.ts";
+import { messageOf, type Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import type { CheckoutContext } from "./context.ts";
 import { checkoutFolder, checkpointsFolder, mirrorFolder, mirrorName } from "./places.ts";
 import { failure, inTurn, type Job, runProgram } from "./programs.ts";
+import { Records } from "./records.ts";
 import { gitProgram } from "./remote/remote-git.ts";
+import { shown } from "./trees.ts";
 
 const SETTINGS = [
   // Larger files are streamed, and count as binary.
@@ -69,6 +71,7 @@ export interface Script extends Plumbing {
 export class WorkTree {
   readonly folder: string;
   readonly checkpoints: string;
+  readonly records: Records;
 
   constructor(
     private readonly context: CheckoutContext,
@@ -77,32 +80,35 @@ export class WorkTree {
   ) {
     this.folder = checkoutFolder(record);
     this.checkpoints = checkpointsFolder(context.config, record);
+    this.records = new Records(context.store.checkouts, record.sessionId);
   }
 
   /** As the config has it now. Undefined if it has been removed there. */
   get url(): string | undefined {
-    return this.context.config.repositories[this.record.repository]?.url;
+    const { repositories } = this.context.config;
+    return repositories[this.record.repository]?.url;
   }
 
   /** That of the repository's present URL, and then the one that the checkout came from, as far as they exist. */
   get mirrors(): string[] {
-    const {
-      url,
-      context: { config },
-    } = this;
+    const { url } = this;
     const { repository: name, mirror } = this.record;
     const names = new Set([url === undefined ? mirror : mirrorName({ name, url }), mirror]);
-    return [...names].map((each) => mirrorFolder(config, each)).filter(existsSync);
+    return [...names].map((each) => mirrorFolder(this.context.config, each)).filter(existsSync);
   }
 
   get hash(): "sha1" | "sha256" {
     return this.record.tree.length === 40 ? "sha1" : "sha256";
   }
 
+  get emptyTree(): string {
+    return hash(this.hash, "tree 0\0");
+  }
+
   /** Gives a test of the names that git lists, by the policy as it is now. */
   sensitiveMatcher(): (file: string) => boolean {
     const matches = sensitiveMatcher(this.context.config.policy);
-    return (file) => matches(this.folder, path.join(this.folder, file));
+    return (file) => matches(this.folder, path.join(this.folder, shown(file)));
   }
 
   /** Runs a shell script, which stops at its first error. Gives what it printed. */
@@ -110,9 +116,7 @@ export class WorkTree {
     const { quickPrograms, slowPrograms } = this.context.shares.of(this.record.owner);
     const queue = options.isSlow ? slowPrograms : quickPrograms;
     return inTurn(queue, this.job.signal, async () => {
-      const temp = await makeTemp().catch((error: unknown) =>
-        Promise.reject(failure(this.job.name, messageOf(error))),
-      );
+      const temp = await makeTemp().catch((error: unknown) => Promise.reject(this.failure(messageOf(error))));
       // No agent can write there, so no program need be started to remove it.
       return this.runIn(temp, script, options).finally(
         () => void rm(temp, { recursive: true, force: true }).catch(ignore),
@@ -123,6 +127,11 @@ export class WorkTree {
   /** For a script that prints one line. */
   async line(script: string, options?: Script): Promise<string> {
     return String(await this.run(script, options)).trim();
+  }
+
+  /** The error that ends this job. */
+  failure(cause: string, fix?: string): Refusal {
+    return failure(this.job.name, cause, fix);
   }
 
   private async runIn(temp: string, script: string, options: Script): Promise<Buffer> {
@@ -136,7 +145,7 @@ export class WorkTree {
     try {
       this.makeGitFolder(gitFolder, mirrors[0]);
     } catch (error) {
-      throw failure(job.name, messageOf(error));
+      throw this.failure(messageOf(error));
     }
     const program = context.launcher.confineScript({
       script: `${PRELUDE}\n${script}`,
@@ -149,7 +158,7 @@ export class WorkTree {
       read: [...mirrors, ...(options.read ?? [])],
     });
     const { exitCode, stdout, stderr } = await runProgram(context, program, { ...options, ...job });
-    if (exitCode !== 0) throw failure(job.name, stderr);
+    if (exitCode !== 0) throw this.failure(stderr);
     return stdout;
   }
 

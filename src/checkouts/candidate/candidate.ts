@@ -1,6 +1,5 @@
 import type { Commit, LeftOut } from "../../../client/checkouts.ts";
-import { failure } from "../programs.ts";
-import { emptyTree, listsIn, shown } from "../trees.ts";
+import { listsIn, shown } from "../trees.ts";
 import type { Checkpoint } from "../undo/checkpoint.ts";
 import { basesHeldBy } from "../undo/format-2.ts";
 import type { WorkTree } from "../work-tree.ts";
@@ -65,9 +64,8 @@ export interface Ingredients {
 export async function buildCandidate(workTree: WorkTree, ingredients: Ingredients): Promise<Candidate> {
   const { now, branch, author } = ingredients;
   const start = workTree.record.commit;
-  if (!now.git && now.files === emptyTree(workTree))
-    throw failure(
-      workTree.job.name,
+  if (!now.git && now.files === workTree.emptyTree)
+    throw workTree.failure(
       `The checkout's folder ${workTree.folder} is missing or empty.`,
       "Restore it, or undo the turn that removed it.",
     );
@@ -75,7 +73,7 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const operation = await readOperation(workTree, now);
   const heads = [...(head ? [head] : []), ...operation.merging];
   const history = await readHistory(workTree, heads, branch?.name);
-  const index = now.git?.staged ?? head ?? emptyTree(workTree);
+  const index = now.git?.staged ?? head ?? workTree.emptyTree;
   const staged = await stageAll(workTree, now, index, { ...ingredients, published: history.published });
   // A forge shows nothing for a history that does not lead back to the project's, as after `git init`.
   const isUnrelated = start !== null && history.published.length === 0;
@@ -90,7 +88,7 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const joined: Joined = tip && branch ? await joinBranch(workTree, work, tip, branch) : { type: "ahead" };
   const merged = joined.type === "merged" ? { files: joined.files, tip } : undefined;
   const wish = { ...work, ...merged, target, resolved: operation.merging };
-  const { baseTree = emptyTree(workTree), ...committed } = await commitOf(workTree, wish, author);
+  const { baseTree = workTree.emptyTree, ...committed } = await commitOf(workTree, wish, author);
   const inConflict = [...new Set([...operation.conflicts, ...screened.conflicts])];
   return {
     ...committed,
@@ -110,7 +108,7 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
 
 /** `hasSteps`: a rebase or a series of picks is open, which one commit would not end. */
 async function readOperation(workTree: WorkTree, { git }: Checkpoint) {
-  const isOpen = git && git.operation !== emptyTree(workTree);
+  const isOpen = git && git.operation !== workTree.emptyTree;
   const [names = [], merging = [], conflicts = []] = isOpen
     ? listsIn(await workTree.run(OPERATION, { args: [git.operation] }))
     : [];

@@ -1,15 +1,5 @@
 import type { Commit } from "../../../client/checkouts.ts";
-import {
-  differences,
-  type Edits,
-  type Entry,
-  edited,
-  emptyTree,
-  entryOf,
-  listsIn,
-  paced,
-  pairsIn,
-} from "../trees.ts";
+import { differences, type Edits, type Entry, edited, entryOf, listsIn, paced, pairsIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 
 const MAX_COMMITS_LISTED = 1000;
@@ -125,7 +115,7 @@ export async function mergeAll(
   commits: string[],
   resolutions?: Map<string, string>,
 ): Promise<string> {
-  let [joined = emptyTree(workTree), ...others] = commits;
+  let [joined = workTree.emptyTree, ...others] = commits;
   let files = joined;
   for (const other of others) {
     const merged = await merge(workTree, joined, other);

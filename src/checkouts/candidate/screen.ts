@@ -11,7 +11,6 @@ import {
   listsIn,
   modeOf,
   paced,
-  sensitiveIn,
 } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import type { History } from "./history.ts";
@@ -77,7 +76,7 @@ export async function screen(
     newMarkers(workTree, changed, published, staged.tree),
     linksOf(workTree, versions, staged.tree),
   ]);
-  const isSensitive = sensitiveIn(workTree);
+  const isSensitive = workTree.sensitiveMatcher();
   const leftOut = new Map(staged.leftOut);
   const [pointers, resets]: [Edits, Edits] = [new Map(), new Map()];
   const lfs = new Map<string, LfsFile>();

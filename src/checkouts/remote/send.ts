@@ -40,7 +40,7 @@ export async function send(
     await sendLargeFiles(workTree, mirror, repository, lfs, path.join(draft, "lfs"));
     await sendCommit(workTree, mirror, repository, { commit, branch }, draft);
   } catch (error) {
-    throw error instanceof RpcError ? error : failure(workTree.job.name, messageOf(error));
+    throw error instanceof RpcError ? error : workTree.failure(messageOf(error));
   } finally {
     await removeTree(draft).catch(logIfFault);
   }
@@ -62,7 +62,7 @@ async function sendCommit(
     // If it stops early, the rest of the pack must still go somewhere.
     git(["index-pack", "--stdin", "--strict"], pack).finally(() => pack.unpipe().resume()),
   ]);
-  if (checked.exitCode !== 0) throw failure(job.name, checked.stderr);
+  if (checked.exitCode !== 0) throw workTree.failure(checked.stderr);
   const options = [...PUSH, ...trusting(repository, "receive-pack")];
   const { exitCode, stderr } = await git([
     ...options,

@@ -1,6 +1,5 @@
 import { posix } from "node:path";
-import { failure } from "../programs.ts";
-import { emptyTree, listsIn, pairsIn } from "../trees.ts";
+import { listsIn, pairsIn } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { GIT_STATE, type GitState, gitStateOf } from "./git-state.ts";
 
@@ -96,7 +95,7 @@ const EMPTY_FOLDERS = `
 
 /** `alsoPathsOf` are trees. Whatever is on the disk at one of their paths is copied, even if it is ignored. */
 export async function takeCheckpoint(workTree: WorkTree, alsoPathsOf: string[] = []): Promise<Checkpoint> {
-  const env = { EMPTY_TREE: emptyTree(workTree), START_TREE: workTree.record.tree };
+  const env = { EMPTY_TREE: workTree.emptyTree, START_TREE: workTree.record.tree };
   const output = await workTree.run(TAKE, { args: [...new Set(alsoPathsOf)], env });
   const [[files = ""] = [], [state] = [], gitlinks = [], added = [], unreadable = []] = listsIn(output);
   const folders = [...pairsIn(gitlinks)].map(([folder]) => folder);
@@ -105,10 +104,7 @@ export async function takeCheckpoint(workTree: WorkTree, alsoPathsOf: string[] =
   const repositories = added.filter((file) => file.endsWith("/")).map((folder) => folder.slice(0, -1));
   const count = repositories.length + unreadable.length;
   if (count > MAX_SKIPPED)
-    throw failure(
-      workTree.job.name,
-      `Over ${MAX_SKIPPED} paths cannot be read, or are repositories of their own.`,
-    );
+    throw workTree.failure(`Over ${MAX_SKIPPED} paths cannot be read, or are repositories of their own.`);
   return {
     files,
     ...(count > 0 && { skipped: { repositories, unreadable } }),

@@ -50,13 +50,8 @@ export async function basesHeldBy(workTree: WorkTree, files: string, bases: stri
 }
 
 /** Whether the files were as at this checkpoint again when the next turn began, or are so now. */
-export async function cameBack(
-  workTree: WorkTree,
-  records: Records,
-  checkpoint: Checkpoint,
-  turns: number,
-): Promise<boolean> {
-  const next = (await records.get(`before ${turns + 1}`)) ?? (await takeCheckpoint(workTree));
+export async function cameBack(workTree: WorkTree, checkpoint: Checkpoint, turns: number): Promise<boolean> {
+  const next = (await workTree.records.get(`before ${turns + 1}`)) ?? (await takeCheckpoint(workTree));
   if (next.isConverted || !(await hasObjects(workTree, [checkpoint.files])))
     return next.files === checkpoint.files;
   return (await withExactBytes(workTree, checkpoint, next)).files === next.files;

@@ -1,7 +1,7 @@
 import { lstat } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
 import { ignore } from "../../async/waiting.ts";
-import { differences, inputOf, isFile, paced, pathOnDisk, sensitiveIn } from "../trees.ts";
+import { differences, inputOf, isFile, paced, pathOnDisk } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { setGitState } from "./git-state.ts";
@@ -60,7 +60,7 @@ const MOVE_FILES = `
 export async function prepareRestore(workTree: WorkTree, now: Checkpoint, target: Checkpoint): Promise<void> {
   if (now.files === target.files) return;
   const [changed] = await differences(workTree, [now.files, target.files]);
-  const isSensitive = sensitiveIn(workTree);
+  const isSensitive = workTree.sensitiveMatcher();
   const closed: string[] = [];
   // Git keeps no permissions. A file stays as private as the one that it replaces, and a sensitive one starts so.
   for await (const [file, { from, to }] of paced(changed)) {

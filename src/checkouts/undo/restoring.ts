@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { scratchCommit } from "../candidate/history.ts";
-import type { Records, Restoring } from "../records.ts";
+import type { Restoring } from "../records.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, skippedBy, takeCheckpoint } from "./checkpoint.ts";
 import { excluding, keepIgnored } from "./ignored.ts";
@@ -16,29 +16,20 @@ import { takeBack } from "./take-back.ts";
 const AFTER_VERIFY = "refs/acp-gateway/after-verify";
 
 /** Takes the checkout from `now`, which has just been taken, to `restoring.to`. */
-export async function startRestoring(
-  workTree: WorkTree,
-  records: Records,
-  now: Checkpoint,
-  restoring: Restoring,
-) {
+export async function startRestoring(workTree: WorkTree, now: Checkpoint, restoring: Restoring) {
   await prepareRestore(workTree, now, restoring.to);
-  await records.save("restoring", restoring);
+  await workTree.records.save("restoring", restoring);
   await restore(workTree, now, restoring.to);
-  await records.endRestoring(restoring);
+  await workTree.records.endRestoring(restoring);
 }
 
-export async function finishRestoring(
-  workTree: WorkTree,
-  records: Records,
-  restoring: Restoring,
-): Promise<void> {
+export async function finishRestoring(workTree: WorkTree, restoring: Restoring): Promise<void> {
   const { from, to, laidOut = to } = restoring;
   const now = await takeCheckpoint(workTree, [(from ?? laidOut).files, to.files]);
   const target = from
     ? await rest(workTree, now, from, to)
     : await withoutLeftovers(workTree, now, laidOut, to);
-  await startRestoring(workTree, records, now, { ...restoring, from: now, to: target });
+  await startRestoring(workTree, now, { ...restoring, from: now, to: target });
 }
 
 /** What is left of the way from one checkpoint to the other. */

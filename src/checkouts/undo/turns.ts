@@ -1,5 +1,4 @@
 import { Refusal } from "../../rpc/errors.ts";
-import type { Records } from "../records.ts";
 import { differences, edited, hasObjects } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
@@ -7,12 +6,7 @@ import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
 /* The checkpoint at the start of a turn. */
 
 /** Throws if there is no such turn, or no checkpoint of its start. */
-export async function startOf(
-  workTree: WorkTree,
-  records: Records,
-  turn: number,
-  turns: number,
-): Promise<Checkpoint> {
+export async function startOf(workTree: WorkTree, turn: number, turns: number): Promise<Checkpoint> {
   if (turn < 1 || turn > turns) {
     const fix = turns > 0 ? `Name a turn from 1 to ${turns}.` : "Send a prompt first.";
     throw new Refusal(
@@ -20,13 +14,13 @@ export async function startOf(
       `This session has had ${turns} turn${turns === 1 ? "" : "s"}. ${fix}`,
     );
   }
-  const start = await records.get(`before ${turn}`);
+  const start = await workTree.records.get(`before ${turn}`);
   if (!start)
     throw new Refusal(
       "checkout_failed",
       `No checkpoint could be taken before turn ${turn}. Name another turn.`,
     );
-  await checkKept(workTree, [start, (await records.endOf(turn)) ?? start], turn);
+  await checkKept(workTree, [start, (await workTree.records.endOf(turn)) ?? start], turn);
   return start;
 }
 
@@ -43,18 +37,13 @@ export async function checkKept(workTree: WorkTree, checkpoints: Checkpoint[], t
 }
 
 /** Makes a file that was uploaded during a turn part of the turn's start, so that an undo keeps it. */
-export async function creditUpload(
-  workTree: WorkTree,
-  records: Records,
-  turn: number,
-  file: string,
-): Promise<void> {
-  const start = await records.get(`before ${turn}`);
+export async function creditUpload(workTree: WorkTree, turn: number, file: string): Promise<void> {
+  const start = await workTree.records.get(`before ${turn}`);
   if (!start) return;
   const [changed] = await differences(workTree, [start.files, (await takeCheckpoint(workTree)).files]);
   const path = Buffer.from(file).toString("latin1");
   const uploaded = changed.get(path);
   if (!uploaded) return;
   const files = await edited(workTree, start.files, new Map([[path, uploaded.to]]));
-  await records.save(`before ${turn}`, { ...start, files });
+  await workTree.records.save(`before ${turn}`, { ...start, files });
 }

@@ -11,15 +11,10 @@ import { type Interval, type TakenBack, takeBack } from "./take-back.ts";
 import { checkKept, startOf } from "./turns.ts";
 
 /** Takes back the turns from `turn` to `turns` that are not undone yet, as one step. */
-export async function undo(
-  workTree: WorkTree,
-  records: Records,
-  turn: number,
-  turns: number,
-): Promise<UndoResult> {
-  await startOf(workTree, records, turn, turns);
-  const undos = await undosOf(workTree, records, turns);
-  const intervals = await intervalsOf(records, undos.steps, turn, turns);
+export async function undo(workTree: WorkTree, turn: number, turns: number): Promise<UndoResult> {
+  await startOf(workTree, turn, turns);
+  const undos = await undosOf(workTree, turns);
+  const intervals = await intervalsOf(workTree.records, undos.steps, turn, turns);
   if (intervals.length === 0) return { turn, files: [] };
   if (intervals.length > 1)
     await checkKept(
@@ -27,15 +22,15 @@ export async function undo(
       intervals.flatMap(({ before, after }) => [before, after]),
       turn,
     );
-  const { now, ...takenBack } = await plan(workTree, records, intervals);
+  const { now, ...takenBack } = await plan(workTree, intervals);
   const after = await keepIgnored(workTree, now, takenBack);
   const steps = [...undos.steps, { turn, turns, before: now, after }];
-  return carryOut(workTree, records, now, { ...takenBack, target: after }, { turn, undos: { steps } });
+  return carryOut(workTree, now, { ...takenBack, target: after }, { turn, undos: { steps } });
 }
 
 /** Takes back the latest step. */
-export async function redo(workTree: WorkTree, records: Records, turns: number): Promise<UndoResult> {
-  const undos = await undosOf(workTree, records, turns);
+export async function redo(workTree: WorkTree, turns: number): Promise<UndoResult> {
+  const undos = await undosOf(workTree, turns);
   const { turn = 0, before, after } = undos.steps.at(-1) ?? {};
   if (!before || !after) {
     if (undos.redone?.turns === turns) return { turn: undos.redone.turn, files: [] };
@@ -45,16 +40,16 @@ export async function redo(workTree: WorkTree, records: Records, turns: number):
     );
   }
   await checkKept(workTree, [before, after], turn);
-  const { now, ...takenBack } = await plan(workTree, records, [{ before, after, isWhole: true }]);
+  const { now, ...takenBack } = await plan(workTree, [{ before, after, isWhole: true }]);
   const rest = { steps: undos.steps.slice(0, -1), redone: { turn, turns } };
-  return carryOut(workTree, records, now, takenBack, { turn, redo: true, undos: rest });
+  return carryOut(workTree, now, takenBack, { turn, redo: true, undos: rest });
 }
 
-async function undosOf(workTree: WorkTree, records: Records, turns: number): Promise<Undos> {
-  const { steps = [], redone } = (await records.get("undos")) ?? {};
+async function undosOf(workTree: WorkTree, turns: number): Promise<Undos> {
+  const { steps = [], redone } = (await workTree.records.get("undos")) ?? {};
   const standing: UndoStep[] = [];
   for (const { mayBeRedone, ...step } of steps) {
-    if (mayBeRedone && step.before && (await cameBack(workTree, records, step.before, step.turns))) continue;
+    if (mayBeRedone && step.before && (await cameBack(workTree, step.before, step.turns))) continue;
     standing.push(step.turns === turns ? step : { turn: step.turn, turns: step.turns });
   }
   return { steps: standing, redone };
@@ -78,11 +73,7 @@ async function intervalsOf(
   return intervals;
 }
 
-async function plan(
-  workTree: WorkTree,
-  records: Records,
-  intervals: Interval[],
-): Promise<TakenBack & { now: Checkpoint }> {
+async function plan(workTree: WorkTree, intervals: Interval[]): Promise<TakenBack & { now: Checkpoint }> {
   const now = await takeCheckpoint(
     workTree,
     intervals.flatMap(({ before, after }) => [before.files, after.files]),
@@ -92,19 +83,18 @@ async function plan(
     const before = await withExactBytes(workTree, interval.before, now);
     exact.push({ ...interval, before, after: await withExactBytes(workTree, interval.after, now) });
   }
-  const pushed = new Set((await records.sent()).map(({ commit }) => commit));
+  const pushed = new Set((await workTree.records.sent()).map(({ commit }) => commit));
   return { now, ...(await takeBack(workTree, now, exact, pushed)) };
 }
 
 async function carryOut(
   workTree: WorkTree,
-  records: Records,
   now: Checkpoint,
   { target, clashes }: TakenBack,
   step: Pick<UndoResult, "turn" | "redo" | "undos">,
 ): Promise<UndoResult> {
   const { files } = await listChanges(workTree, now.files, target.files);
   const result = { ...step, files, ...(clashes.length > 0 && { clashes: clashes.map(shown) }) };
-  await startRestoring(workTree, records, now, { from: now, to: target, undo: result });
+  await startRestoring(workTree, now, { from: now, to: target, undo: result });
   return result;
 }
