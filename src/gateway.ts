@@ -142,7 +142,7 @@ export class Gateway {
 
     // Whatever starts a user's programs, be they agents or a checkout's commands, needs these.
     const forPrograms = { config, users, launcher, resources, shares, store, logger, events, audit };
-    const mirrors: Mirrors = new Mirrors(wire({ ...forPrograms, mirrors: new Live(() => mirrors), stopped }));
+    const mirrors = new Mirrors(wire({ config, launcher, stopped }));
     this.checkouts = new Checkouts(wire({ ...forPrograms, mirrors, stopped }));
     this.pools = new Pools(wire({ ...forPrograms, meter, draining }));
     const { pools } = this;

@@ -1,7 +1,6 @@
 import type { Readable } from "node:stream";
 import pLimit from "p-limit";
 import type { Changes, Checkout as CheckoutInfo, Diff, Undone, Verified } from "../../client/checkouts.ts";
-import { ignore } from "../async/waiting.ts";
 import type { Repository } from "../config/repository-schema.ts";
 import { isRefusal, logIfFault, messageOf, type Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
@@ -207,7 +206,7 @@ export class Checkout {
       if (await packIfDue(workTree, objects))
         await checkouts.setBytes(this.session.id, (await sizeOnDisk(workTree)).total);
     };
-    return this.jobs.run(undefined, (stop) => this.upkeep.join(work, stop, ignore));
+    return this.jobs.run(undefined, (stop) => this.upkeep.join(work, stop));
   }
 
   /** Ends all that is at work on it, and starts no more. */

@@ -76,9 +76,9 @@ export class Checkouts {
     if (ref !== undefined) checkRef("ref", ref);
     const mirror = this.context.mirrors.of(repository);
     const fetching = { signal, onStderr: startStep(onProgress, "fetch") };
-    await mirror.update(repository, fetching);
+    await mirror.update(fetching);
     const { slowPrograms } = this.context.shares.of(user.name);
-    const start = await inTurn(slowPrograms, signal, () => mirror.find(repository, ref, fetching));
+    const start = await inTurn(slowPrograms, signal, () => mirror.find(ref, fetching));
     await mkdir(user.workspace, { recursive: true });
     const record = {
       ...start,

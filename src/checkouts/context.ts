@@ -21,3 +21,6 @@ export interface CheckoutContext extends NetworkContext {
   /** Aborts at the end of a shutdown. */
   readonly stopped: AbortSignal;
 }
+
+/** What git needs to work on a mirror and its remote. */
+export type RemoteContext = Pick<CheckoutContext, "config" | "launcher" | "stopped">;

@@ -7,6 +7,8 @@ import type { CheckoutContext } from "./context.ts";
 const IN_AN_ERROR = { start: 3000, end: 5000 };
 const DISK_FULL = /No space left on device|Out of diskspace|Disk quota exceeded/i;
 
+type Limits = Pick<CheckoutContext, "config" | "stopped">;
+
 /** One run of a program for a checkout. */
 export interface Job extends Plumbing {
   /** For an error's message, such as "The clone". */
@@ -25,14 +27,14 @@ export class TimedOut extends Refusal {
 }
 
 /** Its exit code is the caller's to judge. */
-export function runProgram(context: CheckoutContext, program: Invocation, job: Job): Promise<Finished> {
+export function runProgram(context: Limits, program: Invocation, job: Job): Promise<Finished> {
   const spec = { ...program.spec, owner: context.config.dataDir };
   return inTime(context, job, (signal) => run({ ...program, spec }, job, signal));
 }
 
 /** Stops a program at the time limit, and at the gateway's stop. */
 export async function inTime(
-  context: CheckoutContext,
+  context: Limits,
   job: Job,
   work: (signal: AbortSignal) => Promise<Finished>,
 ): Promise<Finished> {

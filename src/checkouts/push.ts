@@ -14,7 +14,7 @@ import { withEdits } from "./undo/take-back.ts";
 import type { WorkTree } from "./work-tree.ts";
 
 export async function publish(
-  context: Pick<CheckoutContext, "config" | "mirrors" | "shares">,
+  { config, mirrors, shares }: Pick<CheckoutContext, "config" | "mirrors" | "shares">,
   workTree: WorkTree,
   repository: Repository,
   candidate: Candidate,
@@ -25,8 +25,10 @@ export async function publish(
   if (commit !== tip) {
     // First, since the push may arrive though its answer is lost.
     await records.save(`sent ${commit} ${branch}`, { branch, commit, onto: tip, links });
-    const { slowPrograms } = context.shares.of(record.owner);
-    await inTurn(slowPrograms, job.signal, () => send(context, workTree, repository, candidate, branch));
+    const { slowPrograms } = shares.of(record.owner);
+    await inTurn(slowPrograms, job.signal, () =>
+      send(config, workTree, mirrors.of(repository), candidate, branch),
+    );
   }
   await records.save(`arrived ${branch}`, commit);
   await records.save("undone at push", await firstUndoneTurn(records));

@@ -1,5 +1,5 @@
 import type { Changes } from "../../client/checkouts.ts";
-import { endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
+import { endsWithin, unlessAborted } from "../async/waiting.ts";
 import type { Repository } from "../config/repository-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Destination } from "./candidate/branch.ts";
@@ -35,9 +35,8 @@ export async function fetchRemote(
   signal = job.signal ?? context.stopped,
 ) {
   const mirror = context.mirrors.of(repository);
-  const step = { signal, onStderr: ignore };
-  await mirror.update(repository, step);
-  if (isOtherRef(record.ref)) await mirror.find(repository, record.ref, step).catch(logIfFault);
+  await mirror.update({ signal });
+  if (isOtherRef(record.ref)) await mirror.find(record.ref, { signal }).catch(logIfFault);
 }
 
 /** The same, for work that can do with an older mirror. A slow fetch goes on, for the next review. */

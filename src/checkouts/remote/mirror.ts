@@ -6,7 +6,8 @@ import type { Repository } from "../../config/repository-schema.ts";
 import type { Finished } from "../../environments/run.ts";
 import { isInside } from "../../files/real-path.ts";
 import { Refusal } from "../../rpc/errors.ts";
-import type { CheckoutContext } from "../context.ts";
+import type { CheckoutRecord } from "../../store/tables/checkouts.ts";
+import type { RemoteContext } from "../context.ts";
 import { draftsFolder, mirrorFolder, mirrorName } from "../places.ts";
 import { failure, type Job } from "../programs.ts";
 import { listRemote, readRemote, unreachable } from "./read-remote.ts";
@@ -30,86 +31,86 @@ const COMMIT_ID = /^[0-9a-f]{4,64}$/i;
 const WHOLE_COMMIT_ID = /^([0-9a-f]{40}|[0-9a-f]{64})$/i;
 
 /** Where a checkout starts. */
-export interface Start {
-  ref: string;
-  commit: string | null;
-  tree: string;
-}
+type Start = Pick<CheckoutRecord, "ref" | "commit" | "tree">;
 
-type Step = Required<Pick<Job, "signal" | "onStderr">>;
+type Step = Pick<Job, "onStderr"> & { signal: AbortSignal };
+
+/** What all who use one mirror share. */
+interface MirrorState {
+  readonly updates: SharedWork;
+  /** The default branch, as the remote last named it. */
+  head?: string;
+}
 
 /** The gateway's bare copy of one repository. No worker can see it. */
 export class Mirror {
+  readonly name: string;
   readonly folder: string;
-  private readonly updates = new SharedWork();
-  /** As the remote last named it. */
-  private head?: string;
 
   constructor(
-    private readonly context: CheckoutContext,
-    readonly name: string,
+    private readonly context: RemoteContext,
+    /** As the config had it when the mirror was asked for. A reload may replace its token. */
+    readonly repository: Repository,
+    private readonly state: MirrorState,
   ) {
-    this.folder = mirrorFolder(context.config, name);
+    this.name = mirrorName(repository);
+    this.folder = mirrorFolder(context.config, this.name);
   }
 
   get defaultBranch(): string {
-    return this.head ?? "main";
+    return this.state.head ?? "main";
   }
 
   /** Those who ask together share one fetch. */
-  update(repository: Repository, { signal, onStderr }: Step): Promise<void> {
-    return this.updates.join(
-      (signal, onStderr) => this.fetchAll(repository, { signal, onStderr }),
-      signal,
-      onStderr,
+  update(step: Step): Promise<void> {
+    const { updates } = this.state;
+    return updates.join(
+      (signal, onStderr) => this.fetchAll({ signal, onStderr }),
+      step.signal,
+      step.onStderr,
     );
   }
 
-  async find(repository: Repository, wanted: string | undefined, step: Step): Promise<Start> {
+  async find(wanted: string | undefined, step: Step): Promise<Start> {
     const ref = wanted === undefined || wanted === "HEAD" ? this.defaultBranch : wanted;
     const isOther = isOtherRef(ref);
-    let found = isOther ? undefined : await this.resolve(repository, ref, step);
+    let found = isOther ? undefined : await this.resolve(ref, step);
     if (!found && (isOther || WHOLE_COMMIT_ID.test(ref))) {
-      const { exitCode } = await this.fetch(repository, [isOther ? `+${ref}:${ref}` : ref], step);
-      if (exitCode === 0) found = await this.resolve(repository, ref, step);
+      const { exitCode } = await this.fetch([isOther ? `+${ref}:${ref}` : ref], step);
+      if (exitCode === 0) found = await this.resolve(ref, step);
     }
     if (found) return found;
-    const isEmpty = (await this.git(repository, ["for-each-ref", "--count=1"], step)) === "";
+    const isEmpty = (await this.git(["for-each-ref", "--count=1"], step)) === "";
     if (isEmpty && ref === this.defaultBranch)
-      return {
-        ref,
-        commit: null,
-        tree: await this.git(repository, ["hash-object", "-t", "tree", "--stdin"], step),
-      };
-    const message = `The repository "${repository.name}" has no branch, tag or commit "${ref}". Name one that it has.`;
+      return { ref, commit: null, tree: await this.git(["hash-object", "-t", "tree", "--stdin"], step) };
+    const message = `The repository "${this.repository.name}" has no branch, tag or commit "${ref}". Name one that it has.`;
     throw new Refusal("unknown_ref", message);
   }
 
-  private async fetchAll(repository: Repository, step: Step): Promise<void> {
+  private async fetchAll(step: Step): Promise<void> {
+    const { context, repository, state } = this;
     const job = { ...step, name: `The fetch of "${repository.name}"` };
     const exists = existsSync(this.folder);
     const [remote, own] = await Promise.all([
-      listRemote(this.context, repository, job),
-      exists ? this.run(repository, ["show-ref", "--heads", "--tags", "--dereference"], job) : undefined,
+      listRemote(context, repository, job),
+      exists ? this.run(["show-ref", "--heads", "--tags", "--dereference"], job) : undefined,
     ]);
     if (remote.refs.join("\n") !== own?.stdout.toString().trim()) {
-      const { exitCode, stderr } = await (exists
-        ? this.fetch(repository, BRANCHES_AND_TAGS, step)
-        : this.clone(repository, job));
+      const { exitCode, stderr } = await (exists ? this.fetch(BRANCHES_AND_TAGS, step) : this.clone(job));
       if (exitCode !== 0) throw unreachable(repository, job, stderr);
     }
-    const { defaultBranch = this.head } = remote;
-    if (defaultBranch !== this.head)
-      await this.run(repository, ["symbolic-ref", "HEAD", `refs/heads/${defaultBranch}`], job);
-    this.head = defaultBranch;
+    const { defaultBranch = state.head } = remote;
+    if (defaultBranch !== state.head)
+      await this.run(["symbolic-ref", "HEAD", `refs/heads/${defaultBranch}`], job);
+    state.head = defaultBranch;
   }
 
   /** Under another name until it is whole. */
-  private async clone(repository: Repository, job: Job) {
+  private async clone(job: Job) {
     const draft = path.join(draftsFolder(this.context.config), randomUUID());
     try {
-      const args = [...CLONE, repository.url, draft];
-      const result = await readRemote(this.context, repository, args, job);
+      const args = [...CLONE, this.repository.url, draft];
+      const result = await readRemote(this.context, this.repository, args, job);
       if (result.exitCode !== 0) return result;
       await mkdir(path.dirname(this.folder), { recursive: true });
       await rename(draft, this.folder).catch((error: unknown) => {
@@ -122,11 +123,12 @@ export class Mirror {
     }
   }
 
-  private async fetch(repository: Repository, refspecs: string[], step: Step) {
-    const args = ["--git-dir", this.folder, ...FETCH];
+  private async fetch(refspecs: string[], step: Step) {
+    const { context, repository } = this;
+    const args = ["--git-dir", this.folder, ...FETCH, repository.url, ...refspecs];
     const job = { ...step, name: `The fetch of "${repository.name}"` };
     for (let tries = 1; ; tries++) {
-      const result = await readRemote(this.context, repository, [...args, repository.url, ...refspecs], job);
+      const result = await readRemote(context, repository, args, job);
       const metLock = result.exitCode !== 0 && /cannot lock ref|\.lock'/.test(result.stderr);
       if (!metLock || tries === MAX_FETCH_TRIES) return result;
       // Git has waited for these far longer than a living process holds one.
@@ -136,26 +138,26 @@ export class Mirror {
   }
 
   /** A branch wins over a tag of the same name, as in `git clone --branch`. */
-  private async resolve(repository: Repository, ref: string, step: Step): Promise<Start | undefined> {
+  private async resolve(ref: string, step: Step): Promise<Start | undefined> {
     const whole = ref.startsWith("refs/") || COMMIT_ID.test(ref) ? [ref] : [];
     const names = [`refs/heads/${ref}`, `refs/tags/${ref}`, ...whole];
     const input = names.map((name) => `${name}^{commit}\n${name}^{tree}\n`).join("");
-    const listing = await this.git(repository, ["cat-file", "--batch-check"], { ...step, input });
+    const listing = await this.git(["cat-file", "--batch-check"], { ...step, input });
     const [, commit, tree] = /^(\w+) commit \d+\n(\w+) tree /m.exec(listing) ?? [];
     return commit && tree ? { ref, commit, tree } : undefined;
   }
 
   /** Gives what the command printed, or throws. */
-  async git(repository: Repository, args: string[], more: Partial<Job>): Promise<string> {
-    const job = { ...more, name: `Reading the mirror of "${repository.name}"` };
-    const result = await this.run(repository, args, job);
+  private async git(args: string[], more: Partial<Job>): Promise<string> {
+    const job = { ...more, name: `Reading the mirror of "${this.repository.name}"` };
+    const result = await this.run(args, job);
     if (result.exitCode !== 0) throw failure(job.name, result.stderr);
     return String(result.stdout).trim();
   }
 
   /** Its exit code is the caller's to judge. */
-  run(repository: Repository, args: string[], job: RemoteJob): Promise<Finished> {
-    return remoteGit(this.context, repository, ["--git-dir", this.folder, ...args], job);
+  run(args: string[], job: RemoteJob): Promise<Finished> {
+    return remoteGit(this.context, this.repository, ["--git-dir", this.folder, ...args], job);
   }
 }
 
@@ -164,16 +166,16 @@ export function isOtherRef(ref: string): boolean {
   return /^refs\/(?!heads\/|tags\/)/.test(ref);
 }
 
-/** One for each repository, made when it is first used. */
+/** Keeps the state of each mirror, from its first use on. */
 export class Mirrors {
-  private readonly byName = new Map<string, Mirror>();
+  private readonly states = new Map<string, MirrorState>();
 
-  constructor(private readonly context: CheckoutContext) {}
+  constructor(private readonly context: RemoteContext) {}
 
   of(repository: Repository): Mirror {
     const name = mirrorName(repository);
-    const mirror = this.byName.get(name) ?? new Mirror(this.context, name);
-    this.byName.set(name, mirror);
-    return mirror;
+    const state = this.states.get(name) ?? { updates: new SharedWork() };
+    this.states.set(name, state);
+    return new Mirror(this.context, repository, state);
   }
 }

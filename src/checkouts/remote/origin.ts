@@ -4,7 +4,6 @@ import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
-import { ignore } from "../../async/waiting.ts";
 import { refuseRequest } from "../../egress/listener.ts";
 import { CallRefused } from "../../egress/model-errors.ts";
 import { readBody } from "../../egress/model-request.ts";
@@ -65,14 +64,8 @@ export class Origin implements GitOrigin {
         if (!served) return false;
         if (`${service}${query}`.includes("git-receive-pack")) throw new CallRefused(403, READ_ONLY);
         const body = await readBody(request, memory, share.pacer);
-        await this.answer(service, {
-          ...served,
-          url: `http://${request.headers.host}${route}`,
-          request,
-          response,
-          body,
-          signal,
-        });
+        const url = `http://${request.headers.host}${route}`;
+        await this.answer(service, { ...served, url, request, response, body, signal });
         return true;
       });
     } catch (error) {
@@ -93,10 +86,9 @@ export class Origin implements GitOrigin {
   }
 
   private async advertise(call: Call): Promise<void> {
-    const { repository, pinned, request, response, signal } = call;
-    const [mirror, step] = [this.context.mirrors.of(repository), { signal, onStderr: ignore }];
-    await mirror.update(repository, step);
-    for (const commit of new Set(pinned)) await mirror.find(repository, commit, step).catch(logIfFault);
+    const { mirror, pinned, request, response, signal } = call;
+    await mirror.update({ signal });
+    for (const commit of new Set(pinned)) await mirror.find(commit, { signal }).catch(logIfFault);
     response.writeHead(200, { "content-type": "application/x-git-upload-pack-advertisement" });
     if (!isVersion2(request)) response.write("001e# service=git-upload-pack\n0000");
     await this.uploadPack(call, ["--advertise-refs"]);
@@ -114,8 +106,8 @@ export class Origin implements GitOrigin {
   }
 
   /** It reads what an agent sends, so it gets none of the gateway's variables. */
-  private async uploadPack({ repository, request, response, signal }: Call, flags: string[], input?: Buffer) {
-    const { folder } = this.context.mirrors.of(repository);
+  private async uploadPack({ mirror, request, response, signal }: Call, flags: string[], input?: Buffer) {
+    const { folder } = mirror;
     const args = ["-c", "safe.directory=*", "upload-pack", "--strict", "--stateless-rpc", ...flags, folder];
     const env = { GIT_CONFIG_NOSYSTEM: "1", GIT_PROTOCOL: isVersion2(request) ? "version=2" : "" };
     const program = onHost([gitProgram(), ...args], { variables: env });
@@ -135,13 +127,8 @@ export class Origin implements GitOrigin {
     response.end(JSON.stringify(operation === "download" ? { objects: linked } : { message: READ_ONLY }));
   }
 
-  private async sendLargeFile(
-    { repository, response, signal }: Call,
-    oid: string,
-    size: number,
-  ): Promise<void> {
-    const mirror = this.context.mirrors.of(repository);
-    const file = await downloadLfs(mirror, repository, { oid, size }, { name, signal });
+  private async sendLargeFile({ mirror, response, signal }: Call, oid: string, size: number): Promise<void> {
+    const file = await downloadLfs(mirror, { oid, size }, { name, signal });
     response.writeHead(200, { "content-type": "application/octet-stream" });
     await pipeline(createReadStream(file), response);
   }

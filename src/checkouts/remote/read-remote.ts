@@ -8,7 +8,7 @@ import type { Finished } from "../../environments/run.ts";
 import { workspaceOnTheWay } from "../../launch/private-paths.ts";
 import { joinWords } from "../../policy/commands.ts";
 import type { Refusal } from "../../rpc/errors.ts";
-import type { CheckoutContext } from "../context.ts";
+import type { RemoteContext } from "../context.ts";
 import { failure, type Job } from "../programs.ts";
 import { gitProgram, remoteGit } from "./remote-git.ts";
 
@@ -24,7 +24,7 @@ export function placeInWorkspace(config: Config, { url }: Repository) {
  * lead to any other on this machine, so the program that serves such a one sees only that workspace.
  */
 export async function readRemote(
-  context: CheckoutContext,
+  context: RemoteContext,
   repository: Repository,
   args: string[],
   job: Job,
@@ -59,7 +59,7 @@ export async function readRemote(
 
 /** The remote's branches and tags, as `git show-ref` would list them. Throws if it cannot be read. */
 export async function listRemote(
-  context: CheckoutContext,
+  context: RemoteContext,
   repository: Repository,
   job: Job,
 ): Promise<{ defaultBranch?: string; refs: string[] }> {

@@ -3,7 +3,7 @@ import { type Finished, onHost } from "../../environments/run.ts";
 import { findSystemProgram } from "../../files/programs.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import { Scrubber } from "../../workers/scrub.ts";
-import type { CheckoutContext } from "../context.ts";
+import type { RemoteContext } from "../context.ts";
 import { type Job, runProgram } from "../programs.ts";
 
 /**
@@ -34,7 +34,7 @@ export interface RemoteJob extends Job {
 
 /** The only git that has the network and a credential. It works on a mirror, and never on a checkout. */
 export async function remoteGit(
-  context: CheckoutContext,
+  context: RemoteContext,
   repository: Repository,
   args: string[],
   job: RemoteJob,

@@ -10,7 +10,6 @@ import { removeTree } from "../../environments/remove-tree.ts";
 import { logIfFault, messageOf, Refusal, RpcError } from "../../rpc/errors.ts";
 import type { Candidate } from "../candidate/candidate.ts";
 import { type LfsFile, readContent } from "../candidate/lfs.ts";
-import type { CheckoutContext } from "../context.ts";
 import { draftsFolder } from "../places.ts";
 import { failure, messageIn } from "../programs.ts";
 import { objectsOf, type WorkTree } from "../work-tree.ts";
@@ -27,18 +26,17 @@ const PUSH = ["push", "--no-verify", "--no-follow-tags", "--no-signed", "--no-re
  * other users' checkouts are copies of that, and the remote may refuse it.
  */
 export async function send(
-  { config, mirrors }: Pick<CheckoutContext, "config" | "mirrors">,
+  config: Config,
   workTree: WorkTree,
-  repository: Repository,
+  mirror: Mirror,
   { commit, lfs }: Candidate,
   branch: string,
 ): Promise<void> {
   const draft = path.join(draftsFolder(config), randomUUID());
-  const mirror = mirrors.of(repository);
   try {
     await mkdir(path.join(draft, "pack"), { recursive: true });
-    await sendLargeFiles(workTree, mirror, repository, lfs, path.join(draft, "lfs"));
-    await sendCommit(workTree, mirror, repository, { commit, branch }, draft);
+    await sendLargeFiles(workTree, mirror, lfs, path.join(draft, "lfs"));
+    await sendCommit(workTree, mirror, { commit, branch }, draft);
   } catch (error) {
     throw error instanceof RpcError ? error : workTree.failure(messageOf(error));
   } finally {
@@ -49,13 +47,12 @@ export async function send(
 async function sendCommit(
   workTree: WorkTree,
   mirror: Mirror,
-  repository: Repository,
   { commit, branch }: { commit: string; branch: string },
   objects: string,
 ) {
   const { job } = workTree;
   const env = { GIT_OBJECT_DIRECTORY: objects, GIT_ALTERNATE_OBJECT_DIRECTORIES: objectsOf([mirror.folder]) };
-  const git = (args: string[], input?: PassThrough) => mirror.run(repository, args, { ...job, env, input });
+  const git = (args: string[], input?: PassThrough) => mirror.run(args, { ...job, env, input });
   const pack = new PassThrough();
   const [, checked] = await Promise.all([
     workTree.run(PACK, { args: [commit], output: pack }).finally(() => pack.end()),
@@ -63,31 +60,21 @@ async function sendCommit(
     git(["index-pack", "--stdin", "--strict"], pack).finally(() => pack.unpipe().resume()),
   ]);
   if (checked.exitCode !== 0) throw workTree.failure(checked.stderr);
-  const options = [...PUSH, ...trusting(repository, "receive-pack")];
-  const { exitCode, stderr } = await git([
-    ...options,
-    "--",
-    repository.url,
-    `${commit}:refs/heads/${branch}`,
-  ]);
+  const { repository } = mirror;
+  const command = [...PUSH, ...trusting(repository, "receive-pack"), "--", repository.url];
+  const { exitCode, stderr } = await git([...command, `${commit}:refs/heads/${branch}`]);
   if (exitCode !== 0) throw pushFailure(job.name, branch, stderr);
 }
 
 /** Before the commit, so that no pointer on the remote leads to nothing. */
-async function sendLargeFiles(
-  workTree: WorkTree,
-  mirror: Mirror,
-  repository: Repository,
-  files: LfsFile[],
-  storage: string,
-) {
+async function sendLargeFiles(workTree: WorkTree, mirror: Mirror, files: LfsFile[], storage: string) {
   const found: string[] = [];
   for (const file of files) {
     if (await copyOut(workTree, file, lfsPath(storage, file.oid))) found.push(file.oid);
     // The checkout has only the pointer, as when it has moved one. This fails unless the remote has the rest.
-    else await downloadLfs(mirror, repository, file, workTree.job);
+    else await downloadLfs(mirror, file, workTree.job);
   }
-  await uploadLfs(mirror, repository, storage, found, workTree.job);
+  await uploadLfs(mirror, storage, found, workTree.job);
 }
 
 /** False if the checkout has no content with the file's hash. */

@@ -14,7 +14,7 @@ interface Run {
 export class SharedWork {
   private latest?: Run;
 
-  async join(work: Work, signal: AbortSignal, onOutput: OnOutput): Promise<void> {
+  async join(work: Work, signal: AbortSignal, onOutput: OnOutput = ignore): Promise<void> {
     const run = this.joinable() ?? this.queue(work);
     const caller = { onOutput };
     run.callers.add(caller);
