@@ -6,7 +6,7 @@ import { isRefusal, logIfFault, messageOf, type Refusal } from "../rpc/errors.ts
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import { type User, userRemoved } from "../users/user.ts";
 import type { Candidate } from "./candidate/candidate.ts";
-import type { PushWish } from "./candidate/refusal.ts";
+import { type PushWish, refusalOf } from "./candidate/refusal.ts";
 import { listChanges, patchOf } from "./changes.ts";
 import { runVerify } from "./commands.ts";
 import type { CheckoutContext } from "./context.ts";
@@ -19,7 +19,7 @@ import { Origin } from "./remote/origin.ts";
 import { checkRemote } from "./remote/send.ts";
 import { SharedWork } from "./remote/shared-work.ts";
 import { repositoryFor } from "./repositories.ts";
-import { candidateFor, changesOf, fetchRemote, refusalFor, type SessionFacts, tryFetch } from "./review.ts";
+import { candidateFor, changesOf, fetchRemote, type SessionFacts, tryFetch } from "./review.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
 import { packIfDue } from "./undo/packing.ts";
 import { finishRestoring } from "./undo/restoring.ts";
@@ -184,12 +184,15 @@ export class Checkout {
     return this.job("The push", undefined, async (workTree) => {
       await fetchRemote(context, workTree, repository);
       const candidate = await this.alone(() => candidateFor(context, workTree, session, wish));
-      const refusal = await refusalFor(workTree, candidate, wish);
+      const refusal = await refusalOf(workTree, candidate, wish);
       if (refusal) throw refusal;
       await publish(context, workTree, repository, candidate, branch);
       session.checkout = { ...session.checkout, branch };
       await context.store.checkouts.update(session.checkout);
-      await this.alone(() => catchUp(context.logger, workTree, candidate, branch));
+      // The next push also works from a checkout that is behind.
+      await this.alone(() => catchUp(workTree, candidate, branch)).catch((error: unknown) =>
+        this.warn("a checkout stays behind its push", error),
+      );
       // A review goes by the mirror if the remote is away, and must then find this push there.
       await tryFetch(this.context, workTree).catch(logIfFault);
       return candidate.commit;

@@ -1,6 +1,4 @@
-import type { Logger } from "pino";
 import type { Repository } from "../config/repository-schema.ts";
-import { logIfFault, messageOf } from "../rpc/errors.ts";
 import type { Candidate } from "./candidate/candidate.ts";
 import type { CheckoutContext } from "./context.ts";
 import { checkoutEdits } from "./conversions.ts";
@@ -37,24 +35,9 @@ export async function publish(
 
 /**
  * Leaves the checkout as a person's own commit, pull and push would: at the pushed commit, with what others had added.
- * The agent can then pull the branch. It never fails, since the next push also works from a checkout that is behind.
+ * The agent can then pull the branch.
  */
-export async function catchUp(
-  logger: Logger,
-  workTree: WorkTree,
-  candidate: Candidate,
-  branch: string,
-): Promise<void> {
-  try {
-    await moveTo(workTree, candidate, branch);
-  } catch (error) {
-    logIfFault(error);
-    const { owner: user, sessionId: session } = workTree.record;
-    logger.warn({ user, session, reason: messageOf(error) }, "a checkout stays behind its push");
-  }
-}
-
-async function moveTo(workTree: WorkTree, candidate: Candidate, branch: string): Promise<void> {
+export async function catchUp(workTree: WorkTree, candidate: Candidate, branch: string): Promise<void> {
   const { commit, own, checkpoint } = candidate;
   const now = await takeCheckpoint(workTree, [candidate.tree]);
   if (!now.git || now.git.head !== checkpoint.git?.head) return;

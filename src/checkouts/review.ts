@@ -4,7 +4,7 @@ import type { Repository } from "../config/repository-schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Destination } from "./candidate/branch.ts";
 import { buildCandidate, type Candidate } from "./candidate/candidate.ts";
-import { type PushWish, refusalOf } from "./candidate/refusal.ts";
+import { refusalOf } from "./candidate/refusal.ts";
 import { listChanges, MAX_LISTED } from "./changes.ts";
 import type { CheckoutContext } from "./context.ts";
 import { authorOf } from "./own-settings.ts";
@@ -84,16 +84,11 @@ export async function candidateFor(
   });
 }
 
-export async function refusalFor({ record, records }: WorkTree, candidate: Candidate, wish: PushWish) {
-  const ownBranches = [record.branch, shortName(record.ref)];
-  return refusalOf(candidate, wish, { sent: await records.sent(), ownBranches });
-}
-
 export async function changesOf(workTree: WorkTree, candidate: Candidate, branch: string): Promise<Changes> {
   const { base, commits, leftOut } = candidate;
   const [diff, refusal, verify, pushed] = await Promise.all([
     listChanges(workTree, candidate.baseTree, candidate.tree),
-    refusalFor(workTree, candidate, { branch }),
+    refusalOf(workTree, candidate, { branch }),
     workTree.records.get("verified"),
     workTree.records.get("pushed"),
   ]);

@@ -1,15 +1,13 @@
-import type { Commit, LeftOut } from "../../../client/checkouts.ts";
+import type { LeftOut } from "../../../client/checkouts.ts";
 import { listsIn, shown } from "../trees.ts";
 import type { Checkpoint } from "../undo/checkpoint.ts";
 import { basesHeldBy } from "../undo/format-2.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Destination, type Joined, joinBranch } from "./branch.ts";
-import { type Authorship, commitOf, mergeAll, readHistory } from "./history.ts";
+import { type Authorship, type Committed, commitOf, mergeAll, readHistory } from "./history.ts";
 import type { LfsFile } from "./lfs.ts";
 import { screen } from "./screen.ts";
-import type { AfterSetup } from "./setup.ts";
-import { stageAll } from "./stage.ts";
-import type { Leftovers } from "./submodules.ts";
+import { type Past, stageAll } from "./stage.ts";
 
 /** Prints the names in the tree `$1` of an open operation, the commits that are being merged, and the paths in conflict. */
 const OPERATION = `
@@ -19,16 +17,10 @@ const OPERATION = `
   git ls-files -z --deduplicate`;
 
 /** What a push would publish. The changes, the patch, `verify` and the push all read this. */
-export interface Candidate {
+export interface Candidate extends Committed {
   /** The checkout that it was made from. */
   checkpoint: Checkpoint;
-  commit: string;
   tree: string;
-  /** Where its diff starts. */
-  base: string | null;
-  baseTree: string;
-  /** The commits that the remote lacks. */
-  commits: Commit[];
   leftOut: LeftOut[];
   lfs: LfsFile[];
   /** The commits to which it moves submodules. */
@@ -45,12 +37,8 @@ export interface Candidate {
   unfinished?: string[];
 }
 
-export interface Ingredients {
+export interface Ingredients extends Past {
   now: Checkpoint;
-  setup?: AfterSetup;
-  leftovers?: Leftovers;
-  /** The `links` of its earlier pushes. */
-  pushedLinks: string[];
   /** Its commits and merges may be those of a turn that was undone. */
   hasDoubtfulCommits: boolean;
   /** Git's last known state, for a checkout that has lost its `.git`. */
@@ -74,7 +62,7 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const heads = [...(head ? [head] : []), ...operation.merging];
   const history = await readHistory(workTree, heads, branch?.name);
   const index = now.git?.staged ?? head ?? workTree.emptyTree;
-  const staged = await stageAll(workTree, now, index, { ...ingredients, published: history.published });
+  const staged = await stageAll(workTree, now, index, history.published, ingredients);
   // A forge shows nothing for a history that does not lead back to the project's, as after `git init`.
   const isUnrelated = start !== null && history.published.length === 0;
   const bases = isUnrelated ? [start] : history.published;
@@ -88,13 +76,12 @@ export async function buildCandidate(workTree: WorkTree, ingredients: Ingredient
   const joined: Joined = tip && branch ? await joinBranch(workTree, work, tip, branch) : { type: "ahead" };
   const merged = joined.type === "merged" ? { files: joined.files, tip } : undefined;
   const wish = { ...work, ...merged, target, resolved: operation.merging };
-  const { baseTree = workTree.emptyTree, ...committed } = await commitOf(workTree, wish, author);
+  const committed = await commitOf(workTree, wish, author);
   const inConflict = [...new Set([...operation.conflicts, ...screened.conflicts])];
   return {
     ...committed,
     checkpoint: now,
     tree: wish.files,
-    baseTree,
     leftOut: [...screened.leftOut].sort().map(([file, reason]) => ({ path: shown(file), reason })),
     lfs: screened.lfs,
     links: screened.links,

@@ -69,9 +69,10 @@ interface Wish {
 
 export interface Committed {
   commit: string;
-  /** Its merge base with the task's ref. */
+  /** Where its diff starts: its merge base with the task's ref. */
   base: string | null;
-  baseTree?: string;
+  baseTree: string;
+  /** The commits that the remote lacks. */
   commits: Commit[];
 }
 
@@ -143,7 +144,7 @@ async function oneCommit(
   const args = [files, target, String(Math.floor(author.time / 1000)), ...parents];
   const env = { ...identityVariables(author), START: workTree.record.commit ?? "" };
   const output = await workTree.run(COMMIT, { args, env, input: `${author.message.trim()}\n` });
-  const [[commit = "", base, baseTree] = [], log = []] = listsIn(output);
+  const [[commit = "", base, baseTree = workTree.emptyTree] = [], log = []] = listsIn(output);
   const commits = log.map((record) => {
     const [, id = "", by = "", subject = ""] =
       /^(\w+) ([^\n]*)\n(.*)$/s.exec(Buffer.from(record, "latin1").toString()) ?? [];

@@ -2,8 +2,9 @@ import { LEFT_OUT_BECAUSE } from "../../../client/checkouts.ts";
 import { clip } from "../../audit.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import { MAX_LISTED } from "../changes.ts";
-import type { Sent } from "../records.ts";
+import { shortName } from "../repositories.ts";
 import { shown } from "../trees.ts";
+import type { WorkTree } from "../work-tree.ts";
 import type { Candidate } from "./candidate.ts";
 
 const PATHS_IN_A_MESSAGE = 20;
@@ -16,14 +17,17 @@ export interface PushWish {
   leaveOut?: boolean;
 }
 
-/** Why this candidate may not be pushed, if it may not. `ownBranches` are those that may hold others' commits. */
-export function refusalOf(
+/** Why this candidate may not be pushed, if it may not. */
+export async function refusalOf(
+  { record, records }: WorkTree,
   candidate: Candidate,
   { branch, tree, leaveOut }: PushWish,
-  { sent, ownBranches }: { sent: Sent[]; ownBranches: string[] },
-): Refusal | undefined {
+): Promise<Refusal | undefined> {
   const { unfinished, joined, leftOut, tip } = candidate;
+  const sent = await records.sent();
   const wasPushed = tip !== undefined && sent.some((push) => push.branch === branch);
+  // Only these may hold others' commits.
+  const ownBranches = [record.branch, shortName(record.ref)];
   if (unfinished) {
     const what =
       unfinished.length > 0

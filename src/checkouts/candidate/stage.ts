@@ -3,6 +3,7 @@ import { withAdded } from "../conversions.ts";
 import { differences, type Edits, edited, isFile, isGitlink, listsIn, paced, within } from "../trees.ts";
 import type { Checkpoint } from "../undo/checkpoint.ts";
 import type { WorkTree } from "../work-tree.ts";
+import type { History } from "./history.ts";
 import { type AfterSetup, changesOfSetup } from "./setup.ts";
 import { inspectRepositories, type Leftovers } from "./submodules.ts";
 
@@ -20,11 +21,9 @@ export interface Staged {
   leftOut: Reasons;
 }
 
-interface Past {
+export interface Past {
   setup?: AfterSetup;
   leftovers?: Leftovers;
-  /** The newest commits that the checkout builds on and that the remote has. */
-  published: string[];
   /** The commits to which its own pushes have moved submodules. */
   pushedLinks: string[];
 }
@@ -50,7 +49,8 @@ export async function stageAll(
   workTree: WorkTree,
   now: Checkpoint,
   staged: string,
-  { setup, leftovers = setup?.leftovers, published, pushedLinks }: Past,
+  published: History["published"],
+  { setup, leftovers = setup?.leftovers, pushedLinks }: Past,
 ): Promise<Staged> {
   const [[changed], bySetupThen, status] = await Promise.all([
     differences(workTree, [staged, now.files]),

@@ -102,6 +102,11 @@ export async function withEdits(
   return takeBack(workTree, now, [{ before: wanted, after: now, isWhole: true }]);
 }
 
+/** The trees of files at both ends of each interval. */
+export function treesOf(intervals: Interval[]): string[] {
+  return intervals.flatMap(({ before, after }) => [before.files, after.files]);
+}
+
 async function takeBackFiles(
   workTree: WorkTree,
   now: Checkpoint,

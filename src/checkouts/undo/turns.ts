@@ -2,6 +2,7 @@ import { Refusal } from "../../rpc/errors.ts";
 import { differences, edited, hasObjects } from "../trees.ts";
 import type { WorkTree } from "../work-tree.ts";
 import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
+import { type Interval, treesOf } from "./take-back.ts";
 
 /* The checkpoint at the start of a turn. */
 
@@ -20,18 +21,12 @@ export async function startOf(workTree: WorkTree, turn: number, turns: number): 
       "checkout_failed",
       `No checkpoint could be taken before turn ${turn}. Name another turn.`,
     );
-  await checkKept(workTree, [start, (await workTree.records.endOf(turn)) ?? start], turn);
+  await checkKept(workTree, [{ before: start, after: (await workTree.records.endOf(turn)) ?? start }], turn);
   return start;
 }
 
-export async function checkKept(workTree: WorkTree, checkpoints: Checkpoint[], turn: number): Promise<void> {
-  if (
-    await hasObjects(
-      workTree,
-      checkpoints.map(({ files }) => files),
-    )
-  )
-    return;
+export async function checkKept(workTree: WorkTree, intervals: Interval[], turn: number): Promise<void> {
+  if (await hasObjects(workTree, treesOf(intervals))) return;
   const message = `The checkpoints of turn ${turn} are gone from ${workTree.checkpoints}. Name a later turn, or have the operator restore that folder.`;
   throw new Refusal("checkout_failed", message);
 }

@@ -7,8 +7,10 @@ import { type Checkpoint, takeCheckpoint } from "./checkpoint.ts";
 import { cameBack, withExactBytes } from "./format-2.ts";
 import { keepIgnored } from "./ignored.ts";
 import { startRestoring } from "./restoring.ts";
-import { type Interval, type TakenBack, takeBack } from "./take-back.ts";
+import { type Interval, type TakenBack, takeBack, treesOf } from "./take-back.ts";
 import { checkKept, startOf } from "./turns.ts";
+
+type Planned = TakenBack & { now: Checkpoint };
 
 /** Takes back the turns from `turn` to `turns` that are not undone yet, as one step. */
 export async function undo(workTree: WorkTree, turn: number, turns: number): Promise<UndoResult> {
@@ -16,16 +18,11 @@ export async function undo(workTree: WorkTree, turn: number, turns: number): Pro
   const undos = await undosOf(workTree, turns);
   const intervals = await intervalsOf(workTree.records, undos.steps, turn, turns);
   if (intervals.length === 0) return { turn, files: [] };
-  if (intervals.length > 1)
-    await checkKept(
-      workTree,
-      intervals.flatMap(({ before, after }) => [before, after]),
-      turn,
-    );
-  const { now, ...takenBack } = await plan(workTree, intervals);
-  const after = await keepIgnored(workTree, now, takenBack);
-  const steps = [...undos.steps, { turn, turns, before: now, after }];
-  return carryOut(workTree, now, { ...takenBack, target: after }, { turn, undos: { steps } });
+  if (intervals.length > 1) await checkKept(workTree, intervals, turn);
+  const planned = await plan(workTree, intervals);
+  const after = await keepIgnored(workTree, planned.now, planned);
+  const steps = [...undos.steps, { turn, turns, before: planned.now, after }];
+  return carryOut(workTree, { ...planned, target: after }, { turn, undos: { steps } });
 }
 
 /** Takes back the latest step. */
@@ -39,10 +36,10 @@ export async function redo(workTree: WorkTree, turns: number): Promise<UndoResul
       "Nothing has been undone since the last turn, so there is nothing to redo.",
     );
   }
-  await checkKept(workTree, [before, after], turn);
-  const { now, ...takenBack } = await plan(workTree, [{ before, after, isWhole: true }]);
+  await checkKept(workTree, [{ before, after }], turn);
+  const planned = await plan(workTree, [{ before, after, isWhole: true }]);
   const rest = { steps: undos.steps.slice(0, -1), redone: { turn, turns } };
-  return carryOut(workTree, now, takenBack, { turn, redo: true, undos: rest });
+  return carryOut(workTree, planned, { turn, redo: true, undos: rest });
 }
 
 async function undosOf(workTree: WorkTree, turns: number): Promise<Undos> {
@@ -73,11 +70,8 @@ async function intervalsOf(
   return intervals;
 }
 
-async function plan(workTree: WorkTree, intervals: Interval[]): Promise<TakenBack & { now: Checkpoint }> {
-  const now = await takeCheckpoint(
-    workTree,
-    intervals.flatMap(({ before, after }) => [before.files, after.files]),
-  );
+async function plan(workTree: WorkTree, intervals: Interval[]): Promise<Planned> {
+  const now = await takeCheckpoint(workTree, treesOf(intervals));
   const exact: Interval[] = [];
   for (const interval of intervals) {
     const before = await withExactBytes(workTree, interval.before, now);
@@ -89,8 +83,7 @@ async function plan(workTree: WorkTree, intervals: Interval[]): Promise<TakenBac
 
 async function carryOut(
   workTree: WorkTree,
-  now: Checkpoint,
-  { target, clashes }: TakenBack,
+  { now, target, clashes }: Planned,
   step: Pick<UndoResult, "turn" | "redo" | "undos">,
 ): Promise<UndoResult> {
   const { files } = await listChanges(workTree, now.files, target.files);
