@@ -3,7 +3,7 @@ import pLimit from "p-limit";
 import type { Changes, Checkout as CheckoutInfo, Diff, Undone, Verified } from "../../client/checkouts.ts";
 import type { Repository } from "../config/repository-schema.ts";
 import { isRefusal, logIfFault, messageOf, type Refusal } from "../rpc/errors.ts";
-import type { CheckoutRecord } from "../store/tables/checkouts.ts";
+import type { CheckoutRecord, CheckoutTable } from "../store/tables/checkouts.ts";
 import { type User, userRemoved } from "../users/user.ts";
 import type { Candidate } from "./candidate/candidate.ts";
 import { type PushWish, refusalOf } from "./candidate/refusal.ts";
@@ -46,6 +46,7 @@ export function infoOf({ repository, ref, commit, branch }: CheckoutRecord): Che
 export class Checkout {
   readonly folder: string;
   readonly origin: Origin;
+  private readonly table: CheckoutTable;
   private readonly records: Records;
   private readonly jobs = new Jobs();
   private readonly upkeep = new SharedWork();
@@ -65,7 +66,8 @@ export class Checkout {
   ) {
     this.folder = checkoutFolder(session.checkout);
     this.origin = new Origin(context, session.checkout);
-    this.records = new Records(context.store.checkouts, session.id);
+    this.table = context.store.checkouts;
+    this.records = new Records(this.table, session.id);
   }
 
   get info(): CheckoutInfo {
@@ -188,7 +190,7 @@ export class Checkout {
       if (refusal) throw refusal;
       await publish(context, workTree, repository, candidate, branch);
       session.checkout = { ...session.checkout, branch };
-      await context.store.checkouts.update(session.checkout);
+      await this.table.update(session.checkout);
       // The next push also works from a checkout that is behind.
       await this.alone(() => catchUp(workTree, candidate, branch)).catch((error: unknown) =>
         this.warn("a checkout stays behind its push", error),
@@ -203,11 +205,10 @@ export class Checkout {
   measure(): Promise<void> {
     const work = async (signal: AbortSignal) => {
       const workTree = this.workTree("Measuring the checkout", signal);
-      const { checkouts } = this.context.store;
       const { total, objects } = await sizeOnDisk(workTree);
-      await checkouts.setBytes(this.session.id, total);
+      await this.table.setBytes(this.session.id, total);
       if (await packIfDue(workTree, objects))
-        await checkouts.setBytes(this.session.id, (await sizeOnDisk(workTree)).total);
+        await this.table.setBytes(this.session.id, (await sizeOnDisk(workTree)).total);
     };
     return this.jobs.run(undefined, (stop) => this.upkeep.join(work, stop));
   }
@@ -279,7 +280,7 @@ export class Checkout {
 
   /** False on a node that has woken from a pause, and whose work another has finished. */
   private isHeldHere(): Promise<boolean> {
-    return this.context.store.checkouts.isHeldHere(this.session.id);
+    return this.table.isHeldHere(this.session.id);
   }
 
   private warn(message: string, error: unknown): void {

@@ -9,7 +9,7 @@ import type { Repository } from "../config/repository-schema.ts";
 import { removeTree } from "../environments/remove-tree.ts";
 import type { CheckoutPlace } from "../resources/context.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
-import type { CheckoutRecord } from "../store/tables/checkouts.ts";
+import type { CheckoutRecord, CheckoutTable } from "../store/tables/checkouts.ts";
 import { recordSetup } from "./candidate/setup.ts";
 import { type ActingAs, runCommand } from "./commands.ts";
 import type { CheckoutContext } from "./context.ts";
@@ -35,6 +35,7 @@ type Adopt = (record: CheckoutRecord) => Promise<void>;
 
 /** Makes and removes checkouts. */
 export class Checkouts {
+  private readonly table: CheckoutTable;
   /** The ids of the sessions whose checkouts this process is making or removing. */
   private readonly inHand = new Set<string>();
   /** Those whose removal has failed. On a full disk they have no marker to say so. */
@@ -47,7 +48,9 @@ export class Checkouts {
   );
   private readonly startedAt = Date.now();
 
-  constructor(private readonly context: CheckoutContext) {}
+  constructor(private readonly context: CheckoutContext) {
+    this.table = context.store.checkouts;
+  }
 
   /** Rejects if the repository cannot be read. Nothing is fetched. */
   async checkRemote(repository: Repository): Promise<void> {
@@ -72,12 +75,13 @@ export class Checkouts {
     adopt: Adopt,
   ): Promise<void> {
     const { user, sessionId, signal, onProgress } = opening;
-    const repository = repositoryFor(this.context.config, user, name);
+    const { config, mirrors, shares } = this.context;
+    const repository = repositoryFor(config, user, name);
     if (ref !== undefined) checkRef("ref", ref);
-    const mirror = this.context.mirrors.of(repository);
+    const mirror = mirrors.of(repository);
     const fetching = { signal, onStderr: startStep(onProgress, "fetch") };
     await mirror.update(fetching);
-    const { slowPrograms } = this.context.shares.of(user.name);
+    const { slowPrograms } = shares.of(user.name);
     const start = await inTurn(slowPrograms, signal, () => mirror.find(ref, fetching));
     await mkdir(user.workspace, { recursive: true });
     const record = {
@@ -107,7 +111,7 @@ export class Checkouts {
       const job = { name: "The copy of the checkout", signal };
       const [from, to] = [new WorkTree(context, source, job), new WorkTree(context, record, job)];
       await copyInto(to, from, startStep(onProgress, "clone"));
-      await context.store.checkouts.copyCheckpoints(source.sessionId, sessionId);
+      await this.table.copyCheckpoints(source.sessionId, sessionId);
     });
   }
 
@@ -129,10 +133,9 @@ export class Checkouts {
 
   /** Where a user's checkouts take room. */
   async placesOf(user: string): Promise<CheckoutPlace[]> {
-    const { config, store } = this.context;
-    return (await store.checkouts.ofOwner(user)).map(({ record, bytes }) => ({
+    return (await this.table.ofOwner(user)).map(({ record, bytes }) => ({
       folder: checkoutFolder(record),
-      checkpoints: checkpointsFolder(config, record),
+      checkpoints: checkpointsFolder(this.context.config, record),
       bytes,
     }));
   }
@@ -143,7 +146,7 @@ export class Checkouts {
     this.inHand.add(session);
     try {
       await removeFolders(new WorkTree(this.context, record, { name: "Removing the checkout" }));
-      await this.context.store.checkouts.delete(session);
+      await this.table.delete(session);
       this.unwanted.delete(session);
       return true;
     } catch (error) {
@@ -170,7 +173,7 @@ export class Checkouts {
     using _tracked = resources.track({ user, stop: (reason) => stop.abort(reason) });
     this.inHand.add(record.sessionId);
     try {
-      await this.context.store.checkouts.add(record);
+      await this.table.add(record);
       await fill(stop.signal);
       await adopt(record);
       await removeMarker(record).catch(logIfFault);
@@ -187,9 +190,10 @@ export class Checkouts {
     const job = { name: "setup", signal, onStderr: startStep(onProgress, "setup") };
     const { exitCode, output } = await runCommand(this.context, workTree, opening, command, job);
     if (exitCode !== 0) {
+      const { repository } = workTree.record;
       const message =
-        `The setup of "${workTree.record.repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
-        `operator mend repositories.${workTree.record.repository}.setup.\n${messageIn(output)}`;
+        `The setup of "${repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
+        `operator mend repositories.${repository}.setup.\n${messageIn(output)}`;
       throw new Refusal("setup_failed", message.trim(), { exitCode, output });
     }
     await workTree.records.save("after setup", await recordSetup(workTree));
@@ -201,7 +205,7 @@ export class Checkouts {
       return void (await this.remove(record));
     const message = "a checkout is newer than the database, and has no session. Take its work, and delete it";
     this.context.logger.warn({ user: record.owner, folder }, message);
-    await this.context.store.checkouts.delete(record.sessionId);
+    await this.table.delete(record.sessionId);
   }
 
   /** A lone gateway knows that what is older than itself has no writer. Another node's may be at work for a while. */
@@ -219,7 +223,7 @@ export class Checkouts {
     const { config, store } = this.context;
     // The last repository may have left the config since the crash.
     if (Object.keys(config.repositories).length === 0 && !existsSync(mirrorFolder(config, "."))) return;
-    for (const record of await store.checkouts.withoutSession()) {
+    for (const record of await this.table.withoutSession()) {
       // Its session may have been stored since the list was read.
       if (!this.inHand.has(record.sessionId) && !(await store.sessions.get(record.sessionId)))
         await this.removeIfUnwanted(record);

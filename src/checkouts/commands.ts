@@ -61,7 +61,8 @@ export function runVerify(
 ): Promise<CommandResult> {
   const { job } = workTree;
   const verify = () => runCommand(context, workTree, caller, command, job);
-  if (context.launcher.backend.isolatesNetwork) return verify();
+  const { backend } = context.launcher;
+  if (backend.isolatesNetwork) return verify();
   return inTurn(context.shares.of(caller.user.name).unisolatedVerifies, job.signal, verify);
 }
 

@@ -71,8 +71,9 @@ export class Erasure {
   async erase(name: string, admin: User): Promise<Erased> {
     const { config, users, store, accounts } = this.context;
     await accounts.read(name);
+    const { profiles } = users.roster;
     // The audit goes on naming them by their id, so one record says who that was.
-    const person = labelOf({ name, ...users.roster.profiles.get(name) });
+    const person = labelOf({ name, ...profiles.get(name) });
     const audit = (change: string, counts?: object) => {
       const subject = { title: `${person} was ${change}`, change, ...counts };
       const entry = { event: "user", decision: "deny", by: admin.name, rule: "admin" };
