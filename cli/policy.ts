@@ -6,7 +6,7 @@ import { loadConfig } from "../src/config/load.ts";
 import { toolKind } from "../src/config/policy-schema.ts";
 import type { Config } from "../src/config/schema.ts";
 import { hostActorOf } from "../src/egress/egress.ts";
-import { modelRoutesOf } from "../src/launch/model-keys/routes.ts";
+import { modelRoutesOf } from "../src/launch/model-keys/model-routes.ts";
 import { decideHost } from "../src/policy/hosts.ts";
 import { Policy } from "../src/policy/policy.ts";
 import type { Ruling } from "../src/policy/rules.ts";

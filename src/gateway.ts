@@ -38,7 +38,7 @@ import type { Roster } from "./users/roster.ts";
 import { Shares } from "./users/shares.ts";
 import { type User, userRemoved } from "./users/user.ts";
 import { Users } from "./users/users.ts";
-import { Live, wire } from "./wire.ts";
+import { Live, wire } from "./wiring.ts";
 import { Pools } from "./workers/pools.ts";
 import { shownTo, statusOf } from "./workers/status.ts";
 

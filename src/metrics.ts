@@ -74,7 +74,10 @@ export class Metrics {
     this.gauge("connections", "Client connections", [], (gauge) => gauge.set(connections.size));
     this.gauge("sessions", "Sessions in memory", ["agent", "state"], (gauge) => {
       for (const { record, turn, binding } of sessions.loaded())
-        gauge.inc({ agent: record.agent, state: turn ? "running" : binding.slot ? "idle" : "hibernating" });
+        gauge.inc({
+          agent: record.agent,
+          state: turn ? "running" : binding.isHibernating ? "hibernating" : "idle",
+        });
     });
     let isReloadFailed = false;
     this.gauge("reload_failed", "1 while the latest reload is one that failed", [], (gauge) =>

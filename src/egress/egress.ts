@@ -1,5 +1,5 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
-import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/routes.ts";
+import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/model-routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
 import type { LaunchSpec } from "../launch/spec.ts";

@@ -3,7 +3,7 @@ import type { Logger } from "pino";
 import { Deadline } from "../async/waiting.ts";
 import type { ModelFormat } from "../config/model-api-schema.ts";
 import type { Config } from "../config/schema.ts";
-import type { ModelRoute } from "../launch/model-keys/routes.ts";
+import type { ModelRoute } from "../launch/model-keys/model-routes.ts";
 import { standInKey } from "../launch/placeholders.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { MeteredCall } from "../usage/call.ts";

@@ -4,7 +4,7 @@ import { packageRoot } from "../package.ts";
 import { folderName } from "../users/folder-name.ts";
 import type { User } from "../users/user.ts";
 import { MCP_COMMAND, mcpServersOf } from "./house-rules.ts";
-import type { ModelRoute } from "./model-keys/routes.ts";
+import type { ModelRoute } from "./model-keys/model-routes.ts";
 
 /** How a worker reaches its listener in the gateway: a port of 127.0.0.1, and the key that it must show. */
 export interface ListenerAddress {

@@ -1,8 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
+import { modelRoutesOf } from "../../src/launch/model-keys/model-routes.ts";
 import { describeKeys } from "../../src/launch/model-keys/report.ts";
-import { modelRoutesOf } from "../../src/launch/model-keys/routes.ts";
 import { parseSettings } from "../../src/launch/model-keys/settings.ts";
 import { withStandIns } from "../../src/launch/model-keys/stand-ins.ts";
 import { variablesOf } from "../../src/launch/variables.ts";

@@ -2,7 +2,7 @@ import type { AgentConfig } from "../../config/agent-schema.ts";
 import type { Config } from "../../config/schema.ts";
 import type { User } from "../../users/user.ts";
 import { variablesOf } from "../variables.ts";
-import { modelRoutesOf } from "./routes.ts";
+import { modelRoutesOf } from "./model-routes.ts";
 import { withStandIns } from "./stand-ins.ts";
 
 /** For the operator: a line on each of their credentials for an agent, and on whether its workers get it. */
