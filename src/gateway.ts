@@ -198,7 +198,7 @@ export class Gateway {
     return own.map((status) => shownTo(user, this.cluster?.totalStatus(status) ?? status));
   };
 
-  /** Throws, with nothing changed, if the config cannot be used. `ignored` are the keys that need a restart. */
+  /** Throws, with nothing changed, if the config cannot be used. `ignored`: changed keys that need a restart. */
   async reload(next: Config): Promise<{ users: UserChange[]; warnings: string[]; ignored: string[] }> {
     const last = this.config;
     const config: Config = { ...next, ...Object.fromEntries(FIXED_AT_START.map((key) => [key, last[key]])) };

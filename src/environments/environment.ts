@@ -31,9 +31,12 @@ export interface EnvironmentSpec {
   limits?: { cpu?: number; openFiles?: number };
   /** Where the network is isolated: the port of its loopback that leads to the gateway. */
   egressPort?: number;
-  /** Where the network is isolated: `connect` may be called. That costs one more process. */
+  /** With an `egressPort`, `connect` works only if this is set. That costs one more process. */
   acceptsConnections?: boolean;
-  /** The gateway's data folder. With it, programs end when that gateway is killed or loses its lease. */
+  /**
+   * The gateway's data folder. Give it for whatever a user can influence: only then are daemons and background jobs
+   * found, and ended when that gateway is killed or loses its lease.
+   */
   owner?: string;
   /** It runs the gateway's own tools, so a daemon that they start, such as git's credential cache, may stay. */
   keepsDaemons?: boolean;

@@ -10,7 +10,7 @@ const MAX_MASKS = 100;
 /** Large, and filled by tools with what is already public. */
 const SKIPPED = new Set([".git", "node_modules", ".venv", "venv", "__pycache__", CHECKOUTS_FOLDER]);
 
-/** The secret files in a workspace, shallowest first, so that a limit costs the least likely ones, with a warning. */
+/** The secret files in a workspace, shallowest first, so that a limit costs the least likely ones. `warning` names that limit. */
 export async function findMasks(
   workspace: string,
   isSecret: (file: string) => boolean,

@@ -1,4 +1,5 @@
 import path from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { repositoriesOf } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
@@ -10,7 +11,7 @@ type Policy = Config["policy"];
 
 /**
  * All that a worker's environment is made from, as plain data. A launch sees no other part of the config, so a reload
- * replaces exactly the workers whose spec has changed.
+ * replaces just the workers whose spec has changed.
  */
 export interface LaunchSpec {
   backend: string;
@@ -44,6 +45,14 @@ export function specOf(config: Config, backend: string, agent: AgentConfig, user
     hosts: network === "open" ? undefined : { network, mcpUrls, rules: rules.filter(({ host }) => host) },
     repositories: repositoriesOf(config, user).map(({ url }) => url),
   };
+}
+
+/** What is hidden without need can stay so, which spares every worker when a user with a token file is removed. */
+export function isOutdated(last: LaunchSpec, next: LaunchSpec): boolean {
+  const hiddenBy = ({ hidden, workspaceRoots }: LaunchSpec) => [...hidden, ...workspaceRoots];
+  const { hidden, workspaceRoots } = last;
+  const hidesMore = hiddenBy(next).some((file) => !hiddenBy(last).includes(file));
+  return hidesMore || !isDeepStrictEqual(last, { ...next, hidden, workspaceRoots });
 }
 
 /** Where the gateway's variables are often kept. In the user's own workspace, the policy decides. */

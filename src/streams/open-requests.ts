@@ -53,7 +53,7 @@ export class OpenRequests {
     return [...this.with("queued"), ...this.with("due")].map(({ id }) => id).slice(-REMEMBERED);
   }
 
-  /** The request that this message is a copy of, or else a new one. If that `wasRetried`, the log may have it. */
+  /** Gives the request that this message is a copy of. Otherwise it makes a new one, and calls `run` with it. */
   take(message: Request, isRetry: boolean, run: (request: OpenRequest) => Promise<string>): OpenRequest {
     const { id, method, params } = message;
     const known = this.byId.get(id);

@@ -1,8 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
-import type { LaunchSpec } from "../launch/spec.ts";
+import { isOutdated, type LaunchSpec } from "../launch/spec.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
 import { mayUse, type User, userRemoved } from "../users/user.ts";
@@ -29,6 +28,8 @@ import { type Booking, Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */
 const SPARE_DELAY = 500;
+/** This user's spec has only what all of a pool's workers have in common. */
+const ANY_USER = { name: "", lone: false, workspace: "/nowhere" };
 
 interface Waiter {
   need: Need;
@@ -50,8 +51,7 @@ export class Pool {
   private readonly failedSpares = new Map<string, number>();
   /** Why each session's worker was stopped between turns. Its next use fails with that, once. */
   private readonly unnoticedStops = new LRUCache<string, Refusal>({ max: 1000 });
-  /** The spec of each user's worker that failed last. */
-  private readonly failedWith = new LRUCache<string, LaunchSpec>({ max: 1000 });
+  private spec: LaunchSpec;
   private stamp: string;
   private spareTimer?: NodeJS.Timeout;
   private dispatchDue = false;
@@ -64,6 +64,7 @@ export class Pool {
     this.breakers = new Breakers(agent.name, () => context.config.breaker);
     this.initializeCache = new InitializeCache(context.store.initializeResults);
     this.stamp = programStamp(agent);
+    this.spec = context.launcher.specOf(agent, ANY_USER);
   }
 
   get queued(): number {
@@ -146,17 +147,17 @@ export class Pool {
   /** Workers whose spec or program has changed finish their turns, and are then replaced. */
   reconfigure(agent: AgentConfig): void {
     const { launcher, users } = this.context;
-    const stamp = programStamp(agent);
-    const isNewAgent = stamp !== this.stamp || !isDeepStrictEqual(agent, this.agent);
-    const isOutdated = (spec: LaunchSpec) =>
-      isNewAgent || !isDeepStrictEqual(spec, launcher.specOf(agent, users.peek(spec.user.name) ?? spec.user));
+    const [stamp, spec] = [programStamp(agent), launcher.specOf(agent, ANY_USER)];
+    const affectsAll = stamp !== this.stamp || isOutdated(this.spec, spec);
     this.agent = agent;
     this.stamp = stamp;
-    for (const worker of this.workers) if (isOutdated(worker.spec)) worker.retire();
+    this.spec = spec;
+    for (const worker of this.workers) {
+      const user = users.peek(worker.user.name) ?? worker.user;
+      if (affectsAll || isOutdated(worker.spec, launcher.specOf(agent, user))) worker.retire();
+    }
     this.freed();
-    // What it has learned of the agent holds, unless the change may have mended a failure.
-    if (!isNewAgent && ![...this.failedWith.values()].some(isOutdated)) return;
-    this.failedWith.clear();
+    if (!affectsAll) return;
     this.lastStart = this.lastFailure = undefined;
     this.usualProfiles = new UsualProfiles();
     this.failedSpares.clear();
@@ -195,8 +196,7 @@ export class Pool {
         if (worker.initializeResult)
           this.initializeCache.remember(worker.agent, profile, worker.initializeResult);
       },
-      failed: ({ spec }, phase, summary, error) => {
-        this.failedWith.set(name, spec);
+      failed: (phase, summary, error) => {
         this.lastFailure = lastFailureOf(name, summary, error);
         // A spare's death opens no circuit: its user should hear the agent's own last words.
         if (phase === "spare") this.failedSpares.set(name, (this.failedSpares.get(name) ?? 0) + 1);

@@ -39,12 +39,7 @@ export interface Booking {
 export interface WorkerObserver {
   started(worker: Worker, profile: string): void;
   /** With no phase, the agent was not at fault. */
-  failed(
-    worker: Worker,
-    phase: "spare" | "start" | "run" | undefined,
-    summary: string,
-    error?: Refusal,
-  ): void;
+  failed(phase: "spare" | "start" | "run" | undefined, summary: string, error?: Refusal): void;
   /** It was stopped between this session's turns, so its user has not heard why. */
   stoppedUnnoticed(sessionId: string, reason: Refusal): void;
   finishedTurn(): void;
@@ -278,7 +273,7 @@ export class Worker {
       this.checkVersion(answer.protocolVersion, initializeParams.protocolVersion);
       this.initializeResult = answer;
     } catch (error) {
-      if (this.state.type === "spare") this.observer.failed(this, "spare", "it refused initialize");
+      if (this.state.type === "spare") this.observer.failed("spare", "it refused initialize");
       // An agent is initialized only once, so one that refuses is of no further use.
       void this.stop();
       throw error;
@@ -334,7 +329,6 @@ export class Worker {
     if (this.state.type === "stopping") return;
     this.context.logger.warn(this.logFields(), `worker failed: ${summary}`);
     this.observer.failed(
-      this,
       isExcused ? undefined : this.state.type === "spare" ? "spare" : phase,
       summary,
       error,

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { connectRaw } from "../support/clients/raw-client.ts";
-import { scripted, serve, until } from "../support/gateway.ts";
+import { scratch, scripted, serve, until } from "../support/gateway.ts";
 import { describeUnder } from "../support/sandboxes.ts";
 
 test("a killed helper process opens no circuit breaker", async () => {
@@ -27,10 +27,27 @@ test("a reload keeps a worker whose spec is the same, and replaces one whose spe
   };
   const { pid } = await client.report(sessionId);
   expect(await pidAfter({ policy: { default: "deny" }, timeouts: { stall: "1h" } })).toBe(pid);
-  expect(await pidAfter({ policy: { sensitivePaths: ["plans.txt"] } })).not.toBe(pid);
+  await gateway.reload({ policy: { sensitivePaths: ["plans.txt"] } });
+  expect((await (await gateway.fetch("/v2/agents")).json()).agents[0].lastStartedAt).toBeNull();
+  expect((await client.report(sessionId)).pid).not.toBe(pid);
 });
 
-test("a reload closes an open circuit only if it changes the spec that failed", async () => {
+test("removing a user with a token file, or renaming another in git, leaves a third user's worker", async () => {
+  const folder = scratch();
+  const entry = (name, more) => {
+    writeFileSync(join(folder, name), name);
+    return { name, token: `\${file:${join(folder, name)}}`, ...more };
+  };
+  const gateway = await serve({ auth: { tokens: ["ann", "bob", "cat"].map((name) => entry(name)) } });
+  const client = await connectRaw(gateway, { token: "ann" });
+  const sessionId = await client.newSession();
+  const { pid } = await client.report(sessionId);
+  await gateway.reload({ auth: { tokens: [entry("bob", { git: { name: "Bob" } }), entry("ann")] } });
+  expect((await gateway.fetch("/v2/sessions", { token: "cat" })).status).toBe(401);
+  expect((await client.report(sessionId)).pid).toBe(pid);
+});
+
+test("a reload closes an open circuit only if it changes what all workers start with", async () => {
   const config = { agents: { broken: { command: "false", pool: { warm: 0 } } }, breaker: { failures: 1 } };
   const gateway = await serve(config);
   const stateAfter = async (more) => {

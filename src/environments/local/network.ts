@@ -32,7 +32,7 @@ exec "$@" 3>&- 4>&-`;
   return ["/bin/sh", "-c", script, process.execPath];
 }
 
-/** The gateway's end of the channel to that program. */
+/** The gateway's end of the channel to `CONNECTOR`. */
 export class Connector {
   private session?: ClientHttp2Session;
 

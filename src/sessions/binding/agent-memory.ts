@@ -48,7 +48,7 @@ export class AgentMemory {
     this.save({ memory: "lost" });
   }
 
-  /** Call it before the prompt is sent. Gives the way back, for a prompt that then is not. */
+  /** Call it before the prompt is sent. The result undoes it, if the prompt is not sent after all. */
   prompted(): () => void {
     const { memory } = this.record.details;
     if (memory !== "whole") this.save({ memory: "whole" });

@@ -3,7 +3,7 @@ import type { SessionUpdate } from "@agentclientprotocol/sdk";
 import { fieldsOf, type Params } from "../../rpc/message.ts";
 
 const SILENCE = 150;
-/** These describe the session and not the turn, so they are not hidden with a turn or dropped with a replay. */
+/** These describe the session and not the turn, so a hidden turn shows them. So does a restore, once it is answered. */
 export const STATE_UPDATES: ReadonlySet<unknown> = new Set<SessionUpdate["sessionUpdate"]>([
   "available_commands_update",
   "current_mode_update",
