@@ -15,6 +15,9 @@ export function backUp(dataDir: string, file: string): void {
   const db = new Sqlite(source);
   try {
     db.exec("pragma busy_timeout = 5000");
+    // It applies to the copy alone, which can then shrink even if the source cannot.
+    if ((db.prepare("pragma auto_vacuum").get() as { auto_vacuum: number }).auto_vacuum === 0)
+      db.exec("pragma auto_vacuum = incremental");
     db.prepare("vacuum into ?").run([partial]);
     renameSync(partial, file);
   } finally {

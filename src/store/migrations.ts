@@ -16,6 +16,12 @@ const CLUSTER_TABLES = `
   create index approvals_by_session on approvals (session_id)`;
 
 /**
+ * On SQLite, a step with this condition is run for one session at a time, since a full disk has no room to commit a
+ * whole table at once. It must be safe to run again.
+ */
+export const EACH_SESSION = "key = :session";
+
+/**
  * The format version is the number of steps that have run. A released step never changes: add one.
  * Times are milliseconds since 1970.
  */
@@ -250,7 +256,7 @@ function checkpointsAsJson(dialect: Dialect): string {
 function offerAsSettings(dialect: Dialect): string {
   if (dialect === "sqlite")
     return `update sessions set details = json_remove(json_set(details, '$.settings', details -> '$.offer'), '$.offer')
-            where details -> '$.offer' is not null`;
+            where ${EACH_SESSION} and details -> '$.offer' is not null`;
   // PostgreSQL refuses to parse the escape of a NUL or a lone surrogate. So each `\u` is hidden as `\/`, which
   // JSON.stringify never writes, once the escaped backslashes are out of the way.
   return String.raw`

@@ -1,6 +1,8 @@
 import { cpSync, mkdirSync, statSync } from "node:fs";
 import { join } from "node:path";
+import Sqlite from "libsql";
 import { expect, test } from "vitest";
+import { backUp } from "../../src/store/backup.ts";
 import { connect, counted, script } from "../support/clients/client.ts";
 import { runCommand } from "../support/clients/command.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
@@ -25,4 +27,12 @@ test("a backup taken in the middle of a turn holds all that the client had seen"
   const restored = reader.text(sessionId);
   expect(restored.startsWith(seen)).toBe(true);
   expect(restored).toBe(counted(restored.split(",").length - 1));
+});
+
+test("the backup of a database that cannot shrink is one that can", () => {
+  const folder = scratch();
+  cpSync(join(import.meta.dirname, "../fixtures/data/v1"), folder, { recursive: true });
+  backUp(folder, join(folder, "copy.db"));
+  const modeOf = (file) => new Sqlite(join(folder, file)).prepare("pragma auto_vacuum").get().auto_vacuum;
+  expect([modeOf("gateway.db"), modeOf("copy.db")]).toEqual([0, 2]);
 });

@@ -11,6 +11,7 @@ import {
 import { join } from "node:path";
 import Sqlite from "libsql";
 import { expect, test } from "vitest";
+import { migrations } from "../../src/store/migrations.ts";
 import { withRepository } from "../support/checkouts.ts";
 import { refusal } from "../support/clients/client.ts";
 import { connectRaw } from "../support/clients/raw-client.ts";
@@ -110,5 +111,31 @@ test.skipIf(!hasSmallDisks)(
     expect(readdirSync(join(disk.fromOutside, "work/.checkouts"))).toEqual([".gitignore"]);
     expect((await gateway.fetch("/v2/ready")).status).toBe(200);
     await open();
+  },
+);
+
+test.skipIf(!hasSmallDisks)(
+  "format 2 opens on a full disk, though its sessions take more than the reserve",
+  async () => {
+    const disk = await smallDisk(52);
+    const file = join(scratch(), "gateway.db");
+    const old = new Sqlite(file);
+    const details = JSON.stringify({ offer: { text: "x".repeat(4000) }, memory: "empty" });
+    old.exec(`pragma auto_vacuum = incremental; ${migrations("sqlite").slice(0, 2).join(";")}; pragma user_version = 2;
+    with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < 6000)
+    insert into sessions (id, owner, agent, cwd, state, turns, bytes, created_at, updated_at, epoch, details)
+    select n, 'owner', 'agent', '/', 'idle', 0, 0, 0, unixepoch() * 1000, 0, '${details}' from numbers`);
+    old.close();
+    copyFileSync(file, join(disk.fromOutside, "gateway.db"));
+    writeFileSync(join(disk.fromOutside, "gateway.reserve"), Buffer.alloc(12 * MB, 1));
+    disk.fill();
+
+    await (await disk.inside(() => serve({ dataDir: disk.path }))).stop();
+    const copy = scratch();
+    for (const name of readdirSync(disk.fromOutside).filter((name) => name.startsWith("gateway.db")))
+      copyFileSync(join(disk.fromOutside, name), join(copy, name));
+    const migrated =
+      "select count(*) as count from sessions where length(details ->> '$.settings.text') = 4000";
+    expect(new Sqlite(join(copy, "gateway.db")).prepare(migrated).get().count).toBe(6000);
   },
 );

@@ -414,7 +414,7 @@ describe("a session of format 4", () => {
       create trigger slow before update on sessions for each row execute function slow()`;
       const db = await UPGRADES.PostgreSQL(
         `${insertOf('{"offer":{}}', 0)}; ${slowUpdates}`,
-        "?query_timeout=1000",
+        "?query_timeout=1000&statement_timeout=1000",
       );
       onTestFinished(() => db.close());
       expect((await storeOn(db).sessions.get("0")).details).toEqual({ settings: {} });

@@ -139,6 +139,7 @@ async function workingConfig(url: string): Promise<pg.ClientConfig> {
 async function migrate(client: pg.PoolClient): Promise<void> {
   // A step that rewrites a large table takes longer than any other query may.
   const runLong = (text: string) => client.query({ text, query_timeout: HOUR } as pg.QueryConfig);
+  await client.query("set local statement_timeout = 0; set local lock_timeout = 0");
   await runLong(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`);
   await client.query("create table if not exists format (version integer primary key)");
   const { rows } = await client.query<{ version: number }>(

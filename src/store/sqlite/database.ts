@@ -6,7 +6,7 @@ import { afterInput } from "../../async/after-input.ts";
 import { ignore } from "../../async/waiting.ts";
 import type { Database } from "../database.ts";
 import { codeOf, Faults } from "../faults.ts";
-import { pendingMigrations } from "../migrations.ts";
+import { EACH_SESSION, pendingMigrations } from "../migrations.ts";
 import type { Sql } from "../sql.ts";
 import { Checkpointer, WAL_BYTES } from "./checkpointer.ts";
 import { DiskSpace, makeShrinkable, releaseReserve, sizeOf } from "./disk-space.ts";
@@ -235,16 +235,23 @@ function openAndMigrate(file: string): Sqlite.Database {
   if (isNew) db.exec("pragma auto_vacuum = incremental");
   // A commit survives the death of the process without waiting for the disk.
   db.exec("pragma busy_timeout = 2000; pragma journal_mode = wal; pragma synchronous = normal");
-  db.exec(`pragma wal_autocheckpoint = 0; pragma journal_size_limit = ${WAL_BYTES}`);
+  db.exec(`pragma journal_size_limit = ${WAL_BYTES}`);
   // Deleted text is overwritten wherever that costs no extra write, so an erased user's is not left in the file.
   db.exec("pragma secure_delete = fast");
   // Each streaming session keeps a page of the log's index in use, and the default holds only 500.
   db.exec("pragma cache_size = -16384");
   let { user_version: version } = db.prepare("pragma user_version").get() as { user_version: number };
   for (const step of pendingMigrations("sqlite", version, file)) {
-    db.exec(`begin immediate; ${step}; pragma user_version = ${++version}; commit`);
+    const isWhole = !step.includes(EACH_SESSION);
+    if (!isWhole) runForEachSession(db, step);
+    db.exec(`begin immediate; ${isWhole ? step : ""}; pragma user_version = ${++version}; commit`);
   }
   makeShrinkable(db, file);
-  db.exec("pragma busy_timeout = 0");
+  db.exec("pragma busy_timeout = 0; pragma wal_autocheckpoint = 0");
   return db;
+}
+
+function runForEachSession(db: Sqlite.Database, step: string): void {
+  const statement = db.prepare(step);
+  for (const session of db.prepare("select key from sessions").pluck().all()) statement.run({ session });
 }
