@@ -3,7 +3,7 @@ import { mkdir, open, realpath, rm, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { ignore } from "../async/waiting.ts";
 import { pinned } from "../environments/host.ts";
-import { removeTree } from "../environments/remove-tree.ts";
+import { removeTree } from "../environments/run.ts";
 import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import { unwantedMarker } from "./places.ts";

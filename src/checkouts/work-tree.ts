@@ -2,6 +2,7 @@ import { hash, randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import path from "node:path";
+import { attempt } from "../async/slices.ts";
 import { ignore } from "../async/waiting.ts";
 import { makeTemp } from "../environments/host.ts";
 import type { Plumbing } from "../environments/run.ts";
@@ -137,11 +138,8 @@ export class WorkTree {
   private async runIn(temp: string, script: string, options: Script): Promise<Buffer> {
     const { context, record, checkpoints, mirrors, job } = this;
     const gitFolder = path.join(temp, "git");
-    try {
-      mkdirSync(path.join(checkpoints, "objects/pack"), { recursive: true });
-    } catch {
-      // A removal must work on a full disk. Any other script says what it lacks.
-    }
+    // A removal must work on a full disk. Any other script says what it lacks.
+    attempt(() => mkdirSync(path.join(checkpoints, "objects/pack"), { recursive: true }));
     try {
       this.makeGitFolder(gitFolder, mirrors[0]);
     } catch (error) {

@@ -97,14 +97,10 @@ export async function relayAnswer(
 function decoded(answer: IncomingMessage): Readable {
   const encoding = answer.headers["content-encoding"] ?? "";
   // With these flags, an answer that was cut gives all that it holds.
-  if (/gzip|deflate/i.test(encoding))
-    return pipeline(answer, createUnzip({ finishFlush: constants.Z_SYNC_FLUSH }), ignore);
+  const [zlib, brotli] = [constants.Z_SYNC_FLUSH, constants.BROTLI_OPERATION_FLUSH];
+  if (/gzip|deflate/i.test(encoding)) return pipeline(answer, createUnzip({ finishFlush: zlib }), ignore);
   if (/^br$/i.test(encoding))
-    return pipeline(
-      answer,
-      createBrotliDecompress({ finishFlush: constants.BROTLI_OPERATION_FLUSH }),
-      ignore,
-    );
+    return pipeline(answer, createBrotliDecompress({ finishFlush: brotli }), ignore);
   return answer;
 }
 

@@ -1,12 +1,15 @@
+import { lstat, rmdir, unlink } from "node:fs/promises";
 import { constants } from "node:os";
 import type { Readable, Writable } from "node:stream";
 import { finished } from "node:stream/promises";
 import { endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
+import { findSystemProgram } from "../files/programs.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Backend, EnvironmentSpec, Program } from "./environment.ts";
 import { unconfined } from "./local/backend.ts";
 
 const MAX_STDOUT = 32 * 2 ** 20;
+const REMOVAL_TIMEOUT = 600_000;
 const STDERR_TAIL = 64 * 1024;
 /** How long stderr may stay open after the exit. A daemon that the program left can hold it for ever. */
 const LAST_WORDS_GRACE = 500;
@@ -103,4 +106,14 @@ async function read(stdout: Readable, output: Writable | undefined): Promise<Buf
   }
   await finished(stdout, { writable: false });
   return Buffer.concat(chunks);
+}
+
+/** Removes what an agent made. Unlike `fs.rm`, rm(1) is safe against a folder that turns into a link. */
+export async function removeTree(file: string): Promise<void> {
+  try {
+    await ((await lstat(file)).isDirectory() ? rmdir(file) : unlink(file));
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return;
+    await outputOf(onHost([findSystemProgram("rm") ?? "/bin/rm", "-rf", "--", file]), REMOVAL_TIMEOUT);
+  }
 }

@@ -7,7 +7,7 @@ import { checkoutFolder, checkpointsFolder } from "../checkouts/places.ts";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connections } from "../connections/connections.ts";
-import { removeTree } from "../environments/remove-tree.ts";
+import { removeTree } from "../environments/run.ts";
 import { isRefusal, logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import type { Runs } from "../runs/runs.ts";
 import type { Sessions } from "../sessions/sessions.ts";

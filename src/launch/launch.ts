@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { ignore } from "../async/waiting.ts";
 import type { Backend, Environment, EnvironmentSpec } from "../environments/environment.ts";
 import { makeTemp } from "../environments/host.ts";
-import { removeTree } from "../environments/remove-tree.ts";
+import { removeTree } from "../environments/run.ts";
 import { findProgram } from "../files/programs.ts";
 import { locate } from "../files/real-path.ts";
 import { messageOf, Refusal } from "../rpc/errors.ts";

@@ -2,11 +2,11 @@ import { tmpdir } from "node:os";
 import { logIfFault, type Refusal } from "../rpc/errors.ts";
 import { lendReserve } from "../store/sqlite/disk-space.ts";
 import type { User } from "../users/user.ts";
-import type { ResourceContext } from "./context.ts";
 import { type DiskLevel, deviceOf, diskLevels, isExhausted } from "./disk-levels.ts";
 import { foldersOf, takenSince } from "./disk-use.ts";
 import { AFTERMATH, marginOf, pauseFor } from "./margins.ts";
 import { byUser, megabytes, overuse, type Stop, sum, type UserProgram, usagesOf } from "./program.ts";
+import type { ResourceContext } from "./resources.ts";
 
 /** The kernel dates files by a clock that lags a little. */
 const FILE_CLOCK_LAG = 20;

@@ -1,12 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
 import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
+import type { AuditRecord } from "../audit.ts";
 import { auditRecordOf, denial } from "../audit.ts";
+import type { Config } from "../config/schema.ts";
 import type { Environment } from "../environments/environment.ts";
 import { logIfFault, Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
+import type { Store } from "../store/store.ts";
 import type { User } from "../users/user.ts";
-import type { ResourceContext } from "./context.ts";
+import type { Users } from "../users/users.ts";
 import { Disks } from "./disks.ts";
 import { HeldResource } from "./held.ts";
 import { megabytes, type Stop, type UserProgram, usagesOf } from "./program.ts";
@@ -117,4 +121,21 @@ async function enforceMemoryLimits(programs: UserProgram[], stop: Stop): Promise
       `${megabytes(limits.memory)}. Give it less to do at once, or raise agents.${name}.limits.memory.`;
     await stop([program], new Refusal("agent_exited", message, { agent: name, limit: "memory" }));
   }
+}
+
+/** What the watch on resources needs of the gateway. A reload replaces the first two, so read them at each use. */
+export interface ResourceContext {
+  readonly config: Config;
+  readonly users: Pick<Users, "peek">;
+  readonly store: Pick<Store, "sessions">;
+  readonly logger: Logger;
+  readonly checkouts: { placesOf(user: string): Promise<CheckoutPlace[]> };
+  audit(record: AuditRecord): void;
+}
+
+export interface CheckoutPlace {
+  folder: string;
+  checkpoints: string;
+  /** Of both, as last measured. */
+  bytes: number;
 }

@@ -2,10 +2,10 @@ import { LRUCache } from "lru-cache";
 import { onHost, outputOf } from "../environments/run.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
-import type { ResourceContext } from "./context.ts";
 import { foldersOf } from "./disk-use.ts";
 import { CLEAN_UP } from "./disks.ts";
 import { byUser, megabytes, overuse, type Stop, sum, type UserProgram } from "./program.ts";
+import type { ResourceContext } from "./resources.ts";
 
 /** What a user who is over the limit may add, since an agent that is to clean up writes files of its own. */
 const ALLOWANCE = 4 * 2 ** 20;

@@ -7,7 +7,7 @@ import { homesOf, workspaceOf } from "../users/folder-name.ts";
 import type { Identity } from "../users/oidc-claims.ts";
 import type { Roster } from "../users/roster.ts";
 import type { User } from "../users/user.ts";
-import type { TokenContext } from "./context.ts";
+import type { TokenContext } from "./credentials.ts";
 import { ReadCache } from "./read-cache.ts";
 
 /** Which user an issuer's token stands for, and what that user is called. */

@@ -9,7 +9,7 @@ import type { TokenRecord, TokenTable } from "../store/tables/tokens.ts";
 import { type Identity, IssuerRefusal } from "../users/oidc-claims.ts";
 import type { Attempt, Grant, OidcClient } from "../users/oidc-client.ts";
 import type { Accounts } from "./accounts.ts";
-import type { TokenContext } from "./context.ts";
+import type { TokenContext } from "./credentials.ts";
 import { MAX_TOKENS, newToken, type StoredTokens } from "./stored-tokens.ts";
 
 const LIFE = 30 * DAY;

@@ -1,12 +1,16 @@
 import { LRUCache } from "lru-cache";
+import type { Logger } from "pino";
+import type { AuditRecord } from "../audit.ts";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
+import type { Config } from "../config/schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
+import type { Store } from "../store/store.ts";
 import type { TokenKind, TokenRecord } from "../store/tables/tokens.ts";
 import type { Identity } from "../users/oidc-claims.ts";
 import type { User } from "../users/user.ts";
+import type { Users } from "../users/users.ts";
 import { Accounts } from "./accounts.ts";
 import { ConsoleSignIns, outsideGroups } from "./console-sign-ins.ts";
-import type { TokenContext } from "./context.ts";
 import { isStoredToken, StoredTokens } from "./stored-tokens.ts";
 
 export interface Access {
@@ -90,4 +94,17 @@ export class Credentials {
 
 function invalid(reason: string): TokenVerdict {
   return { type: "invalid", reason };
+}
+
+/** What tokens need of the gateway. A reload replaces the first two, so read them at each use. */
+export interface TokenContext {
+  readonly config: Config;
+  readonly users: Users;
+  readonly store: Store;
+  readonly logger: Logger;
+  readonly events: { emit(name: "tokens", owner?: string): unknown };
+  readonly cluster?: { announce(event: { type: "tokens"; owner: string }): void };
+  /** Has the workers of a user whose name or address has changed replaced. */
+  renewWorkers(name: string): void;
+  audit(record: AuditRecord): void;
 }

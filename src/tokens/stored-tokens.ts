@@ -3,7 +3,7 @@ import { auditRecordOf } from "../audit.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { TokenKind, TokenRecord, TokenTable } from "../store/tables/tokens.ts";
 import type { Identity } from "../users/oidc-claims.ts";
-import type { TokenContext } from "./context.ts";
+import type { TokenContext } from "./credentials.ts";
 import { ReadCache } from "./read-cache.ts";
 
 /** The prefix lets a secret scanner, or a person, tell what a token is. */

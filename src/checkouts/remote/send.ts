@@ -6,7 +6,7 @@ import { PassThrough } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import type { Repository } from "../../config/repository-schema.ts";
 import type { Config } from "../../config/schema.ts";
-import { removeTree } from "../../environments/remove-tree.ts";
+import { removeTree } from "../../environments/run.ts";
 import { logIfFault, messageOf, Refusal, RpcError } from "../../rpc/errors.ts";
 import type { Candidate } from "../candidate/candidate.ts";
 import { type LfsFile, readContent } from "../candidate/lfs.ts";

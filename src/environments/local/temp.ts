@@ -3,7 +3,7 @@ import { lstat, mkdtemp, readdir } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { logIfFault } from "../../rpc/errors.ts";
-import { removeTree } from "../remove-tree.ts";
+import { removeTree } from "../run.ts";
 
 /** A pid means nothing outside its namespace, as in another container that shares this temp folder. */
 const NAMESPACE = (statSync("/proc/self/ns/pid", { throwIfNoEntry: false })?.ino ?? 0).toString(36);

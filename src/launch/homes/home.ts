@@ -6,7 +6,7 @@ import path from "node:path";
 import { stringify as toToml } from "smol-toml";
 import type { AgentConfig } from "../../config/agent-schema.ts";
 import { pinned } from "../../environments/host.ts";
-import { removeTree } from "../../environments/remove-tree.ts";
+import { removeTree } from "../../environments/run.ts";
 
 /**
  * Puts the settings in a managed home back as the config has them. The agent can write there, and one of its

@@ -2,7 +2,7 @@ import { mkdir, readdir } from "node:fs/promises";
 import path from "node:path";
 import { type AgentConfig, OWN_FOLDER, type OwnHome } from "../../config/agent-schema.ts";
 import { matchesWildcard } from "../../config/wildcard.ts";
-import { removeTree } from "../../environments/remove-tree.ts";
+import { removeTree } from "../../environments/run.ts";
 import { locate, type Place } from "../../files/real-path.ts";
 import { readSmallFile } from "../../files/small-file.ts";
 import { trustOf } from "../../files/trust.ts";

@@ -4,7 +4,7 @@ import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { ignore, sleep } from "../../async/waiting.ts";
 import { OWN_FOLDER, type OwnHome } from "../../config/agent-schema.ts";
-import { removeTree } from "../../environments/remove-tree.ts";
+import { removeTree } from "../../environments/run.ts";
 import { ancestors } from "../../files/programs.ts";
 import { locate, type Place, realPath } from "../../files/real-path.ts";
 import { readSmallFile } from "../../files/small-file.ts";

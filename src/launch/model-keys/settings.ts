@@ -1,6 +1,7 @@
 import { homedir } from "node:os";
 import { parse as parseJson } from "jsonc-parser";
 import { parse as parseToml } from "smol-toml";
+import { attempt } from "../../async/slices.ts";
 import type { AgentConfig } from "../../config/agent-schema.ts";
 import type { ModelKey } from "../../config/model-api-schema.ts";
 import type { Config } from "../../config/schema.ts";
@@ -53,12 +54,8 @@ export function withValue(settings: unknown, [step = "", ...rest]: string[], val
 }
 
 export function parseSettings(file: string, text: string): unknown {
-  try {
-    return file.endsWith(".toml") ? parseToml(text) : parseJson(text);
-  } catch {
-    // The agent reads the same file, and says what is wrong with it.
-    return {};
-  }
+  // If it is malformed, the agent says so, since it reads the same file.
+  return attempt(() => (file.endsWith(".toml") ? parseToml(text) : parseJson(text))) ?? {};
 }
 
 /** Settings may also spell a path as one dotted key. */

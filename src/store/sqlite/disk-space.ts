@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { appendFileSync, rmSync, statfsSync, statSync, truncateSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type Sqlite from "libsql";
+import { attempt } from "../../async/slices.ts";
 import { ignore } from "../../async/waiting.ts";
 
 /** Enough to copy the longest write-ahead file into the database, and then to write a batch of a delete. */
@@ -42,11 +43,8 @@ export class DiskSpace {
   /** Lets the next commit reuse the write-ahead file from its start. */
   checkpoint(): void {
     this.limitedAt = Number.NEGATIVE_INFINITY;
-    try {
-      this.db.exec("pragma wal_checkpoint(passive)");
-    } catch {
-      // The next commit fails for the same reason, and reports it.
-    }
+    // If it fails, the next commit fails for the same reason, and reports it.
+    attempt(() => this.db.exec("pragma wal_checkpoint(passive)"));
   }
 
   /** The work must not yield, or others would use the room up. */
@@ -121,12 +119,8 @@ export function lendReserve(dataDir: string): void {
 function fillReserve(file: string): void {
   const held = sizeOf(reserveOf(file));
   const missing = Math.floor(Math.min(RESERVE_BYTES, 0.75 * (held + freeBytes(file)))) - held;
-  try {
-    // Zeros would take no room on a file system that compresses.
-    if (missing > 0) appendFileSync(reserveOf(file), randomBytes(missing));
-  } catch {
-    // What did fit is kept, and the rest is tried again later.
-  }
+  // Zeros would take no room on a file system that compresses. What does not fit is tried again later.
+  if (missing > 0) attempt(() => appendFileSync(reserveOf(file), randomBytes(missing)));
 }
 
 function reserveOf(file: string): string {
@@ -139,10 +133,6 @@ export function sizeOf(file: string): number {
 
 /** Some network file systems do not say, and count as endless. */
 function freeBytes(file: string): number {
-  try {
-    const { blocks, bavail, bsize } = statfsSync(dirname(file));
-    return blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
-  } catch {
-    return Number.POSITIVE_INFINITY;
-  }
+  const space = attempt(() => statfsSync(dirname(file)));
+  return space && space.blocks > 0 ? space.bavail * space.bsize : Number.POSITIVE_INFINITY;
 }

@@ -1,7 +1,8 @@
 import { type SendHandle, spawn } from "node:child_process";
+import { readFileSync, writeFileSync } from "node:fs";
 import { Server, type Socket } from "node:net";
+import { attempt } from "../../../async/slices.ts";
 import { MARKER_VARIABLE } from "./descendants.ts";
-import { asExpendable } from "./expendable.ts";
 import { type Deadline, monotonicNow, type Order, type Report } from "./messages.ts";
 import { send, stopGroup } from "./signals.ts";
 import { killAllOfGateway } from "./terminate.ts";
@@ -9,6 +10,8 @@ import { killAllOfGateway } from "./terminate.ts";
 /* The helper process. It starts programs and hands their pipes to the gateway, so no output passes through it. */
 
 const LAPSED = "this node has lost its lease in the cluster";
+const SCORE = "/proc/self/oom_score_adj";
+const FIRST_TO_GO = "1000";
 
 const running = new Map<number, { isMarked: boolean; interruption?: string }>();
 let lastMarker: string | undefined;
@@ -91,4 +94,26 @@ function handOver(id: number, pipe: Socket): void {
 function report(message: Report, handle?: SendHandle): void {
   // With a callback, a gateway that has just gone is no error. Unlike a socket, a server stays open here too.
   process.send?.(message, handle, {}, () => handle instanceof Server && handle.close());
+}
+
+/**
+ * When memory runs out, the kernel kills a program that was started in here, and not the gateway. The score is
+ * inherited, and to set it after the start would miss the program's first children.
+ */
+function asExpendable<T>(start: () => T): T {
+  const own = swapScore(FIRST_TO_GO);
+  try {
+    return start();
+  } finally {
+    if (own !== undefined) swapScore(own);
+  }
+}
+
+/** Gives the score as it was, or undefined on a system that has none. */
+function swapScore(score: string): string | undefined {
+  return attempt(() => {
+    const old = readFileSync(SCORE, "latin1");
+    writeFileSync(SCORE, score);
+    return old;
+  });
 }
