@@ -6,8 +6,7 @@ import { homesOf } from "../users/folder-name.ts";
 import type { User } from "../users/user.ts";
 import { bytesOf, filesChangedIn } from "./changed-files.ts";
 import type { DiskLevel } from "./disk-levels.ts";
-import type { UserProgram } from "./program.ts";
-import { sum } from "./program.ts";
+import { sum, type UserProgram } from "./program.ts";
 import type { CheckoutPlace, ResourceContext } from "./resources.ts";
 
 export interface Suspect {

@@ -1,7 +1,6 @@
 import path from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Repository } from "../../config/repository-schema.ts";
-import { isOnThisMachine } from "../../config/repository-schema.ts";
+import { isOnThisMachine, type Repository } from "../../config/repository-schema.ts";
 import type { Config } from "../../config/schema.ts";
 import { withTemp } from "../../environments/host.ts";
 import type { Finished } from "../../environments/run.ts";

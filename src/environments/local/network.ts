@@ -41,10 +41,8 @@ export class Connector {
   async connect(port: number): Promise<Duplex> {
     const { connect } = await import("node:http2");
     if (this.channel.destroyed) throw new Error(CLOSED);
-    this.session ??= connect("http://localhost", { createConnection: () => this.channel }).on(
-      "error",
-      ignore,
-    );
+    const createConnection = () => this.channel;
+    this.session ??= connect("http://localhost", { createConnection }).on("error", ignore);
     const stream = this.session.request({ ":method": "CONNECT", ":authority": `localhost:${port}` });
     const closed = once(stream, "close").then(() => Promise.reject(new Error(CLOSED)));
     await Promise.race([once(stream, "response"), closed]);
