@@ -49,9 +49,9 @@ export function specOf(config: Config, backend: string, agent: AgentConfig, user
 
 /** What is hidden without need can stay so, which spares every worker when a user with a token file is removed. */
 export function isOutdated(last: LaunchSpec, next: LaunchSpec): boolean {
-  const hiddenBy = ({ hidden, workspaceRoots }: LaunchSpec) => [...hidden, ...workspaceRoots];
   const { hidden, workspaceRoots } = last;
-  const hidesMore = hiddenBy(next).some((file) => !hiddenBy(last).includes(file));
+  const wasHidden = new Set([...hidden, ...workspaceRoots]);
+  const hidesMore = [...next.hidden, ...next.workspaceRoots].some((file) => !wasHidden.has(file));
   return hidesMore || !isDeepStrictEqual(last, { ...next, hidden, workspaceRoots });
 }
 

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
-import { readdirSync, readFileSync } from "node:fs";
-import { readFile, readlink } from "node:fs/promises";
+import { readFileSync } from "node:fs";
+import { readdir, readFile, readlink } from "node:fs/promises";
 import { uptime } from "node:os";
 import pLimit from "p-limit";
 import { sharedPass } from "../../../async/shared-pass.ts";
@@ -15,7 +15,11 @@ const TICKS_PER_SECOND = 100;
 
 let lastMarked = 0;
 
-const markers = sharedPass(() => markersOf(allPids().filter((pid) => pid !== process.pid)));
+/** With no /proc it finds none. */
+const markers = sharedPass(async () => {
+  const names = process.platform === "linux" ? await readdir("/proc") : [];
+  return markersOf(pidsAmong(names).filter((pid) => pid !== process.pid));
+});
 
 /** Names the data folder, this gateway process and one environment. */
 export function newMarker(dataDir: string): string {
@@ -54,9 +58,8 @@ export async function markersOf(pids: number[]): Promise<Map<number, string>> {
   return found;
 }
 
-/** Empty where there is no /proc. The first process is left out. */
-export function allPids(): number[] {
-  const names = process.platform === "linux" ? readdirSync("/proc") : [];
+/** Takes a listing of /proc. The first process is left out. */
+export function pidsAmong(names: string[]): number[] {
   return names.map(Number).filter((pid) => pid > 1);
 }
 

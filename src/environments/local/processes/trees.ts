@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, readlinkSync, type Stats, statfsSync, statSy
 import { sharedPass } from "../../../async/shared-pass.ts";
 import { attempt, inSlices } from "../../../async/slices.ts";
 import type { Usage } from "../../environment.ts";
-import { allPids, markersOf } from "./descendants.ts";
+import { markersOf, pidsAmong } from "./descendants.ts";
 
 const MAX_OPEN_FILES = 5000;
 
@@ -149,9 +149,10 @@ function sharedMemory(pids: number[]): number {
 }
 
 async function statuses(): Promise<Status[]> {
+  if (process.platform !== "linux") return [];
   const pause = inSlices();
   const all: Status[] = [];
-  for (const pid of allPids()) {
+  for (const pid of pidsAmong(readdirSync("/proc"))) {
     await pause();
     const text = textOf(`/proc/${pid}/status`);
     const field = (name: string) => fieldOf(text, name);
