@@ -28,6 +28,12 @@ export const hostPattern = z
     'write a host with no scheme or path, such as example.com, "*.example.com" or "example.com:8443"',
   );
 
+/** The text of a `Host`. */
+export const hostAndPort = z
+  .string()
+  .trim()
+  .refine(parseHost, 'write a host and its port, such as "db.internal:5432"');
+
 /** Reads `name:port`. Each way to spell a host, such as `0x7f.1` or `EXAMPLE.com.`, comes out as one. */
 export function parseHost(authority: string): Host | undefined {
   const [, spelled, digits] = AUTHORITY.exec(authority) ?? [];

@@ -1,10 +1,20 @@
 import { z } from "zod";
-import { text, trimmed } from "./values.ts";
+import { imageName } from "./containers-schema.ts";
+import { hostAndPort } from "./host.ts";
+import { count, size, text, trimmed } from "./values.ts";
 
 // A repository's name becomes a folder's name.
 const name = z
   .string()
   .regex(/^[a-z0-9][\w.-]{0,99}$/i, "Name a repository with up to 100 letters, digits and . _ - only.");
+
+const variables = z
+  .record(z.string().regex(/^[A-Za-z_]\w*$/, "Name a variable with letters, digits and _ only."), text)
+  .default({});
+
+const port = z
+  .string()
+  .refine((key) => /^[1-9]\d*$/.test(key) && Number(key) < 2 ** 16, "Write a port from 1 to 65535.");
 
 const repository = z
   .strictObject({
@@ -15,9 +25,28 @@ const repository = z
       .optional(),
     /** Default: all. */
     users: z.array(text).optional(),
+    image: imageName.optional(),
+    /** For `setup`, the agent, `verify` and a shell alike. */
+    env: variables,
+    /** For `setup` alone. */
+    setupEnv: variables,
     /** Shell commands. */
     setup: text.optional(),
+    start: text.optional(),
     verify: text.optional(),
+    /** A warm checkout repeats `setup` only if a file that matches one of these has changed. Default: any file. */
+    setupInputs: z.array(text).optional(),
+    /** Checkouts kept ready for each user who has used it lately. */
+    warm: count(0).default(0),
+    /** Loopback ports that lead out, for clients that speak no proxy. */
+    forward: z.record(port, hostAndPort).default({}),
+    limits: z
+      .strictObject({
+        memory: size.optional(),
+        cpus: z.number().positive().optional(),
+        processes: count(1).optional(),
+      })
+      .prefault({}),
     pushBranches: z
       .array(text.refine((glob) => glob !== "", "write a branch or a glob"))
       .default(["agents/**"]),

@@ -3,6 +3,7 @@ import { DAY } from "../../client/durations.ts";
 import { authSchema } from "./access-schema.ts";
 import { type AgentConfig, agentSchema } from "./agent-schema.ts";
 import { callbacksSchema } from "./callbacks-schema.ts";
+import { containersSchema, kubernetesSchema } from "./containers-schema.ts";
 import { mcpServersSchema } from "./mcp-schema.ts";
 import { policySchema } from "./policy-schema.ts";
 import { repositoriesSchema } from "./repository-schema.ts";
@@ -27,6 +28,8 @@ export const configSchema = z.strictObject({
   workspace: z.string().min(1).optional(),
   defaultAgent: z.string().optional(),
   sandbox: z.enum(["auto", "bubblewrap", "landlock", "off"]).default("auto"),
+  containers: containersSchema.prefault({}),
+  kubernetes: kubernetesSchema.prefault({}),
   database: z.string().optional(),
   /** Where clients reach the gateway. Default: as each request says. */
   publicUrl: httpUrl.optional(),
