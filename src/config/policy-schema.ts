@@ -38,6 +38,8 @@ export const policySchema = z.strictObject({
   /** For a host that no rule matches. With `open`, workers have the gateway's own network. `resolve.ts` has the default. */
   network: z.enum(["open", ...action.options]).optional(),
   rules: z.array(rule).default([]),
+  /** Whether a session's owner may open a shell in its environment. `resolve.ts` has the default. */
+  shell: z.boolean().optional(),
   sensitivePaths: z.array(pattern).default([]),
   /** Exceptions to the sensitive paths. */
   ordinaryPaths: z.array(pattern).default([]),

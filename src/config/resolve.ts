@@ -34,7 +34,12 @@ export function resolveConfig(settings: Settings, { folder, read }: Files): Conf
     database: settings.database || undefined,
     defaultAgent: settings.defaultAgent ?? agents[0]?.name ?? "",
     agents: new Map(agents.map((agent) => [agent.name, agent])),
-    policy: { ...settings.policy, network: settings.policy.network ?? defaultNetwork(settings) },
+    policy: {
+      ...settings.policy,
+      network: settings.policy.network ?? defaultNetwork(settings),
+      // A shell skips the rules on commands, which a lone user has written for the agent alone.
+      shell: settings.policy.shell ?? !hasSeveralUsers(settings),
+    },
     repositories: mapValues(settings.repositories, (repository) =>
       isLocalPath(repository.url) ? { ...repository, url: absolute(repository.url, folder) } : repository,
     ),
