@@ -31,7 +31,7 @@ const COMMIT_ID = /^[0-9a-f]{4,64}$/i;
 const WHOLE_COMMIT_ID = /^([0-9a-f]{40}|[0-9a-f]{64})$/i;
 
 /** Where a checkout starts. */
-type Start = Pick<CheckoutRecord, "ref" | "commit" | "tree">;
+export type Start = Pick<CheckoutRecord, "ref" | "commit" | "tree">;
 
 type Step = Pick<Job, "onStderr"> & { signal: AbortSignal };
 

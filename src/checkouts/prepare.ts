@@ -1,0 +1,73 @@
+import { mkdir, realpath } from "node:fs/promises";
+import type { Repository } from "../config/repository-schema.ts";
+import { Refusal } from "../rpc/errors.ts";
+import type { CheckoutRecord } from "../store/tables/checkouts.ts";
+import type { User } from "../users/user.ts";
+import { recordSetup } from "./candidate/setup.ts";
+import { type ActingAs, runCommand } from "./commands.ts";
+import type { CheckoutContext } from "./context.ts";
+import { cloneInto } from "./folder.ts";
+import { ownIgnoreRules } from "./own-settings.ts";
+import { mirrorName } from "./places.ts";
+import { messageIn } from "./programs.ts";
+import { type OnProgress, startStep } from "./progress.ts";
+import type { Start } from "./remote/mirror.ts";
+import { defaultBranch } from "./repositories.ts";
+import { WorkTree } from "./work-tree.ts";
+
+/** Whom a checkout is prepared for. */
+export interface Preparing extends ActingAs {
+  signal: AbortSignal;
+  onProgress: OnProgress;
+}
+
+/** Fills a new checkout's folder: the clone, and then the repository's `setup`. */
+export async function prepare(
+  context: CheckoutContext,
+  preparing: Preparing,
+  repository: Repository,
+  record: CheckoutRecord,
+): Promise<void> {
+  const { user, signal, onProgress } = preparing;
+  const workTree = new WorkTree(context, record, { name: "The clone", signal });
+  const ignored = await ownIgnoreRules(context, user);
+  await cloneInto(workTree, { url: repository.url, ignored }, startStep(onProgress, "clone"));
+  if (repository.setup) await setUp(context, workTree, repository.setup, preparing);
+}
+
+export async function newRecord(
+  user: User,
+  repository: Repository,
+  start: Start,
+  sessionId: string,
+): Promise<CheckoutRecord> {
+  await mkdir(user.workspace, { recursive: true });
+  return {
+    ...start,
+    sessionId,
+    owner: user.name,
+    workspace: await realpath(user.workspace),
+    mirror: mirrorName(repository),
+    repository: repository.name,
+    branch: defaultBranch(repository, sessionId),
+  };
+}
+
+export async function setUp(
+  context: CheckoutContext,
+  workTree: WorkTree,
+  command: string,
+  preparing: Preparing,
+): Promise<void> {
+  const { signal, onProgress } = preparing;
+  const job = { name: "setup", signal, onStderr: startStep(onProgress, "setup") };
+  const { exitCode, output } = await runCommand(context, workTree, preparing, command, job);
+  if (exitCode !== 0) {
+    const { repository } = workTree.record;
+    const message =
+      `The setup of "${repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
+      `operator mend repositories.${repository}.setup.\n${messageIn(output)}`;
+    throw new Refusal("setup_failed", message.trim(), { exitCode, output });
+  }
+  await workTree.records.save("after setup", await recordSetup(workTree));
+}
