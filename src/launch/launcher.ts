@@ -8,6 +8,7 @@ import { removeOrphanedTemps } from "../environments/host.ts";
 import type { Invocation } from "../environments/run.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
 import { type LaunchSpec, type LaunchUser, specOf } from "./spec.ts";
+import type { Task } from "./task.ts";
 import { vet } from "./vet.ts";
 
 /** A shell script of the gateway's own, which works on files that an agent can write. */
@@ -43,8 +44,8 @@ export class Launcher {
     return this.backend.name;
   }
 
-  specOf(agent: AgentConfig, user: LaunchUser): LaunchSpec {
-    return specOf(this.config, this.sandbox, agent, user);
+  specOf(agent: AgentConfig, user: LaunchUser, task?: Task): LaunchSpec {
+    return specOf(this.config, this.sandbox, agent, user, task);
   }
 
   /** Confines it as a worker is, but with no home, no credentials and no way through the egress proxy. */

@@ -6,6 +6,7 @@ import type { Config } from "../config/schema.ts";
 import { isInside } from "../files/real-path.ts";
 import type { User } from "../users/user.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
+import { type Task, type TaskSpec, taskSpecOf } from "./task.ts";
 
 type Policy = Config["policy"];
 
@@ -27,11 +28,19 @@ export interface LaunchSpec {
   hosts?: Pick<Policy, "network" | "rules" | "mcpUrls">;
   /** The URLs that git in a checkout fetches through the listener. */
   repositories: string[];
+  /** The one checkout that it serves. */
+  task?: TaskSpec;
 }
 
 export type LaunchUser = Pick<User, "name" | "lone" | "workspace" | "git" | "profile">;
 
-export function specOf(config: Config, backend: string, agent: AgentConfig, user: LaunchUser): LaunchSpec {
+export function specOf(
+  config: Config,
+  backend: string,
+  agent: AgentConfig,
+  user: LaunchUser,
+  task?: Task,
+): LaunchSpec {
   const { name, lone, workspace, git, profile } = user;
   const { network, rules, mcpUrls, sensitivePaths, ordinaryPaths } = config.policy;
   return {
@@ -44,6 +53,7 @@ export function specOf(config: Config, backend: string, agent: AgentConfig, user
     masks: { sensitivePaths, ordinaryPaths },
     hosts: network === "open" ? undefined : { network, mcpUrls, rules: rules.filter(({ host }) => host) },
     repositories: repositoriesOf(config, user).map(({ url }) => url),
+    task: task && taskSpecOf(config, user, task),
   };
 }
 

@@ -26,6 +26,11 @@ export function managedHome(dataDir: string, user: string, agent: string): strin
   return path.join(homesOf(dataDir, user), folderName(agent));
 }
 
+/** The home of a checkout whose repository has a `setup`. No agent's name starts with `_`. */
+export function taskHome(dataDir: string, owner: string, sessionId: string): string {
+  return path.join(homesOf(dataDir, owner), "_tasks", sessionId);
+}
+
 /** The folder that holds one user's homes. */
 export function homesOf(dataDir: string, user: string): string {
   return path.join(dataDir, "homes", folderName(user));

@@ -1,4 +1,5 @@
 import type { Config } from "../config/schema.ts";
+import type { Task } from "../launch/task.ts";
 import { mayUse, type User } from "../users/user.ts";
 import type { BoundSession, ClientRequestRef } from "./slot.ts";
 import type { Worker } from "./worker.ts";
@@ -12,6 +13,8 @@ export interface Need {
   session?: BoundSession;
   /** The parts of the session's set-up that must be equal among a worker's sessions, as JSON. */
   sharingKey?: string;
+  /** The session's checkout. Its worker serves no other, and no session without one. */
+  task?: Task;
   /** Use this worker even if it is full, as a fork must. */
   beside?: Worker;
   /** The worker is first signed in as the user last asked, on behalf of this request. */
@@ -35,15 +38,23 @@ export function isBusy({ slots }: Worker): boolean {
   return [...slots].some((slot) => slot.session?.idleSince === undefined);
 }
 
-export function sparesOf(workers: Worker[], user: User): Worker[] {
-  return workers.filter((worker) => worker.state.type === "spare" && isSameUser(worker.user, user));
+/** Those for this task or, with none, those for sessions that have no checkout. */
+export function sparesOf(workers: Worker[], user: User, task?: Task): Worker[] {
+  return workers.filter(
+    (worker) => worker.state.type === "spare" && isSameUser(worker.user, user) && isFor(worker, task),
+  );
 }
 
-/** In a full pool, the worker that is least missed: a spare, then an empty one, then the longest idle. */
+export function isFor({ spec }: Worker, task: Pick<Task, "folder"> | undefined): boolean {
+  return spec.task?.folder === task?.folder;
+}
+
+/** In a full pool, the worker that is least missed: a task's spare, another spare, an empty one, then the longest idle. */
 export function workerToStop(workers: Worker[]): Worker | undefined {
   return earliest(workers, (worker) => {
     if (worker.state.type === "stopping") return undefined;
-    if (worker.slots.size === 0) return worker.state.type === "spare" ? 0 : 1;
+    if (worker.state.type === "spare") return worker.spec.task ? 0 : 1;
+    if (worker.slots.size === 0) return 2;
     const lastUse = Math.max(
       ...[...worker.slots].map((slot) => slot.session?.idleSince ?? Number.POSITIVE_INFINITY),
     );
@@ -60,8 +71,9 @@ export function sessionToEvict(workers: Worker[], need: Need): BoundSession | un
   );
 }
 
-function suits({ state, user, isRetired }: Worker, need: Need): boolean {
-  if (state.type !== "serving" || isRetired) return false;
+function suits(worker: Worker, need: Need): boolean {
+  const { state, user, isRetired } = worker;
+  if (state.type !== "serving" || isRetired || !isFor(worker, need.task)) return false;
   const mayShare = !need.session || state.sharingKey === undefined || state.sharingKey === need.sharingKey;
   return mayShare && state.profile === need.profile && isSameUser(user, need.user);
 }

@@ -2,6 +2,7 @@ import { LRUCache } from "lru-cache";
 import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { isOutdated, type LaunchSpec } from "../launch/spec.ts";
+import type { Task } from "../launch/task.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
 import { mayUse, type User, userRemoved } from "../users/user.ts";
@@ -14,6 +15,7 @@ import {
   countUsers,
   fairUseOf,
   isBusy,
+  isFor,
   type Need,
   sessionToEvict,
   sparesOf,
@@ -24,6 +26,7 @@ import {
 import { programStamp } from "./program-stamp.ts";
 import { SignIns } from "./sign-ins.ts";
 import type { Slot } from "./slot.ts";
+import { type PreparedTask, TaskSpares } from "./task-spares.ts";
 import { type Booking, Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */
@@ -49,6 +52,7 @@ export class Pool {
   /** When each user last needed a worker. */
   private readonly recentUsers = new Map<string, number>();
   private readonly failedSpares = new Map<string, number>();
+  private readonly tasks = new TaskSpares();
   /** Why each session's worker was stopped between turns. Its next use fails with that, once. */
   private readonly unnoticedStops = new LRUCache<string, Refusal>({ max: 1000 });
   private spec: LaunchSpec;
@@ -88,7 +92,8 @@ export class Pool {
     }
     if (this.signIns.isSignedOut(need.user.name))
       for (const worker of this.workersFor(need.user)) if (worker.slots.size === 0) worker.retire();
-    this.expect(need.user);
+    this.tasks.note(need);
+    if (!need.task) this.expect(need.user);
     const { slot, ready } = await this.waitForSlot(need, signal);
     try {
       await unlessAborted(ready, signal);
@@ -113,16 +118,37 @@ export class Pool {
     }, SPARE_DELAY).unref();
   }
 
+  /**
+   * Keeps one spare for a checkout that has no session yet, while there is room. Disposing of the result stops the
+   * spare, unless a session has taken it. So a session's checkout keeps this until the session has opened.
+   */
+  prepare(user: User, task: Task): Disposable & AsyncDisposable {
+    const { prepared } = this.tasks;
+    const entry = { user, task };
+    prepared.set(task.folder, entry);
+    this.keepWarm();
+    const dispose = async () => {
+      if (prepared.get(task.folder) === entry) await this.stopTask(task);
+    };
+    return { [Symbol.dispose]: () => void dispose(), [Symbol.asyncDispose]: dispose };
+  }
+
+  /** Resolves when no worker runs in this checkout. */
+  async stopTask(task: Pick<Task, "folder">): Promise<void> {
+    this.tasks.prepared.delete(task.folder);
+    await Promise.all(this.workers.filter((worker) => isFor(worker, task)).map((worker) => worker.stop()));
+  }
+
   keepWarm(): void {
     if (this.closedWith || this.context.draining || this.queue.size > 0) return;
-    const { failures } = this.context.config.breaker;
+    const { breaker, timeouts } = this.context.config;
     for (const user of this.warmUsers()) {
-      if (this.breakers.of(user.name).state !== "closed") continue;
-      if ((this.failedSpares.get(user.name) ?? 0) >= failures || this.fairUseOf(user) === "wait") continue;
-      while (sparesOf(this.workers, user).length < this.agent.pool.warm && !this.isFull()) this.spawn(user);
-      const usual = this.usualProfiles.of(user.name);
-      if (usual) for (const spare of sparesOf(this.workers, user)) spare.initializeEarly(usual);
+      const hasFailed = (this.failedSpares.get(user.name) ?? 0) >= breaker.failures;
+      if (!hasFailed && !this.tasks.hasOnlyTasks(user, timeouts.idle))
+        this.keepSpares(user, this.agent.pool.warm);
     }
+    for (const { user, task, hasFailed } of this.preparedTasks())
+      if (!hasFailed) this.keepSpares(user, 1, task);
   }
 
   sweep(now: number): void {
@@ -133,9 +159,14 @@ export class Pool {
       if (!this.context.users.lone) this.failedSpares.delete(name);
     }
     this.breakers.sweep(now);
-    const wanted = this.warmUsers().flatMap((user) =>
-      sparesOf(this.workers, user).filter((spare) => spare.isSpareFor(this.usualProfiles.of(user.name))),
-    );
+    const usable = (user: User, task?: Task) =>
+      sparesOf(this.workers, user, task).filter((spare) =>
+        spare.isSpareFor(this.usualProfiles.of(user.name)),
+      );
+    const wanted = [
+      ...this.warmUsers().flatMap((user) => usable(user)),
+      ...this.preparedTasks().flatMap(({ user, task }) => usable(user, task)),
+    ];
     for (const worker of this.workers) {
       const unused =
         worker.state.type === "spare" ? !wanted.includes(worker) : now - worker.emptySince > idle;
@@ -154,8 +185,10 @@ export class Pool {
     this.spec = spec;
     for (const worker of this.workers) {
       const user = users.peek(worker.user.name) ?? worker.user;
-      if (affectsAll || isOutdated(worker.spec, launcher.specOf(agent, user))) worker.retire();
+      if (affectsAll || isOutdated(worker.spec, launcher.specOf(agent, user, worker.spec.task)))
+        worker.retire();
     }
+    for (const prepared of this.tasks.prepared.values()) prepared.hasFailed = false;
     this.freed();
     if (!affectsAll) return;
     this.lastStart = this.lastFailure = undefined;
@@ -174,6 +207,7 @@ export class Pool {
   /** Resolves when the user's workers are gone. */
   async dismiss(name: string, reason: Refusal): Promise<void> {
     this.recentUsers.delete(name);
+    this.tasks.forget(name);
     this.signIns.forget(name);
     for (const waiter of this.queue.inOrder())
       if (waiter.need.user.name === name) this.refuse(waiter, reason);
@@ -182,7 +216,7 @@ export class Pool {
     );
   }
 
-  private observerFor({ name }: User): WorkerObserver {
+  private observerFor({ name }: User, task?: Task): WorkerObserver {
     return {
       started: (worker, profile) => {
         this.failedSpares.delete(name);
@@ -198,8 +232,10 @@ export class Pool {
       },
       failed: (phase, summary, error) => {
         this.lastFailure = lastFailureOf(name, summary, error);
+        const prepared = task && this.tasks.prepared.get(task.folder);
+        if (prepared) prepared.hasFailed = true;
         // A spare's death opens no circuit: its user should hear the agent's own last words.
-        if (phase === "spare") this.failedSpares.set(name, (this.failedSpares.get(name) ?? 0) + 1);
+        else if (phase === "spare") this.failedSpares.set(name, (this.failedSpares.get(name) ?? 0) + 1);
         else if (phase) this.breakers.failed(name, phase, summary);
       },
       stoppedUnnoticed: (sessionId, reason) => this.unnoticedStops.set(sessionId, reason),
@@ -258,7 +294,7 @@ export class Pool {
 
   /** Undefined if the request must wait. If a worker is being stopped for it, its user joins `promised`. */
   private anotherWorker(need: Need, promised: User[]): Worker | undefined {
-    const { user } = need;
+    const { user, task } = need;
     const breaker = this.breakers.of(user.name);
     if (breaker.state === "open") throw breaker.refusal();
     const fairUse = this.fairUseOf(user, promised);
@@ -266,10 +302,10 @@ export class Pool {
       const shared = this.takeIdleSlot(need);
       if (shared || fairUse === "wait" || !this.stopIdle(workersOf(this.workers, user))) return shared;
     }
-    const spare = sparesOf(this.workers, user).find((worker) => worker.isSpareFor(need.profile));
+    const spare = sparesOf(this.workers, user, task).find((worker) => worker.isSpareFor(need.profile));
     if (spare || !this.isFull()) {
       this.breakers.admit(user.name);
-      return spare ?? this.spawn(user);
+      return spare ?? this.spawn(user, task);
     }
     const hasUnused = this.workers.some(({ state }) => state.type !== "serving");
     const shared = hasUnused ? undefined : this.takeIdleSlot(need);
@@ -313,10 +349,29 @@ export class Pool {
     waiter.assigned.reject(error);
   }
 
-  private spawn(user: User): Worker {
-    const worker = new Worker(this.agent, user, this.context, this.observerFor(user));
+  private keepSpares(user: User, count: number, task?: Task): void {
+    if (this.breakers.of(user.name).state !== "closed" || this.fairUseOf(user) === "wait") return;
+    while (sparesOf(this.workers, user, task).length < count && !this.isFull()) this.spawn(user, task);
+    const usual = this.usualProfiles.of(user.name);
+    if (usual) for (const spare of sparesOf(this.workers, user, task)) spare.initializeEarly(usual);
+  }
+
+  private spawn(user: User, task?: Task): Worker {
+    // What `start` has left running in the checkout's last worker may hold a lock or a port that the next one needs.
+    const earlier = this.workers.filter((other) => task && isFor(other, task) && other.slots.size === 0);
+    const after = Promise.all(earlier.map((other) => other.stop()));
+    const worker = new Worker(this.agent, user, this.context, this.observerFor(user, task), { task, after });
     this.workers.push(worker);
     return worker;
+  }
+
+  /** With their users as the config has them now. */
+  private preparedTasks(): PreparedTask[] {
+    const { users } = this.context;
+    return [...this.tasks.prepared.values()].flatMap((prepared) => {
+      const user = users.peek(prepared.user.name);
+      return user && mayUse(user, this.agent.name) ? { ...prepared, user } : [];
+    });
   }
 
   private warmUsers(): User[] {

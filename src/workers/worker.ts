@@ -5,9 +5,10 @@ import type { AgentConfig } from "../config/agent-schema.ts";
 import { type Egress, openEgress } from "../egress/egress.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
-import type { Backend, Exit } from "../environments/environment.ts";
+import type { Backend, Environment, Exit } from "../environments/environment.ts";
 import { type Launch, launch } from "../launch/launch.ts";
 import type { LaunchSpec } from "../launch/spec.ts";
+import type { Task } from "../launch/task.ts";
 import { secretsOf } from "../launch/variables.ts";
 import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
@@ -49,7 +50,7 @@ export interface WorkerObserver {
   gone(worker: Worker): void;
 }
 
-/** One agent process, which serves one user for its whole life. */
+/** One agent process, which serves one user for its whole life, and at most one checkout. */
 export class Worker {
   state: WorkerState = { type: "spare" };
   readonly slots = new Set<Slot>();
@@ -83,15 +84,27 @@ export class Worker {
     readonly user: User,
     private readonly context: WorkerContext,
     readonly observer: WorkerObserver,
+    /** It starts only `after` that has settled. */
+    { task, after }: { task?: Task; after?: Promise<unknown> } = {},
   ) {
     const { sessionsPerProcess, retireAfter } = agent.pool;
     this.sessionsLeft = retireAfter ?? (sessionsPerProcess === 1 ? 1 : 8 * sessionsPerProcess);
-    this.spec = context.launcher.specOf(agent, user);
+    this.spec = context.launcher.specOf(agent, user, task);
     this.backend = context.launcher.backend;
     this.share = context.shares.of(user.name);
     this.scrubber.learn(secretsOf(agent));
     this.router = new Router(this, agent.trace ? new Wiretap(this.scrubber) : undefined);
-    this.started = this.start();
+    this.started = this.start(after);
+  }
+
+  /** Where the agent runs, from its start until it is stopped. Other programs, such as a shell, can join it there. */
+  get environment(): Environment | undefined {
+    return this.process && this.state.type !== "stopping" ? this.launch?.environment : undefined;
+  }
+
+  /** Where a shell starts: the top of its checkout, or else the workspace. */
+  get folder(): string {
+    return this.spec.task?.folder ?? this.user.workspace;
   }
 
   get startTimeout(): number {
@@ -162,7 +175,9 @@ export class Worker {
     // A session that never opened has not used the worker up.
     if (slot.session && slot.sessionId === undefined) this.sessionsLeft++;
     if (this.slots.size === 0) this.emptySince = Date.now();
-    if (this.slots.size === 0 && (this.isRetired || this.sessionsLeft <= 0)) void this.stop();
+    // A checkout has one session, so no other could use its worker.
+    const isUsedUp = this.isRetired || this.sessionsLeft <= 0 || this.spec.task !== undefined;
+    if (this.slots.size === 0 && isUsedUp) void this.stop();
     else if (slot.sessionId !== undefined && this.can("close")) this.closeSession(slot.sessionId);
     this.observer.freed();
   }
@@ -236,11 +251,11 @@ export class Worker {
     void this.stop(error);
   }
 
-  private async start(): Promise<void> {
+  private async start(after?: Promise<unknown>): Promise<void> {
     const { user, agent, spec, backend } = this;
     const { resources, logger } = this.context;
     try {
-      await resources.killing;
+      await Promise.all([resources.killing, after]);
       this.egress = await openEgress(this, this.context);
       this.scrubber.learn(this.egress?.listener.key);
       this.launch = await launch(backend, spec, this.egress);

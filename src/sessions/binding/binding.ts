@@ -1,4 +1,5 @@
 import { ignore, unlessAborted } from "../../async/waiting.ts";
+import { taskOf } from "../../checkouts/task.ts";
 import type { CallingSession } from "../../egress/host-gate.ts";
 import type { GitOrigin } from "../../egress/origin.ts";
 import { isAuthRequired, isRefusal, Refusal } from "../../rpc/errors.ts";
@@ -168,7 +169,15 @@ export class Binding implements BoundSession {
       context.gate.checkSetup(user, pool.agent.name, given);
       await checkRefusedFiles(pool.agent, given, user.workspace);
       const profile = profileOf(initializeParams, pool.agent);
-      const need = { user, profile, session: this, sharingKey: sharingKeyOf(given), signInFor: request };
+      const task = record.checkout && taskOf(context.config, record.checkout);
+      const need = {
+        user,
+        profile,
+        task,
+        session: this,
+        sharingKey: sharingKeyOf(given),
+        signInFor: request,
+      };
       const fileTexts = await readInstructionFiles(pool.agent.instructionFiles, record.cwd, gate);
       const slot = await pool.acquire({ ...need, beside: fork?.source.worker }, request.signal);
       this.state = { type: "opening", slot };

@@ -1,0 +1,29 @@
+import { type RepositoryConfig, repositoriesOf } from "../config/repository-schema.ts";
+import type { Config } from "../config/schema.ts";
+
+/** A checkout, as far as the programs that run in it need to know it. */
+export interface Task {
+  repository: string;
+  folder: string;
+  /** Present if it has a home of its own, which holds what `setup` has installed. */
+  home?: string;
+}
+
+/** With its repository's settings. `setupEnv` is not among them, so no worker can be given it. */
+export type TaskSpec = Task & Pick<RepositoryConfig, "image" | "env" | "start" | "forward" | "limits">;
+
+/** A user who may no longer use the repository keeps the files, and gets none of its variables or ports. */
+export function taskSpecOf(
+  config: Config,
+  user: { name: string },
+  { repository, folder, home }: Task,
+): TaskSpec {
+  const allowed = repositoriesOf(config, user).find(({ name }) => name === repository);
+  const { image, env = {}, start, forward = {}, limits = {} } = allowed ?? {};
+  return { repository, folder, home, image, env, start, forward, limits };
+}
+
+/** Whether the repository, and not the agent, may be why a worker does not start. */
+export function hasSettings({ image, env, start, forward, limits }: Omit<TaskSpec, keyof Task>): boolean {
+  return Boolean(image ?? start) || [env, forward, limits].some((section) => Object.keys(section).length > 0);
+}
