@@ -56,7 +56,15 @@ policy:
 
 # A session that names one of these repositories works in a private clone of it:
 # repositories:
-#   app: { url: "https://git.example.com/team/app.git", token: "${GIT_TOKEN}", setup: npm ci, verify: npm test }
+#   app:
+#     url: https://git.example.com/team/app.git
+#     token: ${GIT_TOKEN}
+#     env: { NODE_ENV: test } # for setup, the agent, verify and a shell alike
+#     setupEnv: { NPM_TOKEN: "${NPM_TOKEN}" } # for setup alone
+#     setup: npm ci
+#     forward: { 5432: "db.internal:5432" } # a loopback port that leads out, for clients that speak no proxy
+#     limits: { memory: 4GB }
+#     verify: npm test
 
 # Dollars for a million tokens, for a model that the bundled prices lack:
 # prices: { my-model: { input: 3, output: 15 }, gpt-7: { like: gpt-6.2-sol } }

@@ -1,4 +1,5 @@
 import type { AgentConfig } from "./agent-schema.ts";
+import { unusableEnvironments } from "./environment-checks.ts";
 import { type KeyPath, type Problem, suggest } from "./error.ts";
 import { modelKeyOf } from "./model-api-schema.ts";
 import { presetNames } from "./presets.ts";
@@ -6,7 +7,13 @@ import type { Settings } from "./schema.ts";
 
 /** Finds what the schema cannot, since it sees one key at a time. */
 export function* crossCheck(settings: Settings): Generator<Problem> {
-  for (const check of [unknownAgents, unusableTokens, unusableIssuer, unusableModelApis])
+  for (const check of [
+    unknownAgents,
+    unusableTokens,
+    unusableIssuer,
+    unusableModelApis,
+    unusableEnvironments,
+  ])
     yield* check(settings);
 }
 

@@ -14,6 +14,9 @@ export interface HostPattern {
   port?: number | "*";
 }
 
+/** Of the listener, inside each network namespace. It is one that a project's own servers are unlikely to want. */
+export const PROXY_PORT = 24681;
+
 const WEB_PORTS = [80, 443];
 const NAME = /^(?!.{254})([\w-]+\.)*[\w-]+$/;
 const AUTHORITY = /^(\[[\da-f:.]+\]|[^\s:/\\@?#%[\]*]+):(\d{1,5})$/i;

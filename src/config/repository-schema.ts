@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { imageName } from "./containers-schema.ts";
-import { hostAndPort } from "./host.ts";
+import { hostAndPort, PROXY_PORT } from "./host.ts";
 import { count, size, text, trimmed } from "./values.ts";
 
 // A repository's name becomes a folder's name.
@@ -8,13 +8,45 @@ const name = z
   .string()
   .regex(/^[a-z0-9][\w.-]{0,99}$/i, "Name a repository with up to 100 letters, digits and . _ - only.");
 
-const variables = z
-  .record(z.string().regex(/^[A-Za-z_]\w*$/, "Name a variable with letters, digits and _ only."), text)
-  .default({});
+/** The variables that the gateway sets in every environment, each with what to do instead. */
+const RESERVED: [RegExp, string][] = [
+  [/^(HOME|TMPDIR)$/, "The gateway gives each task this folder, and others cannot be written. Remove it."],
+  [
+    /^((https?|no)_proxy|NODE_USE_ENV_PROXY)$/i,
+    "The gateway sets this to lead programs to itself. For a proxy of your own, set it for the gateway.",
+  ],
+  [
+    /^GIT_CONFIG_GLOBAL$/,
+    "The gateway needs this for git to reach origin. Add settings with GIT_CONFIG_COUNT.",
+  ],
+  [/^ACP_GATEWAY_/, "Names that start with ACP_GATEWAY_ are the gateway's own. Choose another."],
+];
+
+/** Linux starts no program that has a longer one. */
+const MAX_VARIABLE_BYTES = 127 * 1024;
+
+const variableName = z
+  .string()
+  .regex(/^[A-Za-z_]\w*$/, "Name a variable with letters, digits and _ only, and no digit first.")
+  .superRefine((name, context) => {
+    const [, message] = RESERVED.find(([pattern]) => pattern.test(name)) ?? [];
+    if (message) context.addIssue({ code: "custom", message });
+  });
+
+const variableValue = text
+  .refine((value) => !value.includes("\0"), "a variable cannot hold a NUL character")
+  .refine((value) => Buffer.byteLength(value) <= MAX_VARIABLE_BYTES, "a variable can hold up to 127 KB");
+
+const variables = z.record(variableName, variableValue).default({});
 
 const port = z
   .string()
-  .refine((key) => /^[1-9]\d*$/.test(key) && Number(key) < 2 ** 16, "Write a port from 1 to 65535.");
+  // Only root may listen on a lower one.
+  .refine(
+    (key) => /^[1-9]\d*$/.test(key) && Number(key) >= 1024 && Number(key) < 2 ** 16,
+    "Write a port from 1024 to 65535.",
+  )
+  .refine((key) => Number(key) !== PROXY_PORT, "The gateway's proxy has this port. Choose another.");
 
 const repository = z
   .strictObject({
@@ -42,8 +74,8 @@ const repository = z
     forward: z.record(port, hostAndPort).default({}),
     limits: z
       .strictObject({
-        memory: size.optional(),
-        cpus: z.number().positive().optional(),
+        memory: size.refine((bytes) => bytes > 0, "write a size above zero, such as 4GB").optional(),
+        cpus: z.number().min(0.01).optional(),
         processes: count(1).optional(),
       })
       .prefault({}),
@@ -51,9 +83,10 @@ const repository = z
       .array(text.refine((glob) => glob !== "", "write a branch or a glob"))
       .default(["agents/**"]),
   })
-  .superRefine(({ url, token }, context) => {
+  .superRefine(({ url, token, setupEnv }, context) => {
     const refuse = (key: string, message: string) =>
       context.addIssue({ code: "custom", path: [key], message });
+    if ("PATH" in setupEnv) refuse("setupEnv", 'a task has one PATH, so move it to "env"');
     const parsed = URL.canParse(url) ? new URL(url) : undefined;
     const isHttp = /^https?:/i.test(url);
     if (isHttp && !parsed) refuse("url", "write a whole URL, such as https://git.example.com/team/app.git");

@@ -8,7 +8,7 @@ import { mapValues } from "./source.ts";
 import type { Files } from "./variables.ts";
 
 /** Fills in the defaults that depend on other keys, and makes paths absolute from `folder`. */
-export function resolveConfig(settings: Settings, { folder, read }: Files): Config {
+export function resolveConfig(settings: Settings, { folder, read, secrets }: Files): Config {
   const { auth, dataDir, workspace } = settings;
   const instructions = settings.instructions?.replaceAll("\r\n", "\n").trim();
   const servers = mapValues(settings.mcpServers, (server) =>
@@ -27,6 +27,7 @@ export function resolveConfig(settings: Settings, { folder, read }: Files): Conf
   return {
     ...settings,
     secretFiles: [...read],
+    envSecrets: secrets,
     dataDir: dataDir ? absolute(dataDir, folder) : stateFolder(),
     workspace: workspace
       ? absolute(workspace, folder)

@@ -83,6 +83,8 @@ export interface Config extends Omit<Settings, "dataDir" | "workspace" | "agents
   file?: string;
   /** The files that it names with `file:`, which no worker may read. */
   secretFiles?: string[];
+  /** By repository, the values that variables and files have put into its `env`. */
+  envSecrets?: ReadonlyMap<string, string[]>;
   dataDir: string;
   /** May hold `{user}`. */
   workspace: string;

@@ -12,10 +12,12 @@ const OF_THE_SHELL =
   /^(PWD|OLDPWD|HOME|PATH|TMPDIR|USER|SHELL|SHLVL|IFS|RANDOM|LINENO|SECONDS|PPID|E?UID|PIPESTATUS|BASH\w*)$/;
 const MAX_FILE_BYTES = 2 ** 20;
 
-/** Where a relative `${file:PATH}` starts, and the files that have been read. */
+/** Where a relative `${file:PATH}` starts, and what has been read. */
 export interface Files {
   folder: string;
   read: Set<string>;
+  /** By repository, what variables and files have put into its `env`. */
+  secrets?: Map<string, string[]>;
 }
 
 /**
@@ -37,11 +39,17 @@ export function substitute(
   return value.replace(REFERENCE, (reference, name?: string, fallback?: string, file?: string) => {
     if (reference === "$${") return "${";
     try {
-      if (file && files) return fileText(file, files);
+      if (file && files) return noted(fileText(file, files), path, files);
+      if (name && isSearchPath(path) && OF_THE_SHELL.test(name))
+        throw new Error(
+          `The gateway would fill in \${${name}} from its own environment. For the task's own, write $PATH or $HOME.`,
+        );
       if (name && isCommand(path) && (OF_THE_SHELL.test(name) || assigns(value, name)))
         throw new Error(
           `The gateway would fill in \${${name}} from its own environment. To leave it to the shell, write $\${${name}} or $${name}.`,
         );
+      // A fallback stands in the file, so it is no secret.
+      if (name && env[name]) return noted(variable(env, name, fallback, false), path, files);
       if (name) return variable(env, name, fallback, isCommand(path));
       throw new Error(
         `Write \${NAME}, \${NAME:-fallback} or \${file:PATH}, or $\${ for those two characters themselves.`,
@@ -54,7 +62,19 @@ export function substitute(
 }
 
 function isCommand([section, , key]: KeyPath): boolean {
-  return section === "repositories" && (key === "setup" || key === "verify");
+  return section === "repositories" && (key === "setup" || key === "start" || key === "verify");
+}
+
+function isSearchPath([section, , key, name]: KeyPath): boolean {
+  return section === "repositories" && key === "env" && name === "PATH";
+}
+
+function noted(value: string, [section, repository, key]: KeyPath, files?: Files): string {
+  if (files && section === "repositories" && key === "env") {
+    files.secrets ??= new Map();
+    files.secrets.set(String(repository), [...(files.secrets.get(String(repository)) ?? []), value]);
+  }
+  return value;
 }
 
 /** `NAME=${NAME}` does not count: it hands one of the gateway's variables to the script. */

@@ -1,8 +1,8 @@
+import { PROXY_PORT } from "../config/host.ts";
 import { namedHosts } from "../policy/hosts.ts";
 import type { LaunchSpec } from "./spec.ts";
 
-/** Of the listener, inside each network namespace. It is one that a project's own servers are unlikely to want. */
-export const PROXY_PORT = 24681;
+export { PROXY_PORT };
 export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
 
 const LOOPBACK = ["localhost", "127.0.0.1", "[::1]"];

@@ -23,6 +23,11 @@ export function taskSpecOf(
   return { repository, folder, home, image, env, start, forward, limits };
 }
 
+/** The values to remove from whatever is printed in a checkout of this repository. */
+export function secretsOfRepository({ repositories, envSecrets }: Config, name: string): string[] {
+  return [...Object.values(repositories[name]?.setupEnv ?? {}), ...(envSecrets?.get(name) ?? [])];
+}
+
 /** Whether the repository, and not the agent, may be why a worker does not start. */
 export function hasSettings({ image, env, start, forward, limits }: Omit<TaskSpec, keyof Task>): boolean {
   return Boolean(image ?? start) || [env, forward, limits].some((section) => Object.keys(section).length > 0);

@@ -19,6 +19,12 @@ export class Scrubber {
     return scrubbed;
   }
 
+  /** For the end of a longer text, which may have been cut in the middle of a secret. */
+  scrubTail(tail: string): string {
+    const cut = Math.max(0, ...this.secrets.map((secret) => overlapOf(secret, tail)));
+    return this.scrub(cut > 0 ? REMOVED + tail.slice(cut) : tail);
+  }
+
   /** For an error that the agent wrote. Any other is given back as it is. */
   scrubError(error: unknown): unknown {
     if (!(error instanceof RpcError) || error instanceof Refusal) return error;
@@ -29,11 +35,20 @@ export class Scrubber {
   }
 }
 
+/** The length of the longest end of the secret with which the text starts. */
+function overlapOf(secret: string, text: string): number {
+  let length = Math.min(secret.length, text.length);
+  while (length > 0 && !secret.endsWith(text.slice(0, length))) length--;
+  return length;
+}
+
 /** Every string in the value, as it is and as JSON spells it. */
 function spellingsIn(value: unknown): string[] {
   if (typeof value === "object" && value !== null) return Object.values(value).flatMap(spellingsIn);
   if (typeof value !== "string" || value.length < MIN_SECRET_LENGTH) return [];
   // An agent may print a header's token without its scheme.
   const token = /^(?:bearer|basic|token) (.+)$/i.exec(value)?.[1];
-  return [value, JSON.stringify(value).slice(1, -1), ...spellingsIn(token)];
+  // Progress is shown a line at a time, and a file that holds a secret often ends in a newline.
+  const lines = value.includes("\n") ? value.split("\n").map((line) => line.trim()) : [];
+  return [value, JSON.stringify(value).slice(1, -1), ...spellingsIn([token, lines])];
 }

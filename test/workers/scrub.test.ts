@@ -19,3 +19,18 @@ test("an agent's output loses all of a secret that holds a shorter one", () => {
   scrubber.learn(SECRETS);
   expect(scrubber.scrub(SAID)).toBe(SHOWN);
 });
+
+test("the end of an output keeps nothing of a secret, wherever it was cut", () => {
+  const scrubber = new Scrubber();
+  scrubber.learn("key-of-billing-9f3a");
+  for (let cut = 0; cut < "key-of-billing-9f3a".length; cut++)
+    expect(scrubber.scrubTail("key-of-billing-9f3a, key-of-billing-9f3a.".slice(cut))).toBe(
+      "[removed], [removed].",
+    );
+});
+
+test("each line of a secret is removed by itself", () => {
+  const scrubber = new Scrubber();
+  scrubber.learn("first-line\r\nsecond-line\n");
+  expect(scrubber.scrub("a second-line, a first-line")).toBe("a [removed], a [removed]");
+});
