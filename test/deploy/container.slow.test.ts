@@ -46,13 +46,6 @@ async function canBuild() {
   return false;
 }
 
-function build() {
-  const bundle = process.env.NODE_EXTRA_CA_CERTS;
-  const secret = bundle ? ["--secret", `id=ca,src=${bundle}`] : [];
-  const options = ["--format", "docker", "--build-arg", `BASE=${BASE}`, "--tag", IMAGE];
-  return podman("build", ...options, ...secret, ...MACHINE, ROOT);
-}
-
 /**
  * Runs the image as docs/deploy.md says, but on the host's loopback, where the model's stub is.
  * It shares the volumes of its `sibling`.
@@ -113,7 +106,7 @@ async function promptAs(container, agent, text) {
 }
 
 const hasPodman = await canBuild();
-beforeAll(() => hasPodman && build().then(() => {}), 20 * 60_000);
+beforeAll(() => hasPodman && execa(`${ROOT}.ci/make-gateway-image`).then(() => {}), 20 * 60_000);
 
 test.runIf(hasPodman)(
   "in the image, with no capabilities, Gemini edits and commits with approval, and goes on after a restart",

@@ -5,6 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished, vi } from "vitest";
+import { ENGINE_VARIABLES, engineConfig } from "./engines/engine.ts";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 const SCRIPTED = fileURLToPath(new URL("./agents/scripted.mjs", import.meta.url));
@@ -98,13 +99,13 @@ export class GatewayProcess {
       sandbox: "off",
       agents: { scripted: scripted(), mock: { preset: "mock", pool: { warm: 0 } } },
     };
-    return { ...defaults, ...config };
+    return { ...defaults, ...engineConfig(config.sandbox), ...config };
   }
 
   /** After a stop, it starts again on the same port and data. */
   async start() {
     const port = this.url ? new URL(this.url).port : "0";
-    const env = { PATH: process.env.PATH, HOME: join(this.root, "home"), ...this.env };
+    const env = { PATH: process.env.PATH, HOME: join(this.root, "home"), ...ENGINE_VARIABLES, ...this.env };
     const args = [CLI, "serve", "--config", this.configFile, "--port", port, ...this.args];
     const child = spawn(process.execPath, args, { env, cwd: this.root });
     this.child = child;

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { execa } from "execa";
+import { ENGINE_VARIABLES, engineConfig } from "../engines/engine.ts";
 import { folderWith } from "../folder.ts";
 import { CLI } from "../gateway.ts";
 
@@ -7,7 +8,7 @@ import { CLI } from "../gateway.ts";
 export function runCommand(args, folder, env = {}) {
   return execa(process.execPath, [CLI, ...args], {
     cwd: folder,
-    env: { PATH: process.env.PATH, HOME: join(folder, "home"), ...env },
+    env: { PATH: process.env.PATH, HOME: join(folder, "home"), ...ENGINE_VARIABLES, ...env },
     extendEnv: false,
     reject: false,
   });
@@ -17,7 +18,12 @@ export function runCommand(args, folder, env = {}) {
 export function check(config, files = {}) {
   const folder = folderWith({
     ...files,
-    "gateway.yaml": JSON.stringify({ dataDir: "data", sandbox: "off", ...config }),
+    "gateway.yaml": JSON.stringify({
+      dataDir: "data",
+      sandbox: "off",
+      ...engineConfig(config.sandbox),
+      ...config,
+    }),
   });
   return runCommand(["check"], folder);
 }

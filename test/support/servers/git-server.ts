@@ -32,10 +32,10 @@ export function writeFiles(folder, files) {
 }
 
 /**
- * The repository `app` behind git's smart HTTP and the LFS API, on loopback, until the test ends. It wants its token as
- * the password of Basic authentication, as GitHub and GitLab do. With no files, the repository is empty.
+ * The repository `app` behind git's smart HTTP and the LFS API, on loopback or `host`, until the test ends. It wants its
+ * token as the password of Basic authentication, as GitHub and GitLab do. With no files, the repository is empty.
  */
-export async function gitServer(files = {}) {
+export async function gitServer(files = {}, host = "127.0.0.1") {
   const root = scratch();
   const server = createServer(async (request, response) => {
     const login = Buffer.from(
@@ -49,14 +49,14 @@ export async function gitServer(files = {}) {
     if (request.url.includes("/info/lfs/")) serveLfs(remote.largeFiles, request, response);
     else runBackend(root, request, response);
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(0, host), "listening");
 
   function addRepository(name, files) {
     const [dir, work] = [join(root, `${name}.git`), join(root, `${name}-work`)];
     gitIn(root, "init", "--bare", "--initial-branch=main", dir);
     gitIn(root, "init", "--initial-branch=main", work);
     const repository = {
-      url: `http://127.0.0.1:${server.address().port}/${name}.git`,
+      url: `http://${host}:${server.address().port}/${name}.git`,
       /** The bare repository. */
       dir,
       /** The clone in which `commit` works. */

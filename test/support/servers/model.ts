@@ -27,8 +27,8 @@ const ENCODERS = {
   br: () => createBrotliCompress({ flush: constants.BROTLI_OPERATION_FLUSH }),
 };
 
-/** Stands in for the Gemini, Anthropic and OpenAI APIs, on loopback, until the test ends. */
-export async function startModel() {
+/** Stands in for the Gemini, Anthropic and OpenAI APIs, on loopback or `host`, until the test ends. */
+export async function startModel(host = "127.0.0.1") {
   const script: Answer[] = [];
   const requests: string[] = [];
   const callers: { path: string; key: string }[] = [];
@@ -71,11 +71,11 @@ export async function startModel() {
     if (isWhole) out.end();
     else if (answer.cut) out.write("", () => setImmediate(() => response.socket?.end()));
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(0, host), "listening");
   onTestFinished(() => void server.close().closeAllConnections());
 
   return {
-    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    url: `http://${host}:${(server.address() as AddressInfo).port}`,
     /** The body of each request that was part of a turn, which is one that offers tools. History is in it. */
     requests,
     /** For each of those, its path and the key or `Authorization` that it carried. */
