@@ -24,9 +24,9 @@ const FASTIFY = /^@?fastify\b/;
 const SERVER_PACKAGE = /^(@?fastify\b.*|execa|libsql|pg|pino|acp-gateway)$/;
 
 /** The rest of the server starts no process and reads no /proc, but through the files directly in src/environments. */
-const LOCAL_BACKEND = join("src/environments/local", sep);
+const BACKENDS = ["local", "guest", "containers"].map((name) => join("src/environments", name, sep));
 const PROCESS_WORK =
-  /["'`]\/proc\/|child_process|["']execa["']|process\.kill\b|\.pid\b|environments\/local\//;
+  /["'`]\/proc\/|child_process|["']execa["']|process\.kill\b|\.pid\b|environments\/(local|guest|containers)\//;
 
 /** These name the formats of model APIs, one of which shares its name with an agent. */
 const NAMES_FORMATS = ["src/config/model-api-schema.ts", "src/egress/model-formats.ts"];
@@ -77,7 +77,8 @@ function orderFault(from, to) {
 }
 
 function processFault(line, file, layer) {
-  const isAbove = ["src", "routes", "cli"].includes(layer) && !file.startsWith(LOCAL_BACKEND);
+  const isAbove =
+    ["src", "routes", "cli"].includes(layer) && !BACKENDS.some((folder) => file.startsWith(folder));
   return isAbove && PROCESS_WORK.test(line) && "only a backend deals with processes; use src/environments";
 }
 

@@ -1,8 +1,9 @@
 import { randomBytes, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from "node:http";
-import type { AddressInfo, Server, Socket } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
 import { ignore } from "../async/waiting.ts";
+import type { Connection } from "../environments/environment.ts";
 import { GIT_PATH } from "../launch/git/origin.ts";
 import { MCP_PATH } from "../launch/house-rules.ts";
 import { PROXY_URL } from "../launch/network.ts";
@@ -43,6 +44,7 @@ export class Listener {
   readonly key = `acp-gateway-${randomBytes(24).toString("hex")}`;
   private readonly server = createServer(TIMEOUTS);
   private readonly sockets: Sockets;
+  private hasAccepted = false;
   private isClosed = false;
 
   constructor(
@@ -73,10 +75,13 @@ export class Listener {
     return (this.server.address() as AddressInfo).port;
   }
 
-  /** Serves on a socket that was opened elsewhere, as in the worker's network namespace. */
-  adopt(handle: Server): void {
-    if (this.isClosed) handle.close();
-    else this.server.listen(handle);
+  /** Serves a connection that was accepted elsewhere, as in the worker's network namespace. */
+  accept(connection: Connection): void {
+    if (this.isClosed) return void connection.destroy();
+    // Node starts to watch for slow requests at this event.
+    if (!this.hasAccepted) this.server.emit("listening");
+    this.hasAccepted = true;
+    this.server.emit("connection", connection);
   }
 
   /** Cuts every connection, and with it whatever was being done for it. */

@@ -1,5 +1,5 @@
 import { messageOf } from "../rpc/errors.ts";
-import type { Backend } from "./environment.ts";
+import type { LocalBackend } from "./environment.ts";
 import { unconfined } from "./local/backend.ts";
 import { bubblewrap } from "./local/bubblewrap.ts";
 import { landlock } from "./local/landlock.ts";
@@ -17,7 +17,7 @@ export const BACKENDS = {
     create: landlock,
     needs: "setpriv from util-linux 2.41 or later, and Linux 6.2 or later with Landlock on",
   },
-} satisfies Record<string, { create(isolatesNetwork: boolean): Backend; needs: string }>;
+} satisfies Record<string, { create(isolatesNetwork: boolean): LocalBackend; needs: string }>;
 
 const NAMESPACE_FIX =
   "Under landlock it also needs ip from iproute2, and user namespaces. Docker's default seccomp profile forbids " +
@@ -35,7 +35,7 @@ export async function chooseBackend(
   wanted: keyof typeof BACKENDS | "auto" | "off",
   network: "open" | "allow" | "ask" | "deny" = "open",
   isShared = false,
-): Promise<{ backend: Backend; reasons: string[] }> {
+): Promise<{ backend: LocalBackend; reasons: string[] }> {
   const isolated = network !== "open";
   const usual = isShared && network === "allow" ? ", the default for several users," : "";
   const demand = `"policy.network: ${network}"${usual} needs a sandbox that gives each worker a network namespace.`;
@@ -67,7 +67,7 @@ function candidates(isShared: boolean): (keyof typeof BACKENDS)[] {
   return isShared ? ["bubblewrap"] : ["bubblewrap", "landlock"];
 }
 
-function tryOut(backend: Backend): Promise<unknown> {
+function tryOut(backend: LocalBackend): Promise<unknown> {
   return withTemp((temp) => {
     const spec = { files: { own: [temp], write: [], read: [], hide: [], temp }, cwd: "/", variables: {} };
     return outputOf({ backend, spec, command: ["/bin/sh", "-c", ":"] }, 10_000);

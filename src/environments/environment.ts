@@ -1,5 +1,4 @@
 import type { Stats } from "node:fs";
-import type { Server } from "node:net";
 import type { Duplex, Readable, Writable } from "node:stream";
 
 /* An environment is where programs run. This file is all that the rest of the gateway knows of how they do. */
@@ -12,12 +11,35 @@ export interface Backend {
   readonly isolatesNetwork: boolean;
   /** It can hide a file inside a writable folder, which masks need. */
   readonly canMask: boolean;
-  /** `onEgress` gets the server that listens on the spec's `egressPort`. */
-  open(spec: EnvironmentSpec, onEgress?: (server: Server) => void): Promise<Environment>;
-  /** The words with which a program of the gateway's, such as git, can itself start a command under this spec. */
-  commandLine(spec: EnvironmentSpec, command: string[]): string[];
+  /** Programs see an image's system and variables in place of this machine's, and all of `limits` is enforced. */
+  readonly runsImages: boolean;
+  /** A new private folder that its environments can be given. The caller removes it. */
+  makeTemp(): Promise<string>;
+  open(spec: EnvironmentSpec, hooks?: Hooks): Promise<Environment>;
   /** Whether a program has failed for a reason that lay with the gateway, since this `performance.now()`. */
   wasInterruptedSince(time: number): boolean;
+}
+
+/** A backend whose programs are processes of this machine. The gateway's own git always runs under one. */
+export interface LocalBackend extends Backend {
+  /** The words with which a program of the gateway's, such as git, can itself start a command under this spec. */
+  commandLine(spec: EnvironmentSpec, command: string[]): string[];
+}
+
+/** What an environment calls on the gateway's side. */
+export interface Hooks {
+  /** A program has connected to one of the spec's `ports`. */
+  onConnection?(port: number, connection: Connection): void;
+  /** A line about a step that takes long, such as the pull of an image. */
+  onProgress?(text: string): void;
+  /** Gives up on opening it. */
+  signal?: AbortSignal;
+}
+
+/** As much of a socket as Node's HTTP server needs. */
+export interface Connection extends Duplex {
+  setTimeout(milliseconds: number): unknown;
+  destroySoon(): void;
 }
 
 /** Plain data. Paths are the same inside and outside. */
@@ -25,14 +47,18 @@ export interface EnvironmentSpec {
   /** Without it, or with the backend `off`, programs reach all that the gateway does. */
   files?: Files;
   cwd: string;
-  /** All of them: nothing is inherited. */
+  /** Nothing of the gateway's is inherited. An image's own lie under these, and `$PATH` in PATH stands for the image's. */
   variables: Record<string, string>;
-  /** For each process. `cpu` is in milliseconds. */
-  limits?: { cpu?: number; openFiles?: number };
-  /** Where the network is isolated: the port of its loopback that leads to the gateway. */
-  egressPort?: number;
-  /** With an `egressPort`, `connect` works only if this is set. That costs one more process. */
-  acceptsConnections?: boolean;
+  /** Where the backend runs images. Default: the config's `containers.image`. */
+  image?: string;
+  limits?: Limits;
+  /** Where the network is isolated: the ports of its loopback that lead to the gateway. */
+  ports?: number[];
+  /**
+   * How long a local sandbox lasts. Each program usually gets one of its own, which ends with it. With `first program`,
+   * later ones join that of the first, and with `closed` it stays, as a container does, with what a program leaves running.
+   */
+  lastsUntil?: "first program" | "closed";
   /**
    * The gateway's data folder. Give it for whatever a user can influence: only then are daemons and background jobs
    * found, and ended when that gateway is killed or loses its lease.
@@ -42,10 +68,22 @@ export interface EnvironmentSpec {
   keepsDaemons?: boolean;
 }
 
+export interface Limits {
+  /** For each process. `cpu` is in milliseconds. */
+  cpu?: number;
+  openFiles?: number;
+  /** For all of them together, where the backend runs images. Elsewhere the caller must watch `usage`. */
+  memory?: number;
+  cpus?: number;
+  processes?: number;
+}
+
 /** What programs see besides the system's own files. */
 export interface Files {
   /** Folders to write in, which no agent can replace with links. */
   own: string[];
+  /** One more, which another program of the user's could replace with a link. The backend grants only the real one. */
+  swappable?: string;
   /** What the config adds. These are granted inside a hidden folder too. */
   write: string[];
   read: string[];
@@ -76,8 +114,10 @@ export interface Mask {
 }
 
 export interface Environment {
-  /** `variables` are added to the spec's. With an `egressPort`, only one program can be started. */
+  /** `variables` are added to the spec's. */
   start(command: string[], variables?: Record<string, string>): Promise<Program>;
+  /** The same, on a pseudo-terminal. */
+  startTerminal(command: string[], size: TerminalSize, variables?: Record<string, string>): Promise<Terminal>;
   /** Opens a connection to a port of the loopback that its programs see. */
   connect(port: number): Promise<Duplex>;
   /** What its programs, and all that they have started, hold now. Calls in the same tick share one count. */
@@ -101,6 +141,15 @@ export interface Program {
   stop(): Promise<void>;
 }
 
+export interface TerminalSize {
+  columns: number;
+  rows: number;
+}
+
+export interface Terminal extends Pick<Program, "stdin" | "stdout" | "exited" | "stop"> {
+  resize(size: TerminalSize): void;
+}
+
 /** How long an agent is given to leave by itself, once its stdin has closed. */
 export const STDIN_GRACE = 1000;
 
@@ -109,6 +158,8 @@ export interface ExitStatus {
   signal: NodeJS.Signals | null;
   /** Why the gateway's side ended it. The program is then not at fault, and its status means nothing. */
   interruption?: string;
+  /** It was killed, because its environment had reached `limits.memory`. */
+  isOutOfMemory?: boolean;
 }
 
 export type Exit = ExitStatus & { stderr: string };
@@ -123,5 +174,7 @@ export interface Usage {
   /** To anything, by the processes that still run and the children that they have waited for. */
   bytesWritten(): Promise<number>;
   /** Deleted ones included. */
-  openFiles(): Promise<Stats[]>;
+  openFiles(): Promise<OpenFile[]>;
 }
+
+export type OpenFile = Pick<Stats, "dev" | "ino" | "nlink" | "size" | "blocks" | "ctimeMs" | "birthtimeMs">;

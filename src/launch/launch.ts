@@ -1,9 +1,7 @@
 import { mkdir, realpath } from "node:fs/promises";
-import type { Server } from "node:net";
 import { homedir } from "node:os";
 import { ignore } from "../async/waiting.ts";
-import type { Backend, Environment, EnvironmentSpec } from "../environments/environment.ts";
-import { makeTemp } from "../environments/host.ts";
+import type { Backend, Connection, Environment, EnvironmentSpec } from "../environments/environment.ts";
 import { removeTree } from "../environments/run.ts";
 import { findProgram } from "../files/programs.ts";
 import { locate } from "../files/real-path.ts";
@@ -34,7 +32,7 @@ export interface Launch {
 /** The listener that is its way out. */
 interface Egress {
   address: ListenerAddress;
-  listener: { adopt(server: Server): void };
+  listener: { accept(connection: Connection): void };
 }
 
 /** Prepares a home, variables and a view of the files for one user's agent, and opens an environment with them. */
@@ -45,7 +43,7 @@ export async function launch(backend: Backend, wanted: LaunchSpec, egress?: Egre
   const agent = fillPlaceholders(wanted.agent, user, home, listener);
   // With no sandbox nothing would keep an agent from the real settings, and a keychain's login may depend on their place.
   const own = user.lone && backend.name !== "off" && agent.home.own !== "off" ? agent.home.own : undefined;
-  const temp = await makeTemp();
+  const temp = await backend.makeTemp();
   let stopMirror: (() => Promise<void>) | undefined;
   const dispose = async () => {
     await stopMirror?.();
@@ -77,10 +75,13 @@ export async function launch(backend: Backend, wanted: LaunchSpec, egress?: Egre
       cwd,
       variables,
       limits: agent.limits,
+      lastsUntil: "first program",
       owner: dataDir,
-      ...(egress && hosts && { egressPort: PROXY_PORT, variables: withProxy(variables, hosts) }),
+      ...(egress && hosts && { ports: [PROXY_PORT], variables: withProxy(variables, hosts) }),
     };
-    const environment = await backend.open(spec, (server) => egress?.listener.adopt(server));
+    const environment = await backend.open(spec, {
+      onConnection: (_port, connection) => egress?.listener.accept(connection),
+    });
     return { environment, spec, command: [program, ...agent.args], temp, warning, dispose };
   } catch (error) {
     await dispose();

@@ -3,7 +3,7 @@ import type { AgentConfig } from "../config/agent-schema.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
 import { chooseBackend } from "../environments/backends.ts";
-import type { Backend } from "../environments/environment.ts";
+import type { LocalBackend } from "../environments/environment.ts";
 import { removeOrphanedTemps } from "../environments/host.ts";
 import type { Invocation } from "../environments/run.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
@@ -36,7 +36,7 @@ export class Launcher {
 
   private constructor(
     private readonly config: Config,
-    readonly backend: Backend,
+    readonly backend: LocalBackend,
     readonly warnings: string[],
   ) {}
 
@@ -49,7 +49,15 @@ export class Launcher {
   }
 
   /** Confines it as a worker is, but with no home, no credentials and no way through the egress proxy. */
-  confineScript({ script, args, env, tool, temp, write, read }: Script): Invocation {
+  confineScript({
+    script,
+    args,
+    env,
+    tool,
+    temp,
+    write,
+    read,
+  }: Script): Invocation & { backend: LocalBackend } {
     const { config, backend } = this;
     const PATH = [path.dirname(tool), "/usr/bin", "/bin"].join(path.delimiter);
     const files = {

@@ -40,6 +40,6 @@ export async function* filesChangedIn(roots: string[], search: Search): AsyncGen
 }
 
 /** What it takes on the disk, which for a sparse file is less than its size. */
-export function bytesOf({ blocks }: Stats): number {
+export function bytesOf({ blocks }: Pick<Stats, "blocks">): number {
   return blocks * 512;
 }

@@ -1,6 +1,5 @@
-import type { Stats } from "node:fs";
 import path from "node:path";
-import type { Usage } from "../environments/environment.ts";
+import type { OpenFile, Usage } from "../environments/environment.ts";
 import { isInside } from "../files/real-path.ts";
 import { homesOf } from "../users/folder-name.ts";
 import type { User } from "../users/user.ts";
@@ -31,7 +30,7 @@ export async function takenSince(
   const counted = new Map<number, { amount: number; isCertain: boolean }>();
   const sums = { certain: 0, possible: unit === "bytes" ? logBytes : 0 };
   const taken = () => sums.certain + (unit === "bytes" ? Math.min(sums.possible, written) : 0);
-  const count = (file: Stats, isOwn: boolean) => {
+  const count = (file: OpenFile, isOwn: boolean) => {
     const isNew = file.birthtimeMs >= since;
     // Where the file system dates no births, a file that has changed is most likely new.
     const isCertain = isOwn && (isNew || (unit === "files" && file.birthtimeMs === 0));

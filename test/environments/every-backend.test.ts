@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, renameSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { buffer, text } from "node:stream/consumers";
@@ -29,7 +29,7 @@ const echoOn = (port) =>
     .listen(${port}, "127.0.0.1", () => console.log("listening"))`);
 
 function opener(name, network) {
-  return async ({ files = {}, ...more } = {}, onEgress) => {
+  return async ({ files = {}, ...more } = {}, hooks = {}) => {
     const { backend } = await chooseBackend(name, network);
     const root = folderWith({
       "own/.keep": "",
@@ -37,19 +37,20 @@ function opener(name, network) {
       "shown/a": "a",
       "shown/hidden/b": "b",
       "other/c": "c",
+      "task/.keep": "",
     });
     const [own, temp, shown] = ["own", "temp", "shown"].map((folder) => join(root, folder));
     const command = { program: process.execPath, cwd: own, files: [], searchPath: "" };
     const view = { own: [own, temp], write: [], read: [shown], hide: [`${shown}/hidden`], command, temp };
     const spec = {
-      files: { ...view, ...files },
+      files: { ...view, ...(typeof files === "function" ? files(root) : files) },
       cwd: own,
       variables: { PATH: "/usr/bin:/bin" },
       owner: root,
       ...more,
     };
     // Only plain data survives this.
-    const environment = await backend.open(JSON.parse(JSON.stringify(spec)), onEgress);
+    const environment = await backend.open(JSON.parse(JSON.stringify(spec)), hooks);
     onTestFinished(() => environment.kill());
     const run = async (words, plumbing = {}) => {
       const finished = await finish(await environment.start(words), plumbing);
@@ -128,6 +129,38 @@ function runsPrograms(open) {
     },
   );
 
+  test("what a program leaves running stays for the next", async () => {
+    const { run, environment } = await open({ lastsUntil: "closed" });
+    const answer = "mkfifo ask; (read -r word < ask; echo $word > said) > /dev/null 2>&1 &";
+    await run(shell(answer));
+    await run(shell("echo again > ask; until [ -s said ]; do sleep 0.02; done"));
+    expect((await run(["cat", "said"])).stdout).toBe("again\n");
+    await environment.close();
+  });
+
+  test.each(["first program", "closed"])(
+    "a terminal has its size, input and status, when it lasts until %s",
+    async (lastsUntil) => {
+      const { environment, own } = await open({ lastsUntil });
+      await environment.start(["cat"]);
+      const script = 'stty size; read -r word; stty size; echo "$word $A $PWD"; exit 4';
+      const terminal = await environment.startTerminal(
+        shell(script),
+        { columns: 90, rows: 20 },
+        { A: "set" },
+      );
+      let shown = "";
+      terminal.stdout.on("data", (chunk) => (shown += chunk));
+      await until(() => expect(shown).toBe("20 90\r\n"));
+      terminal.resize({ columns: 100, rows: 30 });
+      // The two go on different streams.
+      await environment.start(["true"]);
+      terminal.stdin.write("typed\r");
+      expect((await terminal.exited).code).toBe(4);
+      await until(() => expect(shown).toBe(`20 90\r\ntyped\r\n30 100\r\ntyped set ${own}\r\n`));
+    },
+  );
+
   test("stopping one program leaves the others", async () => {
     const { environment } = await open();
     const [first, second] = [await environment.start(["cat"]), await environment.start(["cat"])];
@@ -139,7 +172,7 @@ function runsPrograms(open) {
 
 function reachesPorts(open, more) {
   test("connect reaches a program's port, with flow control and half-close, and fails where nothing listens", async () => {
-    const { environment } = await open(more, (server) => server.close());
+    const { environment } = await open(more);
     const [port, unused] = [await freePort(), await freePort()];
     await firstLine(await environment.start(echoOn(port)));
     await expect(environment.connect(unused)).rejects.toThrow();
@@ -180,33 +213,70 @@ for (const name of Object.keys(BACKENDS)) {
       expect((await run(shell(`${ATTEMPTS}; :`))).stdout).toBe("read ../shown/a\nread .keep\n");
     });
 
-    describe("with an isolated network", () => {
-      const open = opener(name, "deny");
-      reachesPorts(open, { egressPort: EGRESS_PORT, acceptsConnections: true });
+    test("a swappable folder is granted, and never what a link in its place leads to", async () => {
+      const files = (root) => ({ swappable: `${root}/task` });
+      const { run, root, backend, spec } = await open({ files });
+      expect((await run(shell("echo > ../task/new && echo wrote"))).stdout).toBe("wrote\n");
 
-      test("the egress port leads to the gateway, and no other port leads out", async () => {
-        const outside = await opener("off")();
-        const port = await freePort();
-        await firstLine(await outside.environment.start(echoOn(port)));
-        const { run, environment } = await open({ egressPort: EGRESS_PORT }, (server) => {
-          onTestFinished(() => void server.close());
-          server.on("connection", (socket) => socket.end("the gateway "));
-        });
-        const dial = `net.connect(${EGRESS_PORT}, "127.0.0.1").on("end", () =>
-          net.connect(${port}, "127.0.0.1", () => process.exit()).on("error", ({ code }) => console.log(code))).pipe(process.stdout)`;
-        expect((await run(node(dial))).stdout).toBe("the gateway ECONNREFUSED\n");
-        await expect(environment.connect(port)).rejects.toThrow("accepts no connections");
-        await expect(environment.start(["true"])).rejects.toThrow("its one program");
-      });
-
-      test.each(["close", "kill"])("after %s, a first connect fails and does not hang", async (end) => {
-        const { environment } = await open({ egressPort: EGRESS_PORT, acceptsConnections: true }, (server) =>
-          server.close(),
-        );
-        await firstLine(await environment.start(echoOn(8080)));
-        await environment[end]();
-        await expect(environment.connect(8080)).rejects.toThrow("has closed");
-      });
+      const late = await open({ files });
+      for (const folder of [root, late.root]) {
+        renameSync(`${folder}/task`, `${folder}/moved`);
+        symlinkSync("other", `${folder}/task`);
+      }
+      await expect(backend.open(spec)).rejects.toThrow("replaced by a link");
+      expect((await late.run(shell("cat ../task/c ../other/c"))).stdout).toBe("");
     });
+
+    test("the loader's variables reach the program, and not the sandbox around it", async () => {
+      const { run } = await open({ variables: { LD_PRELOAD: "/missing.so" } });
+      const { stdout, stderr } = await run(shell("echo $LD_PRELOAD"));
+      expect(stdout).toBe("/missing.so\n");
+      expect(stderr.match(/cannot be preloaded/g)).toHaveLength(1);
+    });
+
+    describe.each(["first program", "closed"])(
+      "with an isolated network that lasts until %s",
+      (lastsUntil) => {
+        const open = opener(name, "deny");
+        const isolated = { ports: [EGRESS_PORT, 5432], lastsUntil };
+        reachesPorts(open, isolated);
+
+        test("the spec's ports lead to the gateway, a later program shares the loopback, and no other port leads out", async () => {
+          const outside = await opener("off")();
+          const [port, inner] = [await freePort(), await freePort()];
+          await firstLine(await outside.environment.start(echoOn(port)));
+          const onConnection = (port, connection) => connection.end(`gateway ${port}`);
+          const { run, environment } = await open(isolated, { onConnection });
+          await firstLine(await environment.start(echoOn(inner)));
+          const dial = (port) =>
+            `net.connect(${port}, "127.0.0.1").end("echo").on("error", ({ code }) => console.log(code)).pipe(process.stdout)`;
+          const answers = [];
+          for (const each of [EGRESS_PORT, 5432, inner, port])
+            answers.push((await run(node(dial(each)))).stdout);
+          expect(answers).toEqual([`gateway ${EGRESS_PORT}`, "gateway 5432", "echo", "ECONNREFUSED\n"]);
+        });
+
+        test("the gateway can hang up on thousands of connections, and each gets all that it was sent", async () => {
+          const onConnection = (_port, connection) => {
+            connection.on("error", () => {}).write("x".repeat(1000));
+            connection.destroySoon();
+          };
+          const { run } = await open(isolated, { onConnection });
+          const many = `(async () => { let got = 0;
+          for (let round = 0; round < 30; round++) await Promise.all(Array.from({ length: 50 }, () => new Promise((done) => {
+            const socket = net.connect({ port: 5432, host: "127.0.0.1", allowHalfOpen: true });
+            socket.on("data", (data) => got += data.length).on("end", done) })));
+          console.log(got); process.exit() })()`;
+          expect((await run(node(many))).stdout).toBe("1500000\n");
+        });
+
+        test.each(["close", "kill"])("after %s, a first connect fails and does not hang", async (end) => {
+          const { environment } = await open(isolated);
+          await firstLine(await environment.start(echoOn(8080)));
+          await environment[end]();
+          await expect(environment.connect(8080)).rejects.toThrow("has closed");
+        });
+      },
+    );
   });
 }

@@ -1,37 +1,37 @@
-import { once } from "node:events";
-import { connect, type Server } from "node:net";
-import type { Duplex } from "node:stream";
 import { findSystemProgram } from "../../files/programs.ts";
-import type { Backend, Environment, EnvironmentSpec, Program, Usage } from "../environment.ts";
-import { Connector, networkPrefix } from "./network.ts";
-import { hasBackgroundJob, MARKER_VARIABLE, newMarker, ticksSinceBoot } from "./processes/descendants.ts";
+import type { EnvironmentSpec, Files, Limits, LocalBackend } from "../environment.ts";
+import { GUEST_FILES } from "../guest/files.ts";
+import { LocalEnvironment, type Prefixes } from "./environment.ts";
 import { helper } from "./processes/helper.ts";
-import { stopGroup } from "./processes/signals.ts";
-import { killTree, terminate } from "./processes/terminate.ts";
-import { type Tree, usageOf } from "./processes/trees.ts";
+import { makeTemp } from "./temp.ts";
 import { planView, type View } from "./view.ts";
 
 // The kernel sends SIGXCPU at the soft limit, which names the cause, and SIGKILL at the hard one.
-const CPU_GRACE_SECONDS = 2;
+export const CPU_GRACE_SECONDS = 2;
 
 /** What sets one local backend apart from the others. */
-export interface Sandbox extends Pick<Backend, "name" | "isolatesNetwork" | "canMask"> {
+export interface Sandbox extends Pick<LocalBackend, "name" | "isolatesNetwork" | "canMask"> {
   /** What goes before a command to give it this view. */
-  prefix?(view: View, cwd: string, temp: string): string[];
+  prefixes?(view: View, cwd: string, temp: string): Prefixes;
 }
 
-/** Runs programs as processes of this machine, each behind the sandbox's prefix. */
-export function localBackend({ prefix, ...abilities }: Sandbox): Backend {
-  const commandLine = (spec: EnvironmentSpec, command: string[]) => {
-    const { files, cwd, limits = {} } = spec;
-    const confinement = files && prefix ? prefix(planView(files), cwd, files.temp) : [];
-    return [...confinement, ...networkPrefix(spec), ...limitsPrefix(limits), ...command];
+/** Runs programs as processes of this machine, each behind the sandbox's prefixes. */
+export function localBackend({ prefixes, ...abilities }: Sandbox): LocalBackend {
+  const prefixesOf = ({ files, cwd, lastsUntil, limits = {} }: EnvironmentSpec): Prefixes => {
+    const view = files && prefixes && planView(lastsUntil ? withGuest(files) : files);
+    const { outer = [], inner = [] } = (view && prefixes(view, cwd, files.temp)) ?? {};
+    return { outer, inner: [...inner, ...limitsPrefix(limits)] };
   };
   return {
     ...abilities,
-    commandLine,
-    open: async (spec, onEgress) =>
-      new LocalEnvironment(spec, commandLine(spec, []), abilities.isolatesNetwork, onEgress),
+    runsImages: false,
+    makeTemp,
+    commandLine(spec, command) {
+      const { outer, inner } = prefixesOf(spec);
+      return [...outer, ...inner, ...command];
+    },
+    open: async (spec, hooks = {}) =>
+      new LocalEnvironment(spec, prefixesOf(spec), abilities.isolatesNetwork, hooks),
     wasInterruptedSince: (time) => helper.interruptedAt >= time,
   };
 }
@@ -39,63 +39,11 @@ export function localBackend({ prefix, ...abilities }: Sandbox): Backend {
 /** For `sandbox: off`, and for the gateway's own tools. */
 export const unconfined = localBackend({ name: "off", isolatesNetwork: false, canMask: false });
 
-export class LocalEnvironment implements Environment, Tree {
-  readonly marker?: string;
-  readonly leaders: number[] = [];
-  private connector?: Connector;
-
-  constructor(
-    private readonly spec: EnvironmentSpec,
-    private readonly prefix: string[],
-    private readonly isIsolated: boolean,
-    private readonly onEgress?: (server: Server) => void,
-  ) {
-    this.marker = spec.owner && newMarker(spec.owner);
-  }
-
-  async start(words: string[], variables?: Record<string, string>): Promise<Program> {
-    const { spec, marker, leaders } = this;
-    const hasEgress = spec.egressPort !== undefined;
-    // The first program's sandbox makes the loopback, and a second one cannot enter it.
-    if (hasEgress && leaders.length > 0) throw new Error("This environment has started its one program.");
-    const [command = "", ...args] = [...this.prefix, ...words];
-    const env = { ...spec.variables, ...variables, ...(marker && { [MARKER_VARIABLE]: marker }) };
-    const program = { command, args, cwd: spec.cwd, env, hasControl: hasEgress && spec.acceptsConnections };
-    const { pid, control, ...child } = await helper.spawn(program, hasEgress ? this.onEgress : undefined);
-    leaders.push(pid);
-    if (control) this.connector = new Connector(control);
-    return { ...child, id: pid, stop: () => stopGroup(pid) };
-  }
-
-  async connect(port: number): Promise<Duplex> {
-    if (this.connector) return this.connector.connect(port);
-    if (this.isIsolated) throw new Error("This environment accepts no connections.");
-    const socket = connect({ port, host: "127.0.0.1", allowHalfOpen: true });
-    await once(socket, "connect");
-    return socket;
-  }
-
-  usage(): Promise<Usage> {
-    return usageOf(this);
-  }
-
-  watchJobs(): () => Promise<boolean> {
-    const since = ticksSinceBoot();
-    return () => hasBackgroundJob(this.marker, since);
-  }
-
-  async close(): Promise<void> {
-    this.connector?.close();
-    await (this.spec.keepsDaemons ? Promise.all(this.leaders.map(stopGroup)) : terminate(this));
-  }
-
-  kill(): Promise<void> {
-    this.connector?.close();
-    return killTree(this);
-  }
+function withGuest(files: Files): Files {
+  return { ...files, tools: [...(files.tools ?? []), process.execPath, ...GUEST_FILES] };
 }
 
-function limitsPrefix({ cpu, openFiles }: NonNullable<EnvironmentSpec["limits"]>): string[] {
+function limitsPrefix({ cpu, openFiles }: Limits): string[] {
   const seconds = cpu === undefined ? undefined : Math.max(1, Math.ceil(cpu / 1000));
   const limits = [
     // SIGXCPU would leave a core file in the workspace.

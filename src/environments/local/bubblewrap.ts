@@ -1,15 +1,19 @@
 import { ancestors, requireSystemProgram } from "../../files/programs.ts";
-import type { Backend, Mask } from "../environment.ts";
+import type { LocalBackend, Mask } from "../environment.ts";
 import { localBackend } from "./backend.ts";
+import { backTo, enterReal } from "./swappable.ts";
 import { type Area, accessAt, type View } from "./view.ts";
 
-export function bubblewrap(isolatesNetwork: boolean): Backend {
+export function bubblewrap(isolatesNetwork: boolean): LocalBackend {
   const command = [requireSystemProgram("bwrap"), ...(isolatesNetwork ? ["--unshare-net"] : [])];
   return localBackend({
     name: "bubblewrap",
     isolatesNetwork,
     canMask: true,
-    prefix: (...place) => [...command, ...bubblewrapArgs(...place), "--"],
+    prefixes(view, cwd, temp) {
+      const guard = view.swappable ? [...enterReal(view.swappable), ...backTo(cwd)] : [];
+      return { outer: [...command, ...bubblewrapArgs(view, cwd, temp), "--", ...guard], inner: [] };
+    },
   });
 }
 

@@ -2,8 +2,9 @@ import { readdirSync } from "node:fs";
 import path from "node:path";
 import { requireSystemProgram } from "../../files/programs.ts";
 import { isInside } from "../../files/real-path.ts";
-import type { Backend } from "../environment.ts";
+import type { LocalBackend } from "../environment.ts";
 import { localBackend } from "./backend.ts";
+import { backTo, enterReal } from "./swappable.ts";
 import type { Area, View } from "./view.ts";
 
 const FILE_RIGHTS = { read: "execute,read-file", write: "execute,read-file,write-file,truncate" };
@@ -23,21 +24,32 @@ const KERNEL_FILES: Area[] = [
 // Root's capabilities would let it read other processes' environments in spite of Landlock.
 const DROP_CAPABILITIES = ["--bounding-set", "-all", "--inh-caps", "-all"];
 
-export function landlock(isolatesNetwork: boolean): Backend {
-  const command = [...(isolatesNetwork ? networkNamespace() : []), requireSystemProgram("setpriv")];
+export function landlock(isolatesNetwork: boolean): LocalBackend {
+  const outer = isolatesNetwork ? networkNamespace() : [];
+  const setpriv = requireSystemProgram("setpriv");
   const hasCapabilities = isolatesNetwork || process.getuid?.() === 0;
   return localBackend({
     name: "landlock",
     isolatesNetwork,
     canMask: false,
-    prefix: (view) => [...command, ...landlockArgs(view, hasCapabilities), "--"],
+    prefixes(view, cwd) {
+      const confine = [setpriv, ...landlockArgs(view, hasCapabilities), "--"];
+      return {
+        outer,
+        inner: view.swappable ? [...enterReal(view.swappable), ...confine, ...backTo(cwd)] : confine,
+      };
+    },
   });
 }
 
 /** The arguments of setpriv(1) that give a program this view. Nothing in a writable folder can be hidden. */
-function landlockArgs({ areas }: View, hasCapabilities: boolean): string[] {
+function landlockArgs({ areas, swappable }: View, hasCapabilities: boolean): string[] {
   const hidden = areas.filter((area) => area.access === "hide").map((area) => area.path);
-  const granted = areas.flatMap((area) => (area.access === "read" ? around(area, hidden) : area));
+  const granted = areas.flatMap((area) => {
+    // By then it is the current folder, which no link can replace.
+    if (area.path === swappable) return { ...area, path: "." };
+    return area.access === "read" ? around(area, hidden) : area;
+  });
   const flags = ["--no-new-privs", ...(hasCapabilities ? DROP_CAPABILITIES : []), "--landlock-access", "fs"];
   return [...flags, ...[...granted, ...KERNEL_FILES].flatMap(rule)];
 }

@@ -4,6 +4,7 @@ import { isInside, locate, type Place, type Symlink } from "../../files/real-pat
 import { inAny, placesOf, trustOf } from "../../files/trust.ts";
 import type { Files, Mask } from "../environment.ts";
 import { installationOf } from "./installation.ts";
+import { swapped } from "./swappable.ts";
 
 const SYSTEM = [
   "/usr",
@@ -47,11 +48,16 @@ export interface View {
   /** The links by which the areas are known. */
   links: Symlink[];
   masks?: Mask[];
+  /** A writable folder whose path may lead elsewhere by the time that the sandbox follows it. */
+  swappable?: string;
 }
 
 export function planView(files: Omit<Files, "temp">): View {
   const hidden = placesOf([...files.hide, ...SYSTEM_SECRETS.filter(isReadable)]);
-  const { isHonest, isFixed, writable } = trustOf(files);
+  const { swappable } = files;
+  const own = swappable ? [...files.own, swappable] : files.own;
+  const { isHonest, isFixed, writable } = trustOf({ own, write: files.write });
+  if (swappable && !writable.some((place) => place.path === swappable)) throw swapped(swappable);
   const home = locate(homedir())?.path ?? "/";
   const needed = files.command ? installationOf(files.command, { isHonest, isFixed }) : [];
   const installed = placesOf([...needed, ...(files.tools ?? [])]).filter(
@@ -67,7 +73,8 @@ export function planView(files: Omit<Files, "temp">): View {
   const links = [...readable, ...writable].flatMap((place) => place.links);
   const areas = essential(wanted);
   if (files.isReadOnly) for (const area of areas) if (area.access === "write") area.access = "read";
-  return { areas, links: [...new Map(links.map((link) => [link.path, link])).values()], masks: files.masks };
+  const distinctLinks = [...new Map(links.map((link) => [link.path, link])).values()];
+  return { areas, links: distinctLinks, masks: files.masks, swappable };
 }
 
 export function accessAt(areas: Area[], file: string): AreaAccess {

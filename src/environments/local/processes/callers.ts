@@ -4,7 +4,7 @@ import { endianness } from "node:os";
 import ipaddr from "ipaddr.js";
 import { sharedPass } from "../../../async/shared-pass.ts";
 import type { Environment } from "../../environment.ts";
-import { LocalEnvironment } from "../backend.ts";
+import { LocalEnvironment } from "../environment.ts";
 import { holdingOf, openSockets } from "./trees.ts";
 
 /** The inode that the kernel shows for a socket that its process has closed. */

@@ -2,16 +2,15 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { readdir, readFile, readlink } from "node:fs/promises";
 import { uptime } from "node:os";
-import pLimit from "p-limit";
 import { sharedPass } from "../../../async/shared-pass.ts";
 import { attempt } from "../../../async/slices.ts";
-import { logIfFault } from "../../../rpc/errors.ts";
 
 /** Every process that an agent starts inherits this, which finds those that left its process group. */
 export const MARKER_VARIABLE = "ACP_GATEWAY_WORKER";
 
 const MARKER_PATTERN = new RegExp(`(?:^|\0)${MARKER_VARIABLE}=([^\0]*)`);
 const TICKS_PER_SECOND = 100;
+const AT_ONCE = 64;
 
 let lastMarked = 0;
 
@@ -26,9 +25,9 @@ export function newMarker(dataDir: string): string {
   return [folderMark(dataDir), process.pid, startTime(process.pid), ++lastMarked].join(".");
 }
 
-/** The processes of one environment. */
+/** The processes of one environment. None while /proc cannot be read, as when descriptors have run out. */
 export async function pidsMarked(marker: string | undefined): Promise<number[]> {
-  return (marker && (await pidsWhere((each) => each === marker).catch(logIfFault))) || [];
+  return marker ? pidsWhere((each) => each === marker).catch(() => []) : [];
 }
 
 /** Workers, and their descendants, that a gateway on this data folder left behind when it was killed. */
@@ -51,10 +50,11 @@ async function pidsWhere(isWanted: (marker: string) => boolean): Promise<number[
 /** By pid. A process that has ended, or is another account's, shows none. */
 export async function markersOf(pids: number[]): Promise<Map<number, string>> {
   const found = new Map<number, string>();
-  await pLimit(64).map(pids, async (pid) => {
+  const look = async (pid: number) => {
     const marker = MARKER_PATTERN.exec(await readFile(`/proc/${pid}/environ`, "latin1").catch(() => ""))?.[1];
     if (marker) found.set(pid, marker);
-  });
+  };
+  for (let at = 0; at < pids.length; at += AT_ONCE) await Promise.all(pids.slice(at, at + AT_ONCE).map(look));
   return found;
 }
 
@@ -69,11 +69,11 @@ export function ticksSinceBoot(): number {
 }
 
 /**
- * Whether a command that this environment has started since then still runs. The agent's own helpers, such as MCP
+ * Whether one of these is a command that was started since then. The agent's own helpers, such as MCP
  * servers, are told apart by their input, which is a pipe from the agent.
  */
-export async function hasBackgroundJob(marker: string | undefined, sinceTicks: number): Promise<boolean> {
-  for (const pid of await pidsMarked(marker)) {
+export async function hasJobAmong(pids: number[], sinceTicks: number): Promise<boolean> {
+  for (const pid of pids) {
     if (!(Number(startTime(pid)) >= sinceTicks)) continue;
     const input = await readlink(`/proc/${pid}/fd/0`).catch(() => "closed");
     if (!/^(pipe|socket):/.test(input)) return true;

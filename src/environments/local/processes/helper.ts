@@ -11,7 +11,7 @@ const MAIN = join(packageRoot, "dist/src/environments/local/processes/main.js");
 const GONE = "the gateway's process that starts programs has ended";
 
 /** A program that leads a process group of its own. */
-interface Child {
+export interface Child {
   pid: number;
   stdin: Socket;
   stdout: Socket;
@@ -25,7 +25,7 @@ interface Pending {
   pipes: Socket[];
   started: Deferred<Child>;
   exited: Deferred<ExitStatus>;
-  onServer?: (server: Server) => void;
+  onServer(server: Server): void;
 }
 
 /**
@@ -45,14 +45,13 @@ class Helper {
     this.process?.send(this.deadline);
   }
 
-  /** With `onServer`, the program gets Node's IPC channel, on which it may send one listening server. */
-  spawn(program: Spawn, onServer?: (server: Server) => void): Promise<Child> {
+  spawn(program: Spawn, onServer: (server: Server) => void): Promise<Child> {
     const id = ++this.lastId;
     const pending: Pending = { pipes: [], started: new Deferred(), exited: new Deferred(), onServer };
     this.process ??= this.start();
     this.programs.set(id, pending);
     this.process.channel?.ref();
-    this.process.send({ id, ...program, channel: onServer !== undefined } satisfies Order);
+    this.process.send({ id, ...program } satisfies Order);
     return pending.started.promise;
   }
 
@@ -72,7 +71,7 @@ class Helper {
     const pending = this.programs.get(report.id);
     if (!pending) return;
     if (report.type === "pipe") pending.pipes.push((handle as Socket).on("error", ignore));
-    else if (report.type === "handle") handle instanceof Server && pending.onServer?.(handle);
+    else if (report.type === "handle") handle instanceof Server && pending.onServer(handle);
     else if (report.type === "started") {
       const [stdin, stdout, stderr, control] = pending.pipes as [Socket, Socket, Socket, Socket?];
       pending.pid = report.pid;

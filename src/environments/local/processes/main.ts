@@ -56,14 +56,14 @@ function killMarked(): void {
   });
 }
 
-function start({ id, command, args, cwd, env, channel, hasControl }: Order): void {
+function start({ id, command, args, cwd, env, servers, hasControl }: Order): void {
   const marker = env[MARKER_VARIABLE];
   if (marker !== undefined && monotonicNow() >= runUntil) {
     report({ id, type: "failed", reason: LAPSED, isInterruption: true });
     return;
   }
   lastMarker = marker ?? lastMarker;
-  const stdio = ["pipe", "pipe", "pipe", channel ? "ipc" : "ignore", hasControl ? "pipe" : "ignore"] as const;
+  const stdio = ["pipe", "pipe", "pipe", servers ? "ipc" : "ignore", hasControl ? "pipe" : "ignore"] as const;
   const child = asExpendable(() =>
     spawn(command, args, { cwd, env, detached: true, stdio: [...stdio], serialization: "advanced" }),
   );
@@ -75,9 +75,10 @@ function start({ id, command, args, cwd, env, channel, hasControl }: Order): voi
   // Node would close it at the exit, which can come before the gateway has it.
   child.stdin = null;
   report({ id, type: "started", pid });
-  child.once("message", (_message, handle) => {
+  let received = 0;
+  child.on("message", (_message, handle) => {
     if (handle) report({ id, type: "handle" }, handle);
-    if (child.connected) child.disconnect();
+    if (++received >= servers && child.connected) child.disconnect();
   });
   child.on("exit", (code, signal) => {
     report({ id, type: "exited", code, signal, interruption: running.get(pid)?.interruption });

@@ -8,11 +8,12 @@ export interface Spawn {
   cwd: string;
   env: Record<string, string>;
   /** It gets a socket to the gateway as descriptor 4. */
-  hasControl?: boolean;
+  hasControl: boolean;
+  /** How many listening servers it may send, on Node's IPC channel at descriptor 3. */
+  servers: number;
 }
 
-/** With `channel`, the program gets Node's IPC channel as descriptor 3. */
-export type Order = Spawn & { id: number; channel: boolean };
+export type Order = Spawn & { id: number };
 
 /** Programs with a marker may run until then, by `monotonicNow`. With null, for as long as they like. */
 export type Deadline = { runUntil: number | null };

@@ -1,0 +1,128 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import type { ServerHttp2Stream } from "node:http2";
+import { constants } from "node:os";
+import path from "node:path";
+import { PassThrough, type Readable, Writable } from "node:stream";
+import { ignore } from "../../async/waiting.ts";
+import type { ExitStatus, TerminalSize } from "../environment.ts";
+import { send, stopGroup } from "../local/processes/signals.ts";
+import { killsForMemory } from "./container.ts";
+import type { Start } from "./messages.ts";
+
+interface Child {
+  /** It leads a process group. */
+  pid: number;
+  stdin: Writable;
+  stdout: Readable;
+  stderr?: Readable;
+  exited: Promise<ExitStatus>;
+  resize?(size: TerminalSize): void;
+}
+
+const KILLED = 128 + constants.signals.SIGKILL;
+
+const children = new Map<number, Child>();
+
+export const programCalls = {
+  async start(order: Start): Promise<void> {
+    const kills = killsForMemory();
+    const child = await (order.terminal ? onTerminal(order, order.terminal) : onPipes(order));
+    const exited = child.exited.then((status) => {
+      const wasKilled = status.signal === "SIGKILL" || status.code === KILLED;
+      return wasKilled && killsForMemory() > kills ? { ...status, isOutOfMemory: true } : status;
+    });
+    children.set(order.id, { ...child, exited });
+  },
+
+  exited: (id: number) => childOf(id).exited,
+
+  async stop(id: number): Promise<void> {
+    const { pid, resize } = childOf(id);
+    // A shell ignores SIGTERM, and passes a hang-up on to its jobs.
+    if (resize) send(-pid, "SIGHUP");
+    await stopGroup(pid);
+  },
+
+  resize: (id: number, size: TerminalSize) => childOf(id).resize?.(size),
+};
+
+export function pipeStream(stream: ServerHttp2Stream, id: number, name: "stdin" | "stdout" | "stderr"): void {
+  const child = childOf(id);
+  stream.respond();
+  if (name === "stdin") {
+    stream.pipe(child.stdin).on("close", () => stream.resume().end());
+    stream.on("close", () => child.stdin.end());
+  } else {
+    child[name]?.pipe(stream);
+    // What the program has left running must not die of writing to it.
+    stream.resume().on("close", () => child[name]?.unpipe().resume());
+  }
+}
+
+export function killPrograms(): void {
+  for (const { pid } of children.values()) send(-pid, "SIGKILL");
+}
+
+function childOf(id: number): Child {
+  const child = children.get(id);
+  if (!child) throw new Error("There is no such program.");
+  return child;
+}
+
+async function onPipes({ command: [program = "", ...args], cwd, variables }: Start): Promise<Child> {
+  const child = spawn(program, args, { cwd, env: withOwn(variables), detached: true });
+  await once(child, "spawn");
+  return {
+    pid: child.pid as number,
+    stdin: child.stdin.on("error", ignore),
+    // At a program's exit, Node drops the output that nobody reads yet.
+    stdout: child.stdout.on("error", ignore).pipe(new PassThrough()),
+    stderr: child.stderr.on("error", ignore).pipe(new PassThrough()),
+    exited: once(child, "exit").then(([code, signal]) => ({ code, signal })),
+  };
+}
+
+async function onTerminal(
+  { command: [program = "", ...args], cwd, variables }: Start,
+  { columns, rows }: TerminalSize,
+): Promise<Child> {
+  const { spawn } = await import("node-pty");
+  const terminal = spawn(program, args, {
+    cwd,
+    env: withOwn(variables),
+    cols: columns,
+    rows,
+    encoding: null,
+  });
+  const stdout = new PassThrough().on("drain", () => terminal.resume());
+  const stdin = new Writable({
+    write(chunk: Buffer, _encoding, done) {
+      terminal.write(chunk);
+      done();
+    },
+  });
+  terminal.onData((chunk) => stdout.write(chunk) || terminal.pause());
+  const exited = new Promise<ExitStatus>((resolve) =>
+    terminal.onExit(({ exitCode, signal }) => {
+      stdout.end();
+      resolve({ code: signal ? 128 + signal : exitCode, signal: null });
+    }),
+  );
+  return {
+    pid: terminal.pid,
+    stdin,
+    stdout,
+    exited,
+    resize: (size) => terminal.resize(size.columns, size.rows),
+  };
+}
+
+/** In a container, the guest's own variables are the image's. The gateway's Node comes last on PATH, for an image with none. */
+function withOwn(variables: Record<string, string>): Record<string, string> {
+  const { PATH: ownPath, ...own } = process.env;
+  if (ownPath === undefined) return variables;
+  const folders = (variables.PATH ?? "$PATH").split(":").map((each) => (each === "$PATH" ? ownPath : each));
+  const PATH = [...folders, path.dirname(process.execPath)].join(":");
+  return { ...(own as Record<string, string>), ...variables, PATH };
+}
