@@ -1,5 +1,5 @@
 import { messageOf } from "../rpc/errors.ts";
-import type { LocalBackend } from "./environment.ts";
+import type { Backend, LocalBackend } from "./environment.ts";
 import { unconfined } from "./local/backend.ts";
 import { bubblewrap } from "./local/bubblewrap.ts";
 import { landlock } from "./local/landlock.ts";
@@ -60,6 +60,15 @@ export async function chooseBackend(
   if (isolated) throw new Error([demand, ...reasons, NAMESPACE_FIX].join(" "));
   if (wanted === "auto") return { backend: unconfined, reasons };
   throw new Error(`${reasons.join(" ")} Mend that, or set "sandbox: auto".`);
+}
+
+/** The same sandbox with an isolated network, if that works here. */
+export async function withOwnLoopback({ name }: Backend): Promise<Backend | undefined> {
+  if (name !== "bubblewrap" && name !== "landlock") return undefined;
+  return chooseBackend(name, "allow").then(
+    ({ backend }) => backend,
+    () => undefined,
+  );
 }
 
 /** Landlock guards what files hold. It does not stop a signal or a `chmod` that is aimed at another user. */

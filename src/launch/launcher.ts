@@ -2,8 +2,8 @@ import path from "node:path";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
-import { chooseBackend } from "../environments/backends.ts";
-import type { LocalBackend } from "../environments/environment.ts";
+import { chooseBackend, withOwnLoopback } from "../environments/backends.ts";
+import type { Backend, LocalBackend } from "../environments/environment.ts";
 import { removeOrphanedTemps } from "../environments/host.ts";
 import type { Invocation } from "../environments/run.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
@@ -31,14 +31,26 @@ export class Launcher {
       chooseBackend(config.sandbox, config.policy.network, hasSeveralUsers(config)),
       removeOrphanedTemps(),
     ]);
-    return new Launcher(config, backend, vet(config, backend, reasons));
+    const backends = { backend, local: backend, isolated: await isolatedBackend(config, backend) };
+    return new Launcher(config, backends, vet(config, backend, reasons));
   }
+
+  /** For the users' programs. */
+  readonly backend: Backend;
+  /** For the gateway's own git, since a container for each script would be too slow. */
+  readonly local: LocalBackend;
+  /** For a task that needs a loopback of its own, also where the network is open. Absent if none does, or can. */
+  readonly isolated?: Backend;
 
   private constructor(
     private readonly config: Config,
-    readonly backend: LocalBackend,
+    backends: Pick<Launcher, "backend" | "local" | "isolated">,
     readonly warnings: string[],
-  ) {}
+  ) {
+    this.backend = backends.backend;
+    this.local = backends.local;
+    this.isolated = backends.isolated;
+  }
 
   get sandbox(): string {
     return this.backend.name;
@@ -58,7 +70,7 @@ export class Launcher {
     write,
     read,
   }: Script): Invocation & { backend: LocalBackend } {
-    const { config, backend } = this;
+    const { config, local: backend } = this;
     const PATH = [path.dirname(tool), "/usr/bin", "/bin"].join(path.delimiter);
     const files = {
       own: [...write, temp],
@@ -72,4 +84,12 @@ export class Launcher {
     const spec = { files, cwd: temp, variables, keepsDaemons: true };
     return { backend, spec, command: ["/bin/sh", "-ec", script, "sh", ...args] };
   }
+}
+
+async function isolatedBackend({ repositories }: Config, backend: Backend): Promise<Backend | undefined> {
+  if (backend.isolatesNetwork) return backend;
+  const usesPorts = Object.values(repositories).some(
+    ({ start, forward }) => start || Object.keys(forward).length > 0,
+  );
+  return usesPorts ? withOwnLoopback(backend) : undefined;
 }
