@@ -4,6 +4,7 @@ import { chore } from "./async/chores.ts";
 import { endsWithin, onAbort } from "./async/waiting.ts";
 import type { AuditRecord } from "./audit.ts";
 import { Checkouts } from "./checkouts/checkouts.ts";
+import type { CheckoutContext } from "./checkouts/context.ts";
 import { Mirrors } from "./checkouts/remote/mirror.ts";
 import type { Cluster } from "./cluster/cluster.ts";
 import type { Config } from "./config/schema.ts";
@@ -143,9 +144,10 @@ export class Gateway {
     // Whatever starts a user's programs, be they agents or a checkout's commands, needs these.
     const forPrograms = { config, users, launcher, resources, shares, store, logger, events, audit };
     const mirrors = new Mirrors(wire({ config, launcher, stopped }));
-    this.checkouts = new Checkouts(wire({ ...forPrograms, mirrors, stopped }));
     this.pools = new Pools(wire({ ...forPrograms, meter, draining }));
     const { pools } = this;
+    const background = wire<CheckoutContext>({ ...forPrograms, mirrors, stopped, shares: new Shares() });
+    this.checkouts = new Checkouts(wire({ ...forPrograms, mirrors, stopped, pools, draining, background }));
 
     const gate = new Gate(wire({ config, audit }));
     this.sessions = new Sessions(
@@ -214,6 +216,7 @@ export class Gateway {
     this.logger.level = config.logLevel;
     this.stopRemovedUsers();
     this.connections.refreshUsers();
+    this.checkouts.reconfigure();
     this.pools.reconfigure();
     this.resources.watch();
     this.events.emit("reload");
@@ -225,6 +228,7 @@ export class Gateway {
   /** Refuses new turns, gives the running ones `timeouts.drain` to finish, then stops workers and streams. */
   async drain(skipWait: Promise<unknown>): Promise<void> {
     this.draining = true;
+    const warmDropped = this.checkouts.dropWarm("the gateway is shutting down");
     const turns = [...this.sessions.loaded()].flatMap((session) => session.turn ?? []);
     const fileOperations = [...this.sessions.loaded()].flatMap((session) => session.fileOperation ?? []);
     await this.cluster?.beginDrain();
@@ -238,7 +242,7 @@ export class Gateway {
     clearInterval(this.sweeper);
     // Workers go first, so that a node which takes a session over finds its agent's files at rest.
     await this.pools.stop(interrupted());
-    await this.meter.flush();
+    await Promise.all([this.meter.flush(), warmDropped]);
     this.stopping.abort();
     await this.connections.finishSending();
     await this.streams.stop();
@@ -272,10 +276,10 @@ export class Gateway {
     if (node === null || !this.config.database) return;
     const { Cluster } = await import("./cluster/cluster.ts");
     const { config, users, draining } = this.live;
-    const { sessions, streams, runs, pools, store, logger } = this;
+    const { sessions, checkouts, streams, runs, pools, store, logger } = this;
     const tokens = this.credentials.stored;
     this.cluster = new Cluster(
-      wire({ config, users, draining, sessions, streams, runs, pools, tokens, store, logger }),
+      wire({ config, users, draining, sessions, checkouts, streams, runs, pools, tokens, store, logger }),
       node,
       this.config.database,
     );

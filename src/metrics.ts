@@ -58,6 +58,11 @@ export class Metrics {
     "Tunnels and plain requests of workers, by the policy's decision",
     "decision",
   );
+  private readonly checkouts = this.counter(
+    "checkouts_total",
+    "New checkouts, by how warm they were",
+    "start",
+  );
   private readonly duration = this.histogram("turn_seconds", "From a prompt to its answer");
   private readonly firstToken = this.histogram(
     "first_token_seconds",
@@ -88,6 +93,7 @@ export class Metrics {
       this.decisions.inc({ agent, event, decision });
       if (event === "reload") isReloadFailed = decision === "deny";
     });
+    events.on("checkout", (labels) => this.checkouts.inc({ ...labels }));
     events.on("turn", (report) => this.onTurn(report));
     events.on("modelCall", ({ agent, outcome, firstByteMs }) => {
       this.modelCalls.inc({ agent, outcome });

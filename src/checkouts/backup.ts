@@ -5,7 +5,8 @@ import { onHost, run } from "../environments/run.ts";
 import { messageOf } from "../rpc/errors.ts";
 import { backUp, checkoutsIn, startBackup } from "../store/backup.ts";
 import { DATABASE_FILE } from "../store/sqlite/database.ts";
-import { checkoutFolder } from "./places.ts";
+import { taskHome } from "../users/folder-name.ts";
+import { checkoutFolder, checkpointsFolder } from "./places.ts";
 
 const MAX_TRIES = 3;
 const IN_DATA_DIR = ["checkpoints", "mirrors", "homes"];
@@ -30,14 +31,22 @@ export async function backUpAll(
     // The archive's entry for `dataDir` comes from this folder, and must keep other accounts out.
     mkdirSync(path.dirname(copy), { recursive: true, mode: 0o700 });
     if (!database) backUp(dataDir, copy);
-    const checkouts = await checkoutsIn(database ? { url: database } : { file: copy });
+    const known = await checkoutsIn(database ? { url: database } : { file: copy });
+    const checkouts = known.flatMap(({ record, hasSession }) => (hasSession ? record : []));
+    // Such as the warm ones, which a restored gateway would only remove.
+    const unowned = known.flatMap(({ record, hasSession }) => (hasSession ? [] : record));
+    const leftOut = [
+      `${data}/mirrors/.drafts`,
+      ...unowned.map((record) => checkpointsFolder({ dataDir: data }, record)),
+      ...unowned.map(({ owner, sessionId }) => taskHome(data, owner, sessionId)),
+    ];
     const folders = [...IN_DATA_DIR.map((name) => path.join(data, name)), ...checkouts.map(checkoutFolder)];
     const ignoreFiles = checkouts.map((record) => path.join(checkoutFolder(record), "../.gitignore"));
     const input = [...new Set([...folders, ...ignoreFiles])]
       .filter(existsSync)
       .map((name) => `.${name}\0`)
       .join("");
-    const first = ["--exclude", `.${data}/mirrors/.drafts`, "-C", temp, `.${data}`];
+    const first = [...leftOut.flatMap((name) => ["--exclude", `.${name}`]), "-C", temp, `.${data}`];
     await archive(["-c", "-f", partial, ...first, "-C", "/", "--null", "-T", "-"], input);
     renameSync(partial, file);
   } finally {

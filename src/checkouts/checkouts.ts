@@ -1,30 +1,37 @@
 import type { CheckoutRequest } from "../../client/checkouts.ts";
 import type { Repository } from "../config/repository-schema.ts";
 import type { CheckoutPlace } from "../resources/resources.ts";
-import { Refusal } from "../rpc/errors.ts";
+import { isRefusal, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
-import type { CheckoutContext } from "./context.ts";
+import type { User } from "../users/user.ts";
+import type { WarmContext } from "./context.ts";
 import { copyInto } from "./folder.ts";
+import { copyHome } from "./home.ts";
 import { checkoutFolder, checkpointsFolder } from "./places.ts";
-import { newRecord, type Preparing, prepare } from "./prepare.ts";
+import { newRecord, type Preparing, prepare, reasonToLog } from "./prepare.ts";
 import { inTurn } from "./programs.ts";
 import { startStep } from "./progress.ts";
+import type { Start } from "./remote/mirror.ts";
 import { listRemote } from "./remote/read-remote.ts";
 import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
 import { type Adopt, Unowned } from "./unowned.ts";
+import { Stock } from "./warm/stock.ts";
 import { WorkTree } from "./work-tree.ts";
 
 /** The session that a checkout is for. */
 export interface Opening extends Preparing {
+  /** Unless it gets a warm checkout, whose id it then takes. */
   sessionId: string;
 }
 
 /** Makes and removes checkouts. */
 export class Checkouts {
+  private readonly stock: Stock;
   private readonly unowned: Unowned;
 
-  constructor(private readonly context: CheckoutContext) {
+  constructor(private readonly context: WarmContext) {
     this.unowned = new Unowned(context);
+    this.stock = new Stock(context, this.unowned);
   }
 
   /** Rejects if the repository cannot be read. Nothing is fetched. */
@@ -32,38 +39,36 @@ export class Checkouts {
     await listRemote(this.context, repository, { name: "Reading it" });
   }
 
-  async create(opening: Opening, request: CheckoutRequest, adopt: Adopt): Promise<void> {
-    await this.clone(opening, request, adopt).catch((error: unknown) => {
-      if (error instanceof Refusal && error.status >= 422) {
-        const fields = { user: opening.user.name, repository: request.repository, code: error.reason };
-        // The setup's output follows the first line. It may hold a secret that the config put in the command.
-        const reason = error.reason === "setup_failed" ? error.message.split("\n")[0] : error.message;
-        this.context.logger.warn({ ...fields, reason }, "a checkout could not be made");
-      }
+  /** Dispose of the result once the session has its worker, or has failed to open. Until then a spare waits for it. */
+  async create(opening: Opening, request: CheckoutRequest, adopt: Adopt): Promise<AsyncDisposable> {
+    const { logger, events } = this.context;
+    const { user, agent } = opening;
+    const fields = { user: user.name, repository: request.repository };
+    const startedAt = performance.now();
+    using _held = this.stock.holdBack(user.name);
+    try {
+      const { repository, start } = await this.findStart(opening, request);
+      const taken = await this.stock.take(opening, repository, start);
+      const record = taken?.record ?? (await this.clone(opening, repository, start));
+      await this.unowned.handOver(record, adopt);
+      const report = { agent, start: taken?.warmth ?? "cold" };
+      const durationMs = Math.round(performance.now() - startedAt);
+      logger.info({ ...fields, session: record.sessionId, ...report, durationMs }, "checkout made");
+      events.emit("checkout", report);
+      return {
+        [Symbol.asyncDispose]: async () => {
+          this.stock.noteUse(opening, repository.name);
+          await taken?.stopSpare();
+        },
+      };
+    } catch (error) {
+      if (error instanceof Refusal && error.status >= 422)
+        logger.warn(
+          { ...fields, code: error.reason, reason: reasonToLog(error) },
+          "a checkout could not be made",
+        );
       throw error;
-    });
-  }
-
-  private async clone(
-    opening: Opening,
-    { repository: name, ref }: CheckoutRequest,
-    adopt: Adopt,
-  ): Promise<void> {
-    const { user, sessionId, signal, onProgress } = opening;
-    const { config, mirrors, shares } = this.context;
-    const repository = repositoryFor(config, user, name);
-    if (ref !== undefined) checkRef("ref", ref);
-    const mirror = mirrors.of(repository);
-    const fetching = { signal, onStderr: startStep(onProgress, "fetch") };
-    await mirror.update(fetching);
-    const { slowPrograms } = shares.of(user.name);
-    const start = await inTurn(slowPrograms, signal, () => mirror.find(ref, fetching));
-    const record = await newRecord(user, repository, start, sessionId);
-    await this.context.resources.admit(user);
-    await this.unowned.make(opening, record, (signal) =>
-      prepare(this.context, { ...opening, signal }, repository, record),
-    );
-    await this.unowned.handOver(record, adopt);
+    }
   }
 
   /** For a fork. */
@@ -72,11 +77,12 @@ export class Checkouts {
     const { user, sessionId, onProgress } = opening;
     const branch = defaultBranch(repositoryFor(context.config, user, source.repository), sessionId);
     const record = { ...source, sessionId, branch };
-    await context.resources.admit(user);
+    await this.admit(user);
     await this.unowned.make(opening, record, async (signal) => {
       const job = { name: "The copy of the checkout", signal };
       const [from, to] = [new WorkTree(context, source, job), new WorkTree(context, record, job)];
       await copyInto(to, from, startStep(onProgress, "clone"));
+      await copyHome(to, from);
       await context.store.checkouts.copyCheckpoints(source.sessionId, sessionId);
     });
     await this.unowned.handOver(record, adopt);
@@ -96,7 +102,51 @@ export class Checkouts {
     }));
   }
 
+  /** Removes a user's warm checkouts, or everyone's. No more are made before their next task. */
+  async dropWarm(reason: string, user?: string): Promise<void> {
+    await this.stock.clear(reason, user);
+  }
+
+  /** Drops the warm checkouts that a reload has put out of date. */
+  reconfigure(): void {
+    this.stock.sweep(Date.now());
+  }
+
   sweep(now: number): void {
     this.unowned.sweep(now);
+    this.stock.sweep(now);
+  }
+
+  private async findStart(
+    { user, signal, onProgress }: Opening,
+    { repository: name, ref }: CheckoutRequest,
+  ): Promise<{ repository: Repository; start: Start }> {
+    const { config, mirrors, shares } = this.context;
+    const repository = repositoryFor(config, user, name);
+    if (ref !== undefined) checkRef("ref", ref);
+    const mirror = mirrors.of(repository);
+    const fetching = { signal, onStderr: startStep(onProgress, "fetch") };
+    await mirror.update(fetching);
+    const { slowPrograms } = shares.of(user.name);
+    return { repository, start: await inTurn(slowPrograms, signal, () => mirror.find(ref, fetching)) };
+  }
+
+  private async clone(opening: Opening, repository: Repository, start: Start): Promise<CheckoutRecord> {
+    const record = await newRecord(opening.user, repository, start, opening.sessionId);
+    await this.admit(opening.user);
+    await this.unowned.make(opening, record, (signal) =>
+      prepare(this.context, { ...opening, signal }, repository, record),
+    );
+    return record;
+  }
+
+  /** Throws unless the user has room for another checkout. Their warm ones give way first. */
+  private async admit(user: User): Promise<void> {
+    const { resources } = this.context;
+    await resources.admit(user).catch(async (error: unknown) => {
+      if (!isRefusal(error, "quota_exceeded")) throw error;
+      if (!(await this.stock.clear("its user needs the room", user.name))) throw error;
+      await resources.admit(user);
+    });
   }
 }

@@ -1,4 +1,4 @@
-import { constants } from "node:fs";
+import { constants, existsSync } from "node:fs";
 import { mkdir, open, realpath, rm, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { ignore } from "../async/waiting.ts";
@@ -6,6 +6,7 @@ import { pinned } from "../environments/host.ts";
 import { removeTree } from "../environments/run.ts";
 import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
+import { removeHome } from "./home.ts";
 import { unwantedMarker } from "./places.ts";
 import { shortName } from "./repositories.ts";
 import type { Script, WorkTree } from "./work-tree.ts";
@@ -53,7 +54,7 @@ const REMOVE = `
   rm -rf -- "$@" || { chmod -R u+rwx -- "$1"; rm -rf -- "$@"; }`;
 
 // A file that goes while du(1) counts makes it fail, though it prints its total.
-const MEASURE = `du -skc "$GIT_OBJECT_DIRECTORY" "$GIT_WORK_TREE" "$CHECKPOINTS" || :`;
+const MEASURE = `du -skc "$GIT_OBJECT_DIRECTORY" "$GIT_WORK_TREE" "$CHECKPOINTS" "$@" || :`;
 
 type OnStderr = Script["onStderr"];
 
@@ -93,6 +94,7 @@ export async function removeFolders(workTree: WorkTree): Promise<void> {
     await removeTree(workTree.checkpoints);
     await removeUnconfined(workTree.folder).catch(() => workTree.run(REMOVE));
   });
+  await removeHome(workTree);
   await removeTree(workTree.checkpoints);
   await removeMarker(workTree.record);
 }
@@ -112,9 +114,10 @@ async function removeUnconfined(folder: string): Promise<void> {
   for (const ending of ["", ".restoring"]) await removeTree(path.join(held, path.basename(folder) + ending));
 }
 
-/** In bytes: all that it takes on the disk, and the part of that in the checkpoints' objects. */
+/** In bytes: all that it takes on the disk with its home, and the part of that in the checkpoints' objects. */
 export async function sizeOnDisk(workTree: WorkTree): Promise<{ total: number; objects: number }> {
-  const sizes = (await workTree.line(MEASURE))
+  const homes = [workTree.home].filter(existsSync);
+  const sizes = (await workTree.line(MEASURE, { args: homes, read: homes }))
     .split("\n")
     .map((line) => 1024 * (Number.parseInt(line, 10) || 0));
   return { total: sizes.at(-1) ?? 0, objects: sizes[0] ?? 0 };

@@ -6,6 +6,9 @@ import { CHECKOUTS_FOLDER } from "../users/folder-name.ts";
 
 type Data = Pick<Config, "dataDir">;
 
+/** Among the checkpoints of a warm checkout, until a session takes it. */
+export const SEAL_FOLDER = "seal";
+
 /** The session's files. They lie in the workspace, which a spare worker can already write. */
 export function checkoutFolder({ workspace, sessionId }: CheckoutRecord): string {
   return path.join(workspace, CHECKOUTS_FOLDER, sessionId);

@@ -1,6 +1,6 @@
 import { mkdir, realpath } from "node:fs/promises";
 import type { Repository } from "../config/repository-schema.ts";
-import { Refusal } from "../rpc/errors.ts";
+import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import type { User } from "../users/user.ts";
 import { recordSetup } from "./candidate/setup.ts";
@@ -70,4 +70,10 @@ export async function setUp(
     throw new Refusal("setup_failed", message.trim(), { exitCode, output });
   }
   await workTree.records.save("after setup", await recordSetup(workTree));
+}
+
+/** A setup's output follows the first line of its error. It may hold a secret that the config put in the command. */
+export function reasonToLog(error: unknown): string {
+  const message = messageOf(error);
+  return isRefusal(error, "setup_failed") ? (message.split("\n")[0] ?? "") : message;
 }

@@ -8,9 +8,16 @@ import { removeTree } from "../environments/run.ts";
 import { logIfFault, messageOf } from "../rpc/errors.ts";
 import type { CheckoutRecord, CheckoutTable } from "../store/tables/checkouts.ts";
 import type { User } from "../users/user.ts";
-import type { CheckoutContext } from "./context.ts";
+import type { WarmContext } from "./context.ts";
 import { markUnwanted, removeFolders, removeMarker } from "./folder.ts";
-import { checkoutFolder, draftsFolder, mirrorFolder, unwantedMarker } from "./places.ts";
+import {
+  checkoutFolder,
+  checkpointsFolder,
+  draftsFolder,
+  mirrorFolder,
+  SEAL_FOLDER,
+  unwantedMarker,
+} from "./places.ts";
 import { sweepHalfWritten } from "./undo/packing.ts";
 import { WorkTree } from "./work-tree.ts";
 
@@ -32,11 +39,17 @@ export class Unowned {
   );
   private readonly startedAt = Date.now();
 
-  constructor(private readonly context: CheckoutContext) {
+  constructor(private readonly context: WarmContext) {
     this.table = context.store.checkouts;
   }
 
-  /** Writes its row, and has `fill` make its files. Unless that fails, call `handOver` or `remove` next. */
+  /** Writes its row, which comes before its first file. Call `handOver` or `remove` next. */
+  add(record: CheckoutRecord): Promise<void> {
+    this.inHand.add(record.sessionId);
+    return this.table.add(record);
+  }
+
+  /** Adds it, and has `fill` make its files. If that fails, it is removed. */
   async make(
     { user, signal }: { user: User; signal: AbortSignal },
     record: CheckoutRecord,
@@ -45,9 +58,8 @@ export class Unowned {
     const stop = new AbortController();
     using _watch = onAbort(signal, (reason) => stop.abort(reason));
     using _tracked = this.context.resources.track({ user, stop: (reason) => stop.abort(reason) });
-    this.inHand.add(record.sessionId);
     try {
-      await this.table.add(record);
+      await this.add(record);
       await fill(stop.signal);
     } catch (error) {
       await this.remove(record);
@@ -88,6 +100,9 @@ export class Unowned {
     const { owner: user, sessionId: session } = record;
     this.inHand.add(session);
     try {
+      // A worker that is leaving may still write in the checkout's home.
+      const task = { folder: checkoutFolder(record) };
+      await Promise.all(this.context.pools.all().map((pool) => pool.stopTask(task)));
       await removeFolders(new WorkTree(this.context, record, { name: "Removing the checkout" }));
       await this.table.delete(session);
       this.unwanted.delete(session);
@@ -105,7 +120,12 @@ export class Unowned {
 
   private async removeIfUnwanted(record: CheckoutRecord): Promise<void> {
     const folder = checkoutFolder(record);
-    if (this.unwanted.has(record.sessionId) || existsSync(unwantedMarker(record)) || !existsSync(folder))
+    // An agent can remove a warm checkout's marker, but not its seal.
+    const signs = [
+      unwantedMarker(record),
+      path.join(checkpointsFolder(this.context.config, record), SEAL_FOLDER),
+    ];
+    if (this.unwanted.has(record.sessionId) || signs.some(existsSync) || !existsSync(folder))
       return void (await this.remove(record));
     const message = "a checkout is newer than the database, and has no session. Take its work, and delete it";
     this.context.logger.warn({ user: record.owner, folder }, message);

@@ -9,6 +9,7 @@ import type { Plumbing } from "../environments/run.ts";
 import { sensitiveMatcher } from "../policy/sensitive.ts";
 import { messageOf, type Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
+import { taskHome } from "../users/folder-name.ts";
 import type { CheckoutContext } from "./context.ts";
 import { checkoutFolder, checkpointsFolder, mirrorFolder, mirrorName } from "./places.ts";
 import { failure, inTurn, type Job, runProgram } from "./programs.ts";
@@ -62,6 +63,8 @@ export interface Script extends Plumbing {
   isSlow?: boolean;
   /** Folders in `dataDir` that it reads, besides the mirror. */
   read?: string[];
+  /** Those that it writes, besides the checkpoints. */
+  write?: string[];
 }
 
 /**
@@ -72,6 +75,8 @@ export interface Script extends Plumbing {
 export class WorkTree {
   readonly folder: string;
   readonly checkpoints: string;
+  /** It exists only if the repository has a `setup`. */
+  readonly home: string;
   readonly records: Records;
 
   constructor(
@@ -81,6 +86,7 @@ export class WorkTree {
   ) {
     this.folder = checkoutFolder(record);
     this.checkpoints = checkpointsFolder(context.config, record);
+    this.home = taskHome(context.config.dataDir, record.owner, record.sessionId);
     this.records = new Records(context.store.checkouts, record.sessionId);
   }
 
@@ -152,7 +158,7 @@ export class WorkTree {
       tool: gitProgram(),
       temp,
       // Not the checkout's own folder, which an agent could swap for a link to anything.
-      write: [record.workspace, checkpoints],
+      write: [record.workspace, checkpoints, ...(options.write ?? [])],
       read: [...mirrors, ...(options.read ?? [])],
     });
     const { exitCode, stdout, stderr } = await runProgram(context, program, { ...options, ...job });

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
+import type { Checkouts } from "../checkouts/checkouts.ts";
 import type { Config } from "../config/schema.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Runs } from "../runs/runs.ts";
@@ -38,6 +39,7 @@ interface ClusterContext {
   readonly users: Users;
   readonly draining: boolean;
   readonly sessions: Sessions;
+  readonly checkouts: Pick<Checkouts, "dropWarm">;
   readonly streams: Streams;
   readonly runs: Runs;
   readonly pools: Pools;
@@ -178,6 +180,7 @@ export class Cluster implements OtherNodes {
   /** The lease has run out, so others may have taken over all that this node held. */
   lapsed(): void {
     this.context.logger.error("this node's lease has run out, so it stops its sessions");
+    void this.context.checkouts.dropWarm("another node may be removing it");
     for (const { log, checkout } of this.context.sessions.loaded()) {
       if (log.writer) checkout?.interrupt(claimLost());
       log.writer?.fail(claimLost());

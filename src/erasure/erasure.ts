@@ -32,7 +32,7 @@ interface ErasureContext {
   readonly accounts: Pick<Accounts, "read">;
   readonly connections: Pick<Connections, "refreshUsers">;
   readonly sessions: Pick<Sessions, "loaded" | "find" | "delete">;
-  readonly checkouts: Pick<Checkouts, "removeWith">;
+  readonly checkouts: Pick<Checkouts, "removeWith" | "dropWarm">;
   readonly runs: Pick<Runs, "sweep">;
   readonly pools: Pick<Pools, "dismiss">;
   audit(record: AuditRecord): void;
@@ -54,7 +54,7 @@ export class Erasure {
 
   /** Shuts the user out of this node. Resolves when nothing here writes to their files any more. */
   async stop(name: string): Promise<void> {
-    const { users, tokens, connections, sessions, runs, pools } = this.context;
+    const { users, tokens, connections, sessions, runs, pools, checkouts } = this.context;
     users.roster.suspend(name);
     tokens.changed(name);
     runs.sweep(Date.now());
@@ -65,7 +65,8 @@ export class Erasure {
       session.cancel();
     }
     connections.refreshUsers();
-    await Promise.allSettled([pools.dismiss(name, userRemoved()), ...fileWork]);
+    const warm = checkouts.dropWarm("its user is being erased", name);
+    await Promise.allSettled([pools.dismiss(name, userRemoved()), warm, ...fileWork]);
   }
 
   async erase(name: string, admin: User): Promise<Erased> {

@@ -1,21 +1,20 @@
 import { constants } from "node:fs";
-import { lstat, open, readdir, readlink, realpath } from "node:fs/promises";
+import { lstat, open, readlink, realpath } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
 import type { Erased } from "../../client/users.ts";
 import { ignore } from "../async/waiting.ts";
+import { removeLocked } from "../checkouts/home.ts";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import { isLocalPath } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { pinned } from "../environments/host.ts";
-import { onHost, outputOf, removeTree } from "../environments/run.ts";
-import { findSystemProgram } from "../files/programs.ts";
+import { removeTree } from "../environments/run.ts";
 import { isInside, locate, realPath } from "../files/real-path.ts";
 import { gatewayPaths, workspaceOnTheWay } from "../launch/private-paths.ts";
 import type { UserRows } from "../store/user-rows.ts";
 import { homesOf, workspaceOf } from "../users/folder-name.ts";
 
-const UNLOCK_TIMEOUT = 600_000;
 const NOT_THEIR_WORKSPACE = "Their sessions worked here, but the config does not give them this folder now.";
 
 type Folders = Pick<Erased, "removed" | "kept">;
@@ -98,16 +97,6 @@ async function remove(folder: string, entry: string, { removed, kept }: Folders)
       path: path.resolve(above, link),
       reason: `${folder} was a link to it, and none is followed.`,
     });
-}
-
-/** Some tools, such as Go, leave folders that cannot be written. A volume's own folder can only be emptied. */
-async function removeLocked(folder: string): Promise<void> {
-  const [find, chmod] = ["find", "chmod"].map((name) => findSystemProgram(name) ?? name) as [string, string];
-  const unlock = [find, folder, "-type", "d", "!", "-perm", "-700", "-exec", chmod, "u+rwx", "{}", ";"];
-  await outputOf(onHost(unlock), UNLOCK_TIMEOUT).catch(ignore);
-  await removeTree(folder).catch(async (error: unknown) => {
-    if ((await readdir(folder)).length > 0) throw error;
-  });
 }
 
 const realOf = (file: string) => realPath(file) ?? file;

@@ -1,7 +1,7 @@
 import type { EventEmitter } from "node:events";
 import type { AuditRecord } from "../audit.ts";
 import type { Checkouts } from "../checkouts/checkouts.ts";
-import type { CheckoutContext } from "../checkouts/context.ts";
+import type { CheckoutContext, CheckoutReport } from "../checkouts/context.ts";
 import type { NetworkReport } from "../egress/host-gate.ts";
 import type { ModelCallReport } from "../egress/model-proxy.ts";
 import type { Gate } from "../policy/gate.ts";
@@ -33,6 +33,7 @@ export interface GatewayEvents {
   turn: [TurnReport];
   audit: [AuditRecord];
   network: [NetworkReport];
+  checkout: [CheckoutReport];
   modelCall: [ModelCallReport];
   /** The config, and with it the users, have been replaced. */
   reload: [];

@@ -4,7 +4,7 @@ import { chore } from "../async/chores.ts";
 import { notYetRemoved } from "../checkouts/folder.ts";
 import { isRefusal, logIfFault } from "../rpc/errors.ts";
 import { checkKeptSize, sizeOf } from "../rpc/limits.ts";
-import type { SessionDetails, SessionRecord } from "../store/tables/sessions.ts";
+import type { NewSession, SessionDetails, SessionRecord } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
 import type { Pool } from "../workers/pool.ts";
 import { deleteAgentRecords, firstMemory } from "./binding/agent-memory.ts";
@@ -100,13 +100,20 @@ export class Sessions {
       remembered: [],
     };
     if (signIns.hasSecret(user.name)) details.secrets.push("sign-in");
-    const id = randomUUID();
-    const row = { id, owner: user.name, agent: agent.name, cwd: checked.cwd, details };
+    const row: NewSession = {
+      id: randomUUID(),
+      owner: user.name,
+      agent: agent.name,
+      cwd: checked.cwd,
+      details,
+    };
     try {
-      if (wanted) await storeWithCheckout(this.context, request, row, { wanted, params, source });
-      else if (source) await store.log.copy(await forkPoint(store.log, pacer, source, fork?.cursorId), row);
-      else await store.sessions.create(row);
-      const session = await this.open(user, id);
+      await using _spare =
+        wanted && (await storeWithCheckout(this.context, request, row, { wanted, params, source }));
+      if (!wanted && source)
+        await store.log.copy(await forkPoint(store.log, pacer, source, fork?.cursorId), row);
+      else if (!wanted) await store.sessions.create(row);
+      const session = await this.open(user, row.id);
       session.changeSetup(secrets);
       const measured = session.checkout?.measure().catch(logIfFault);
       if (user.maxStorage !== undefined) await measured;
@@ -115,7 +122,7 @@ export class Sessions {
       logger.info({ ...logFields(session.record), connection: uid }, "session created");
       return session;
     } catch (error) {
-      await this.discard(id);
+      await this.discard(row.id);
       // A shutdown has stopped its worker. Nothing is left of it, so the client may ask another node.
       throw isRefusal(error, "turn_interrupted") ? shuttingDown() : error;
     }

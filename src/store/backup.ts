@@ -36,14 +36,19 @@ export function startBackup(file: string): string {
   return partial;
 }
 
-/** The checkouts that a database knows. It only reads, and migrates nothing. */
-export async function checkoutsIn(place: { file: string } | { url: string }): Promise<CheckoutRecord[]> {
-  const query = "select record from checkouts";
+/** The checkouts that a database knows. A warm one has no session. It only reads, and migrates nothing. */
+export async function checkoutsIn(
+  place: { file: string } | { url: string },
+): Promise<{ record: CheckoutRecord; hasSession: boolean }[]> {
+  const query = "select record, (select id from sessions where id = session_id) as session from checkouts";
   const rows =
     "url" in place
       ? await (await import("./postgres/database.ts")).readOnce(place.url, query)
       : readFile(place.file, query);
-  return (rows as { record: string }[]).map(({ record }) => JSON.parse(record));
+  return (rows as { record: string; session: string | null }[]).map(({ record, session }) => ({
+    record: JSON.parse(record),
+    hasSession: session !== null,
+  }));
 }
 
 function readFile(file: string, query: string): unknown[] {

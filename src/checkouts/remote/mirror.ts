@@ -1,4 +1,4 @@
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, rename, rm } from "node:fs/promises";
 import path from "node:path";
@@ -40,6 +40,10 @@ interface MirrorState {
   readonly updates: SharedWork;
   /** The default branch, as the remote last named it. */
   head?: string;
+  /** Its commit then. */
+  tip?: string;
+  /** A hash of all the branches and tags then. */
+  version?: string;
 }
 
 /** The gateway's bare copy of one repository. No worker can see it. */
@@ -59,6 +63,16 @@ export class Mirror {
 
   get defaultBranch(): string {
     return this.state.head ?? "main";
+  }
+
+  /** The default branch's commit, at this node's latest update. */
+  get tip(): string | undefined {
+    return this.state.tip;
+  }
+
+  /** It changes when an update on this node finds that any branch or tag has. */
+  get version(): string | undefined {
+    return this.state.version;
   }
 
   /** Those who ask together share one fetch. */
@@ -103,6 +117,8 @@ export class Mirror {
     if (defaultBranch !== state.head)
       await this.run(["symbolic-ref", "HEAD", `refs/heads/${defaultBranch}`], job);
     state.head = defaultBranch;
+    state.tip = remote.refs.find((line) => line.endsWith(` refs/heads/${defaultBranch}`))?.split(" ")[0];
+    state.version = hash("sha256", remote.refs.join("\n"));
   }
 
   /** Under another name until it is whole. */

@@ -28,13 +28,16 @@ export function setupInCheckout(params: SetupParams): SetupParams {
   throw new Refusal("invalid_params", message);
 }
 
-/** Makes a checkout and then stores its session, so that no crash leaves a session with half of one. */
+/**
+ * Makes a checkout and then stores its session, so that no crash leaves a session with half of one. With a warm
+ * checkout, `session.id` becomes the id that it was made under. Dispose of the result once the session has its worker.
+ */
 export async function storeWithCheckout(
   context: Pick<SessionContext, "store" | "checkouts">,
   request: ClientRequest,
   session: NewSession,
   { wanted, params, source }: { wanted: CheckoutRequest; params: SetupParams; source?: SessionRecord },
-): Promise<void> {
+): Promise<AsyncDisposable | undefined> {
   const { client, signal, id: requestId } = request;
   const { user } = client;
   const { repository } = wanted;
@@ -49,9 +52,10 @@ export async function storeWithCheckout(
   if (!source?.checkout) {
     // An absolute one is the client's own folder, which means nothing in a checkout.
     const inside = path.isAbsolute(params.cwd) ? "." : params.cwd;
-    return context.checkouts.create(opening, wanted, (made) =>
-      context.store.sessions.create({ ...session, cwd: folderIn(made, inside) }),
-    );
+    return context.checkouts.create(opening, wanted, (made) => {
+      session.id = made.sessionId;
+      return context.store.sessions.create({ ...session, cwd: folderIn(made, inside) });
+    });
   }
   if (params.cursorId != null)
     throw new Refusal(
@@ -59,12 +63,13 @@ export async function storeWithCheckout(
       "A session with a checkout forks only at its end. Leave out cursorId, and undo in the fork.",
     );
   const from = checkoutFolder(source.checkout);
-  return context.checkouts.copy(opening, source.checkout, (made) => {
+  await context.checkouts.copy(opening, source.checkout, (made) => {
     const note = `[This conversation has been forked. Your files are now in ${checkoutFolder(made)}, a copy of ${from}. Work only in the copy.]`;
     const details = { ...session.details, notes: [...(source.details.notes ?? []), note] };
     const cwd = folderIn(made, path.relative(from, source.cwd));
     return context.store.log.copy(source, { ...session, details, cwd });
   });
+  return undefined;
 }
 
 function folderIn(checkout: CheckoutRecord, named: string): string {
