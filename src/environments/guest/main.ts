@@ -4,6 +4,7 @@ import { Duplex } from "node:stream";
 import { json } from "node:stream/consumers";
 import { ignore } from "../../async/waiting.ts";
 import { containerCalls } from "./container.ts";
+import { dialTcp } from "./dial-tcp.ts";
 import { ADDRESS_VARIABLE, type Calls } from "./messages.ts";
 import { acceptedStream, portCalls, portStream } from "./ports.ts";
 import { killPrograms, pipeStream, programCalls } from "./programs.ts";
@@ -13,7 +14,6 @@ import { killPrograms, pipeStream, programCalls } from "./programs.ts";
 const WINDOW = 2 ** 20;
 /** In megabytes. The windows bound what is held, so this limit would only refuse streams beside a large prompt. */
 const SESSION_MEMORY = 1024;
-const KEEP_ALIVE = 10_000;
 
 const calls: Calls = { ...programCalls, ...portCalls, ...containerCalls };
 
@@ -21,7 +21,8 @@ const calls: Calls = { ...programCalls, ...portCalls, ...containerCalls };
 process.title = "acp-gateway-guest";
 process.on("exit", killPrograms);
 
-const connection = dial(process.env[ADDRESS_VARIABLE]);
+const address = process.env[ADDRESS_VARIABLE];
+const connection = address?.startsWith("tcp:") ? await dialTcp(address) : dial(address);
 delete process.env[ADDRESS_VARIABLE];
 connection.on("close", () => process.exit());
 connection.on("error", ({ message }) => {
@@ -51,13 +52,8 @@ function alwaysReading(socket: Socket): Duplex {
   return duplex;
 }
 
-function dial(address: string | undefined): Socket {
-  if (address === undefined) return new Socket({ fd: 0 });
-  if (address.startsWith("/")) return connect(address);
-  const { hostname, port, username: token } = new URL(address);
-  const socket = connect({ host: hostname.replace(/^\[|\]$/g, ""), port: Number(port), noDelay: true });
-  socket.setKeepAlive(true, KEEP_ALIVE).write(`${token}\n`);
-  return socket;
+function dial(path: string | undefined): Socket {
+  return path === undefined ? new Socket({ fd: 0 }) : connect(path);
 }
 
 async function serve(stream: ServerHttp2Stream, path: string): Promise<void> {
