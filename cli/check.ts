@@ -1,11 +1,13 @@
 import { Command } from "commander";
-import { type AgentCheck, checkAgents } from "../src/check.ts";
+import { type AgentCheck, checkAgents, type RepositoryCheck } from "../src/check.ts";
 import type { AgentConfig } from "../src/config/agent-schema.ts";
 import { loadConfig } from "../src/config/load.ts";
 import type { Config } from "../src/config/schema.ts";
 import { messageOf } from "../src/rpc/errors.ts";
 import { faultsInPrices } from "../src/usage/price-check.ts";
 import { plain, seconds, tableOf } from "./terminal.ts";
+
+const PULL_INTERVAL = 1000;
 
 export const checkCommand = new Command("check")
   .description("check the config, start each agent once, and say how to mend what does not work")
@@ -14,9 +16,9 @@ export const checkCommand = new Command("check")
 
 async function check({ config: file }: { config?: string }): Promise<void> {
   const config = loadConfig({ file });
-  const { sandbox, warnings, agents, repositories } = await checkAgents(config);
+  const { sandbox, warnings, agents, repositories } = await checkAgents(config, pullPrinter());
   const faults = agents.flatMap(({ agent, fault }) => (fault === undefined ? [] : `${agent}: ${fault}`));
-  for (const { name, fault } of repositories) if (fault) faults.push(`repository ${name}: ${fault}`);
+  faults.push(...repositories.flatMap(faultsOf));
   faults.push(...(await faultsInPrices(config.prices)));
   for (const { agent, prices } of agents) {
     if (prices?.fault) faults.push(`${agent}: ${prices.fault}`);
@@ -24,7 +26,16 @@ async function check({ config: file }: { config?: string }): Promise<void> {
   }
   const databaseFault = config.database && (await faultOfDatabase(config.database));
   if (databaseFault) faults.push(`database: ${databaseFault}`);
-  const repositoryRows = repositories.map(({ name, fault }) => [name, fault ? "FAILS" : "readable"]);
+  const repositoryRows = repositories.map(({ name, fault, agents }) => [
+    name,
+    fault ? "FAILS" : "readable",
+    agents.map(({ agent, fault }) => `${agent} ${fault ? "FAILS" : "starts"}`).join(", "),
+  ]);
+  const repositoryHead = [
+    "REPOSITORY",
+    "STATE",
+    repositoryRows.some((row) => row[2]) ? "IN ITS ENVIRONMENT" : "",
+  ];
   const keyLines = agents.flatMap(({ agent, keys = [] }) => keys.map((line) => `${agent}: ${line}`));
   // What there is to mend comes first, the worst at the top.
   const sections = [
@@ -32,7 +43,7 @@ async function check({ config: file }: { config?: string }): Promise<void> {
     ...warnings.map((warning) => `WARNING: ${warning}`),
     `config:  ${config.file ?? "none, so the defaults"}\nsandbox: ${sandbox}`,
     tableOf([["AGENT", "STATE", "START", "PROGRAM", "MODE", "MODEL", "RESTORES BY"], ...agents.map(rowOf)]),
-    repositories.length > 0 ? tableOf([["REPOSITORY", "STATE"], ...repositoryRows]) : "",
+    repositories.length > 0 ? tableOf([repositoryHead, ...repositoryRows]) : "",
     section("Model keys:", keyLines),
     describeNetwork(config, agents),
     ...[...config.agents.values()].map(describeUnasked),
@@ -40,6 +51,22 @@ async function check({ config: file }: { config?: string }): Promise<void> {
   // Much of this is what the agents said.
   console.log(plain(sections.filter(Boolean).join("\n\n")));
   if (faults.length > 0) process.exitCode = 1;
+}
+
+/** A fault that several agents have, such as a missing image, is told once. */
+function faultsOf({ name, fault, agents }: RepositoryCheck): string[] {
+  const faults = new Set([fault, ...agents.map((agent) => agent.fault)]);
+  return [...faults].flatMap((each) => (each ? `repository ${name}: ${each}` : []));
+}
+
+/** On stderr, so that the report stays apart. */
+function pullPrinter(): (repository: string | undefined, line: string) => void {
+  let printedAt = 0;
+  return (repository, line) => {
+    if (Date.now() - printedAt < PULL_INTERVAL) return;
+    printedAt = Date.now();
+    console.error(plain(`Pulling the image${repository ? ` for ${repository}` : ""}: ${line}`));
+  };
 }
 
 async function faultOfDatabase(url: string): Promise<string | undefined> {

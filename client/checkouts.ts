@@ -19,10 +19,11 @@ export interface Checkout {
 
 /** The parameters of `_gateway/checkout_progress`. */
 export interface CheckoutProgress {
-  /** The id of the `session/new` that is waiting. */
+  /** The id of the request that is waiting. `pull` and `start` also come when a prompt wakes a session. */
   requestId: string | number;
+  /** Empty for the `pull` of a session that has no checkout. */
   repository: string;
-  step: "fetch" | "clone" | "setup";
+  step: "fetch" | "clone" | "pull" | "setup" | "start";
   /** The last line that the step has printed. */
   text?: string;
 }

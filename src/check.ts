@@ -1,23 +1,29 @@
+import { realpath } from "node:fs/promises";
 import { ACP } from "../client/methods.ts";
 import { AUTH_REQUIRED } from "../client/wire.ts";
 import { OIDC_PREFIX } from "./config/access-schema.ts";
 import type { AgentConfig } from "./config/agent-schema.ts";
+import { repositoriesOf } from "./config/repository-schema.ts";
 import type { Config } from "./config/schema.ts";
+import { mapValues } from "./config/source.ts";
 import type { Connection } from "./connections/connection.ts";
 import { hostActorOf } from "./egress/egress.ts";
 import { withTemp } from "./environments/host.ts";
-import { finish } from "./environments/run.ts";
+import { finish, removeTree } from "./environments/run.ts";
 import { Gateway } from "./gateway.ts";
 import { launch } from "./launch/launch.ts";
 import { modelRoutesOf } from "./launch/model-keys/model-routes.ts";
 import { describeKeys } from "./launch/model-keys/report.ts";
+import { hasSettings } from "./launch/task.ts";
 import { hasOperatorCredentials } from "./launch/variables.ts";
 import { isAuthRequired, messageOf, RpcError, resultOf } from "./rpc/errors.ts";
 import { fieldsOf, type Params } from "./rpc/message.ts";
+import { profileOf } from "./sessions/binding/setup.ts";
 import { currentValue } from "./sessions/settings.ts";
 import { SqliteDatabase } from "./store/sqlite/database.ts";
 import { checkPrices, type PriceCheck } from "./usage/price-check.ts";
 import { mayUse, type User } from "./users/user.ts";
+import type { OnStep } from "./workers/progress.ts";
 
 export interface AgentCheck {
   agent: string;
@@ -40,39 +46,93 @@ interface Checkup {
   sandbox: string;
   warnings: string[];
   agents: AgentCheck[];
-  repositories: { name: string; fault?: string }[];
+  repositories: RepositoryCheck[];
 }
 
+export interface RepositoryCheck {
+  name: string;
+  /** Why its remote cannot be read. */
+  fault?: string;
+  /** Each agent that was started in its environment. None if that is the same as a session's with no repository. */
+  agents: { agent: string; fault?: string }[];
+}
+
+/** Takes a line about the pull of a repository's image or, with no name, of the default one. */
+type OnPull = (repository: string | undefined, line: string) => void;
+
 /** Opens one session with each agent, as a client would. The real database is left alone, so a gateway may be running. */
-export function checkAgents(config: Config): Promise<Checkup> {
+export function checkAgents(config: Config, onPull: OnPull = () => {}): Promise<Checkup> {
   const cold = [...config.agents].map(
     ([name, agent]) => [name, { ...agent, pool: { ...agent.pool, warm: 0 } }] as const,
   );
+  const unprepared = mapValues(config.repositories, (repository) => ({ ...repository, warm: 0 }));
   return withTemp(async (scratch) => {
     const gateway = await Gateway.start(
-      { ...config, agents: new Map(cold), logLevel: "silent" },
+      { ...config, agents: new Map(cold), repositories: unprepared, logLevel: "silent" },
       new SqliteDatabase(scratch),
     );
     const agents: AgentCheck[] = [];
-    for (const agent of config.agents.values()) agents.push(await checkAgent(gateway, agent));
-    const repositories = await checkRepositories(gateway);
+    for (const agent of config.agents.values()) agents.push(await checkAgent(gateway, agent, onPull));
+    const repositories = await checkRepositories(gateway, onPull);
     await gateway.drain(Promise.resolve());
     await gateway.closeDatabase();
     return { sandbox: gateway.launcher.sandbox, warnings: gateway.launcher.warnings, agents, repositories };
   });
 }
 
-function checkRepositories({ config, checkouts }: Gateway): Promise<Checkup["repositories"]> {
-  const checks = Object.entries(config.repositories).map(([name, repository]) =>
-    checkouts.checkRemote({ ...repository, name }).then(
-      () => ({ name }),
-      (error: unknown) => ({ name, fault: messageOf(error) }),
-    ),
-  );
-  return Promise.all(checks);
+async function checkRepositories(gateway: Gateway, onPull: OnPull): Promise<RepositoryCheck[]> {
+  const { config, checkouts } = gateway;
+  const all = Object.entries(config.repositories).map(([name, repository]) => ({ ...repository, name }));
+  const faults = all.map((repository) => checkouts.checkRemote(repository).then(() => undefined, messageOf));
+  const checks: RepositoryCheck[] = [];
+  for (const [index, repository] of all.entries()) {
+    const { name } = repository;
+    const agents: RepositoryCheck["agents"] = [];
+    for (const agent of hasSettings(repository) ? config.agents.keys() : []) {
+      const user = usersOf(gateway, repository.users).find(
+        (each) => mayUse(each, agent) && repositoriesOf(config, each).some((own) => own.name === name),
+      );
+      if (!user) continue;
+      const started = startIn(gateway, user, agent, name, pullsTo(onPull, name));
+      agents.push({ agent, fault: await started.then(() => undefined, messageOf) });
+    }
+    checks.push({ name, fault: await faults[index], agents });
+  }
+  return checks;
 }
 
-async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCheck> {
+/** Those whom the config names, or else one who could sign in. */
+function usersOf({ config, users }: Gateway, named?: string[]): User[] {
+  const names = named ?? [...config.auth.tokens.map(({ name }) => name), `${OIDC_PREFIX}check`];
+  return users.lone ? [users.lone] : names.flatMap((name) => users.peek(name) ?? []);
+}
+
+/** Starts and initializes the agent as for a task, with an empty folder in place of a checkout. */
+async function startIn(
+  { launcher, pools }: Gateway,
+  user: User,
+  agent: string,
+  repository: string,
+  onStep: OnStep,
+) {
+  const pool = pools.get(user, agent);
+  const task = { repository, folder: await realpath(await launcher.backend.makeTemp()), isEmpty: true };
+  try {
+    await pool.acquire(
+      { user, profile: profileOf({}, pool.agent), task, onStep },
+      new AbortController().signal,
+    );
+  } finally {
+    await pool.stopTask(task);
+    await removeTree(task.folder);
+  }
+}
+
+function pullsTo(onPull: OnPull, repository?: string): OnStep {
+  return (step, output) => step === "pull" && onPull(repository, output.trim());
+}
+
+async function checkAgent(gateway: Gateway, agent: AgentConfig, onPull: OnPull): Promise<AgentCheck> {
   const { config, users, launcher, connections, pools } = gateway;
   const token = config.auth.tokens.find((each) => mayUse(each, agent.name)) ?? config.auth.tokens[0];
   const user = users.lone ?? users.find(token?.name ?? `${OIDC_PREFIX}check`);
@@ -82,6 +142,11 @@ async function checkAgent(gateway: Gateway, agent: AgentConfig): Promise<AgentCh
   const connection = connections.open({ user: { name, admin, lone, workspace }, agent: agent.name });
   const start = performance.now();
   try {
+    if (launcher.backend.runsImages) {
+      // The session takes this worker over, unless it has failed.
+      const need = { user, profile: profileOf({}, agent), onStep: pullsTo(onPull) };
+      (await pools.get(connection.user, agent.name).acquire(need, new AbortController().signal)).leave();
+    }
     const initializeResult = await ask(connection, ACP.initialize, { protocolVersion: 1 });
     const settings = await ask(connection, ACP.newSession, { cwd: "/", mcpServers: [] });
     const worker = pools.get(connection.user, agent.name).workers.find(({ slots }) => slots.size > 0);

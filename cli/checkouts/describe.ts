@@ -1,7 +1,13 @@
 import type { ChangedFile, Changes, CheckoutProgress, Diff } from "../../client/checkouts.ts";
 import { oneLine } from "../terminal.ts";
 
-const STEPS = { fetch: "Fetching", clone: "Cloning", setup: "Setting up" };
+const STEPS = {
+  fetch: "Fetching",
+  clone: "Cloning",
+  pull: "Pulling the image for",
+  setup: "Setting up",
+  start: "Starting",
+};
 
 /** A line for each file, with its letter as `git status` gives it. */
 export function fileLines(files: ChangedFile[]): string[] {
@@ -38,5 +44,5 @@ export function reviewLines({ commits = [], verify, pushed, tree, refusal }: Par
 }
 
 export function progressLine({ step, repository, text }: CheckoutProgress): string {
-  return oneLine(`${STEPS[step]} ${repository}${text ? `: ${text}` : "…"}`);
+  return oneLine(`${STEPS[step]} ${repository || "the session"}${text ? `: ${text}` : "…"}`);
 }

@@ -272,7 +272,8 @@ export class AgentChatClient {
     else if (method === GATEWAY.streamGap) socket.drop();
     else if (method === GATEWAY.checkoutProgress) {
       const progress = params as unknown as CheckoutProgress;
-      this.#session.checkoutProgress = progress;
+      // Nothing would clear it after a prompt that has woken the session.
+      if (this.#session.id === undefined) this.#session.checkoutProgress = progress;
       this.#changed();
       this.#events.emit("checkout_progress", progress);
     } else {

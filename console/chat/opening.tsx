@@ -7,7 +7,13 @@ import { Working } from "../parts/working.tsx";
 import { AgentSignIn } from "./agent-sign-in.tsx";
 import { useChat } from "./use-chat.ts";
 
-const STEPS = { fetch: "Fetching", clone: "Checking out", setup: "Setting up" };
+const STEPS = {
+  fetch: "Fetching",
+  clone: "Checking out",
+  pull: "Pulling the image for",
+  setup: "Setting up",
+  start: "Starting",
+};
 
 interface Props {
   options: { agent: string; cwd: string; repository?: string; ref?: string };
@@ -38,7 +44,10 @@ export function Opening({ options, onOpened, onFailed, onRetry, onCancel }: Prop
   return (
     <div className="progress">
       <Working>
-        {progress ? `${STEPS[progress.step]} ${progress.repository}` : `Starting ${options.agent}`}…
+        {progress
+          ? `${STEPS[progress.step]} ${progress.repository || options.agent}`
+          : `Starting ${options.agent}`}
+        …
       </Working>
       <small className="clip path">{progress?.text}</small>
       <Button onClick={onCancel}>Cancel</Button>

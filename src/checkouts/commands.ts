@@ -1,25 +1,28 @@
+import { mkdir } from "node:fs/promises";
 import type { CommandResult } from "../../client/checkouts.ts";
 import { onAbort } from "../async/waiting.ts";
 import { type AgentConfig, agentSchema } from "../config/agent-schema.ts";
 import { egressForCommand } from "../egress/egress.ts";
-import { finish } from "../environments/run.ts";
-import { type Launch, launch } from "../launch/launch.ts";
-import type { UserProgram } from "../resources/program.ts";
-import { logIfFault } from "../rpc/errors.ts";
+import { type LaunchOptions, launch } from "../launch/launch.ts";
+import { namedLimitsOf } from "../launch/limits.ts";
+import { scriptOf } from "../launch/script.ts";
+import type { LaunchSpec } from "../launch/spec.ts";
+import { secretsOfRepository } from "../launch/task.ts";
+import { logIfFault, messageOf, RpcError } from "../rpc/errors.ts";
+import { taskHome } from "../users/folder-name.ts";
 import type { User } from "../users/user.ts";
+import { runScript, type ScriptPlace } from "../workers/scripts.ts";
+import { Scrubber } from "../workers/scrub.ts";
 import type { CheckoutContext } from "./context.ts";
-import { inTime, inTurn, type Job, TimedOut } from "./programs.ts";
+import { failure, inTurn, stoppedByShutdown } from "./programs.ts";
+import { type OnProgress, stepsTo } from "./progress.ts";
 import { Origin } from "./remote/origin.ts";
-import { scriptOf } from "./script.ts";
+import { allowedRepository } from "./repositories.ts";
+import { taskOf } from "./task.ts";
 import type { WorkTree } from "./work-tree.ts";
 
-/** As timeout(1) has it. */
-const TIMED_OUT = 124;
 const SHORTAGE =
   "\nThe machine was short of memory, processes or disk space, which may be why this failed.\n";
-
-/** The script comes on stdin, since `{user}` and the like would be filled in in an argument. */
-const START = `script="$TMPDIR/script"; cat > "$script"; cd "$CHECKOUT" && unset CHECKOUT && exec "$@" "$script" < /dev/null >&2`;
 
 export interface ActingAs {
   user: User;
@@ -27,29 +30,26 @@ export interface ActingAs {
   agent: string;
 }
 
-/** Runs a repository's `setup` or `verify`. An agent can change what these do, so they are confined as it is. */
-export function runCommand(
+type Script = NonNullable<LaunchOptions["script"]> & { text: string };
+
+/** Makes the task's home, and runs a repository's `setup` with it. */
+export async function runSetup(
   context: CheckoutContext,
   workTree: WorkTree,
-  { user, agent }: ActingAs,
-  command: string,
-  job: Job,
+  caller: ActingAs & { signal?: AbortSignal; onProgress: OnProgress },
+  text: string,
 ): Promise<CommandResult> {
-  return inTurn(context.shares.of(user.name).slowPrograms, job.signal, async () => {
-    const { launcher, config } = context;
-    const { backend } = launcher;
-    const origin = new Origin(context, workTree.record);
-    const egress = await egressForCommand(
-      context,
-      { user, agent, sessionId: workTree.record.sessionId, origin },
-      backend.isolatesNetwork,
-    );
-    using _listener = { [Symbol.dispose]: () => egress.listener.close() };
-    const { interpreter, text } = scriptOf(command);
-    const like = config.agents.get(agent);
-    const shell = await launch(backend, launcher.specOf(shellLike(like, interpreter), user), egress);
-    return await run(context, workTree, { user, agent: like }, shell, { ...job, input: text });
-  });
+  const { config, launcher } = context;
+  const { user, signal, onProgress } = caller;
+  const { record } = workTree;
+  // Such a user's tools have all of their own settings and logins, which no links could give them.
+  if (!(user.lone && launcher.sandbox === "off"))
+    await mkdir(taskHome(config.dataDir, user.name, record.sessionId), {
+      recursive: true,
+      mode: 0o700,
+    }).catch((error: unknown) => Promise.reject(failure("setup", messageOf(error))));
+  const variables = allowedRepository(config, record)?.setupEnv;
+  return run(context, workTree, caller, { name: "setup", text, variables }, signal, onProgress);
 }
 
 /** A command with no loopback of its own waits for its user's others. The wait does not count toward its time limit. */
@@ -57,56 +57,105 @@ export function runVerify(
   context: CheckoutContext,
   workTree: WorkTree,
   caller: ActingAs,
-  command: string,
+  text: string,
 ): Promise<CommandResult> {
-  const { job } = workTree;
-  const verify = () => runCommand(context, workTree, caller, command, job);
-  const { backend } = context.launcher;
-  if (backend.isolatesNetwork) return verify();
-  return inTurn(context.shares.of(caller.user.name).unisolatedVerifies, job.signal, verify);
+  const { signal } = workTree.job;
+  const script = { name: "verify", text } as const;
+  const verify = () => run(context, workTree, caller, script, signal);
+  if (specFor(context, workTree, caller, script).hosts) return verify();
+  return inTurn(context.shares.of(caller.user.name).unisolatedVerifies, signal, verify);
 }
 
-async function run(
+/** An agent can change what a script does, so it is confined as the agent is. */
+function run(
   context: CheckoutContext,
-  { folder }: WorkTree,
-  owner: Pick<UserProgram, "user" | "agent">,
-  { environment, command, temp, dispose }: Launch,
-  job: Job,
+  workTree: WorkTree,
+  { user, agent }: ActingAs,
+  script: Script,
+  callersSignal: AbortSignal | undefined,
+  onProgress: OnProgress = () => {},
 ): Promise<CommandResult> {
-  const overused = new AbortController();
-  using _watch = onAbort(job.signal, (reason) => overused.abort(reason));
-  using _tracked = context.resources.track({
-    ...owner,
-    environment,
-    temp,
-    stop: (reason) => overused.abort(reason),
-  });
-  let output = "";
-  const onStderr = (tail: string) => {
-    output = tail;
-    job.onStderr?.(tail);
-  };
-  try {
-    const { exitCode } = await inTime(context, { ...job, signal: overused.signal }, async (signal) =>
-      finish(await environment.start(command, { CHECKOUT: folder }), { ...job, onStderr }, signal),
+  return inTurn(context.shares.of(user.name).slowPrograms, callersSignal, async () => {
+    const { launcher, config, resources } = context;
+    const { record, folder } = workTree;
+    const stop = new AbortController();
+    using _caller = onAbort(callersSignal, (reason) => stop.abort(reason));
+    using _shutdown = onAbort(context.stopped, () => stop.abort(stoppedByShutdown(script.name)));
+    const spec = specFor(context, workTree, { user, agent }, script);
+    const backend = launcher.backendOf(spec);
+    const origin = new Origin(context, record);
+    const egress = await egressForCommand(
+      context,
+      { user, agent, sessionId: record.sessionId, origin },
+      spec,
     );
-    return {
-      exitCode,
-      output: exitCode !== 0 && context.resources.wasExhausted() ? output + SHORTAGE : output,
-    };
-  } catch (error) {
-    if (!(error instanceof TimedOut)) throw error;
-    return { exitCode: TIMED_OUT, output: `${output}\n${error.message}\n` };
-  } finally {
-    // A server that a test has left running may have left its process group too.
-    await environment.kill().catch(logIfFault);
-    void dispose();
-  }
+    using _egress = { [Symbol.dispose]: egress.close };
+
+    const onStep = stepsTo(onProgress);
+    const bounds = { timeout: config.timeouts.checkout, signal: stop.signal };
+    const onPull = (line: string) => onStep("pull", `${line}\n`);
+    const opened = await launch(backend, spec, egress, { ...bounds, script, onPull });
+    const { environment, temp } = opened;
+    const { runsImages } = backend;
+    const limits = namedLimitsOf({ ...spec, agent: { ...spec.agent, name: agent } });
+    const watched = runsImages ? undefined : limits;
+    using _tracked = resources.track({
+      user,
+      agent,
+      limits: watched,
+      environment,
+      temp,
+      stop: (reason) => stop.abort(reason),
+    });
+    const scrubber = new Scrubber();
+    scrubber.learn(secretsOfRepository(config, record.repository));
+    try {
+      const place = { ...bounds, environment, runsImages, folder, limits, scrubber };
+      const { exitCode, output } = await runIn(place, script, spec, (output) => onStep("setup", output));
+      return { exitCode, output: exitCode !== 0 && resources.wasExhausted() ? output + SHORTAGE : output };
+    } catch (error) {
+      throw error instanceof RpcError ? error : failure(script.name, scrubber.scrub(messageOf(error)));
+    } finally {
+      // A server that a test has left running may have left its process group too.
+      await environment.kill().catch(logIfFault);
+      void opened.dispose();
+    }
+  });
 }
 
-/** A shell with the agent's sandbox and limits, and none of its variables. Its home keeps caches between checkouts. */
+/** `start` may need what `setup` installs, so it runs only before `verify`. */
+async function runIn(
+  place: ScriptPlace,
+  { name, text }: Script,
+  { task }: LaunchSpec,
+  onSetupOutput: (output: string) => void,
+): Promise<CommandResult> {
+  if (name === "setup") {
+    onSetupOutput("");
+    return runScript(place, name, text, onSetupOutput);
+  }
+  const started = task?.start === undefined ? undefined : await runScript(place, "start", task.start);
+  if (!started || started.exitCode === 0) return runScript(place, name, text);
+  return {
+    ...started,
+    output: `${started.output}\nverify did not run, because repositories.${task?.repository}.start failed.\n`,
+  };
+}
+
+function specFor(
+  { launcher, config }: CheckoutContext,
+  { record }: WorkTree,
+  { user, agent }: ActingAs,
+  { text }: Script,
+): LaunchSpec {
+  const { interpreter } = scriptOf(text, launcher.backend.runsImages);
+  return launcher.specOf(shellLike(config.agents.get(agent), interpreter), user, taskOf(config, record));
+}
+
+/** A shell with the agent's sandbox, limits and PATH, and no other of its variables. Its home keeps caches between checkouts. */
 function shellLike(agent: AgentConfig | undefined, interpreter: string[]): AgentConfig {
-  const shell = agentSchema.parse({ command: "/bin/sh", args: ["-c", START, "sh", ...interpreter] });
+  const env = agent?.env.PATH === undefined ? {} : { PATH: agent.env.PATH };
+  const shell = agentSchema.parse({ command: "/bin/sh", args: interpreter, env });
   // No agent can have this name.
   return { ...shell, name: "_commands", ...(agent && { sandbox: agent.sandbox, limits: agent.limits }) };
 }

@@ -4,7 +4,7 @@ import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
 import type { User } from "../users/user.ts";
 import { recordSetup } from "./candidate/setup.ts";
-import { type ActingAs, runCommand } from "./commands.ts";
+import { type ActingAs, runSetup } from "./commands.ts";
 import type { CheckoutContext } from "./context.ts";
 import { cloneInto } from "./folder.ts";
 import { ownIgnoreRules } from "./own-settings.ts";
@@ -59,9 +59,7 @@ export async function setUp(
   command: string,
   preparing: Preparing,
 ): Promise<void> {
-  const { signal, onProgress } = preparing;
-  const job = { name: "setup", signal, onStderr: startStep(onProgress, "setup") };
-  const { exitCode, output } = await runCommand(context, workTree, preparing, command, job);
+  const { exitCode, output } = await runSetup(context, workTree, preparing, command);
   if (exitCode !== 0) {
     const { repository } = workTree.record;
     const message =

@@ -86,7 +86,7 @@ export function messageIn(stderr: string): string {
   return text.length > start + end ? `${text.slice(0, start)}\n…\n${text.slice(-end)}` : text;
 }
 
-function stoppedByShutdown(name: string): Refusal {
+export function stoppedByShutdown(name: string): Refusal {
   return new Refusal(
     "shutting_down",
     `${name} was stopped, because the gateway is shutting down. Send it again in a moment.`,

@@ -20,3 +20,12 @@ export function startStep(onProgress: OnProgress, step: CheckoutProgress["step"]
     onProgress({ step, text: stripVTControlCharacters(line).trim().slice(0, MAX_LINE) });
   };
 }
+
+/** The same for work that names its step with each report. */
+export function stepsTo(onProgress: OnProgress): (step: CheckoutProgress["step"], output: string) => void {
+  let current: { step: string; onOutput(output: string): void } | undefined;
+  return (step, output) => {
+    if (current?.step !== step) current = { step, onOutput: startStep(onProgress, step) };
+    current.onOutput(output);
+  };
+}

@@ -1,4 +1,5 @@
 import type { AgentConfig } from "../config/agent-schema.ts";
+import type { Connection } from "../environments/environment.ts";
 import { type ModelRoute, modelRoutesOf } from "../launch/model-keys/model-routes.ts";
 import { PROXY_PORT } from "../launch/network.ts";
 import type { ListenerAddress } from "../launch/placeholders.ts";
@@ -7,6 +8,7 @@ import type { HostActor } from "../policy/hosts.ts";
 import type { Share, Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import { ForwardProxy } from "./forward-proxy.ts";
+import { ForwardedPorts } from "./forwarded-ports.ts";
 import type { CallingSession, NetworkContext } from "./host-gate.ts";
 import { Listener, type Services } from "./listener.ts";
 import { McpProxy } from "./mcp-proxy.ts";
@@ -18,42 +20,65 @@ export interface Egress {
   listener: Listener;
   address: ListenerAddress;
   model?: ModelProxy;
+  /** Takes a connection to one of the ports of the worker's own loopback. */
+  accept(port: number, connection: Connection): void;
+  close(): void;
 }
+
+type Network = Pick<LaunchSpec, "hosts" | "task">;
 
 export type EgressContext = ModelContext & NetworkContext;
 
 /** Undefined for a worker that has no use for a listener. */
 export async function openEgress(caller: CallingWorker, context: EgressContext): Promise<Egress | undefined> {
   const { agent, user, share, spec } = caller;
-  const isIsolated = spec.hosts !== undefined;
   const modelRoutes = modelRoutesOf(agent, user, context.config);
   const model = modelRoutes.length > 0 ? new ModelProxy(modelRoutes, caller, context) : undefined;
   const { mcpServers = {} } = agent;
   const mcp = Object.values(mcpServers).some(({ url }) => url) ? new McpProxy(mcpServers, share) : undefined;
   const git = spec.repositories.length > 0 ? gitService(() => caller.origins) : undefined;
-  if (!model && !mcp && !git && !isIsolated) return undefined;
+  if (!model && !mcp && !git && !spec.hosts) return undefined;
   const dialer = { ...hostActorOf(agent, user, modelRoutes), share, session: () => caller.callingSession };
-  const forward = isIsolated ? new ForwardProxy(context, dialer) : undefined;
-  return { ...(await listen(share, { model, mcp, git, forward }, modelRoutes)), model };
+  const proxy = new ForwardProxy(context, dialer);
+  return { ...(await listen(share, spec, { model, mcp, git }, proxy, modelRoutes)), model };
 }
 
 /** The way out for a checkout's `setup` or `verify`. The same rules decide as for a worker, and there is nobody to ask. */
 export function egressForCommand(
   context: NetworkContext & { shares: Shares },
   { user, agent, sessionId, origin }: { user: User; agent: string; sessionId: string; origin: GitOrigin },
-  isIsolated: boolean,
+  network: Network,
 ): Promise<Egress> {
   const share = context.shares.of(user.name);
   const dialer = { user: user.name, agent, share, session: () => ({ id: sessionId }) };
-  const forward = isIsolated ? new ForwardProxy(context, dialer) : undefined;
-  return listen(share, { git: gitService(() => [origin]), forward }, []);
+  return listen(share, network, { git: gitService(() => [origin]) }, new ForwardProxy(context, dialer), []);
 }
 
-/** A listener with a forward proxy is for an isolated network, and gets its socket from the environment. */
-async function listen(share: Share, services: Services, modelRoutes: ModelRoute[]): Promise<Egress> {
-  const listener = new Listener(share, services);
-  const port = services.forward ? PROXY_PORT : await listener.listen();
-  return { listener, address: { port, key: listener.key, modelRoutes } };
+/** On an isolated network, the environment brings the connections. Elsewhere, they come on the gateway's own loopback. */
+async function listen(
+  share: Share,
+  { hosts, task }: Network,
+  services: Services,
+  proxy: ForwardProxy,
+  modelRoutes: ModelRoute[],
+): Promise<Egress> {
+  const listener = new Listener(share, { ...services, forward: hosts && proxy });
+  const forwarded = task && new ForwardedPorts(task, proxy);
+  const accept = (port: number, connection: Connection) =>
+    port === PROXY_PORT ? listener.accept(connection) : forwarded?.accept(port, connection, listener.sockets);
+  const close = () => {
+    listener.close();
+    forwarded?.release();
+  };
+  try {
+    // `acp-gateway check` may run beside a gateway that has these ports.
+    if (!hosts && !task?.isEmpty) await forwarded?.listen(share);
+    const port = hosts ? PROXY_PORT : await listener.listen();
+    return { listener, address: { port, key: listener.key, modelRoutes }, accept, close };
+  } catch (error) {
+    close();
+    throw error;
+  }
 }
 
 /** A worker whose model calls are proxied has no need of its provider's hosts, where any key could store files. */
@@ -66,7 +91,7 @@ export function hostActorOf(agent: AgentConfig, user: User, modelRoutes: ModelRo
 export interface CallingWorker {
   readonly agent: AgentConfig;
   readonly user: User;
-  readonly spec: Pick<LaunchSpec, "hosts" | "repositories">;
+  readonly spec: Network & Pick<LaunchSpec, "repositories">;
   readonly share: Share;
   /** The sessions that are on it now. */
   readonly sessionIds: string[];

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage, type ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { type Host, hostOf, parseHost } from "../config/host.ts";
+import type { Connection } from "../environments/environment.ts";
 import { messageOf } from "../rpc/errors.ts";
 import type { Pacer } from "../users/pacer.ts";
 import { dial, dialThrough, outwardAgent, proxyFor } from "./dial.ts";
@@ -10,6 +11,7 @@ import { refuseRequest, refuseTunnel } from "./listener.ts";
 import { relay, relayOnRead } from "./relay.ts";
 
 const DIAL_TIMEOUT = 30_000;
+const KEEP_ALIVE = 60_000;
 const NO_ANSWER = `no answer in ${DIAL_TIMEOUT / 1000} s`;
 /** Charged to the user's pacer, as the bytes of JSON that take about as long. */
 const CONNECTION_COST = 32 * 1024;
@@ -87,6 +89,25 @@ export class ForwardProxy {
       relay(answer, response, this.pacer);
     } catch (error) {
       refuseRequest(response, ...failureOf(error, host));
+    }
+  }
+
+  /** Carries a connection to the host that the config names at this key. Its protocol is unknown, so a failure only closes it. */
+  async carry(near: Connection, host: Host, key: string): Promise<void> {
+    const stop = new AbortController();
+    const { signal } = stop;
+    near.once("close", () => stop.abort());
+    try {
+      await this.pacer.admit(CONNECTION_COST);
+      const addresses = await this.gate.admitNamed(host, key, signal);
+      const far = await inTime(stop, dial(addresses, host.port, signal, relayOnRead(near, this.pacer)));
+      // A database's client keeps its connections for hours, and a firewall drops those that are silent.
+      far.setKeepAlive(true, KEEP_ALIVE);
+      far.on("error", () => near.destroy()).once("close", () => near.destroySoon());
+      relay(near, far, this.pacer);
+      relay(far, near, this.pacer);
+    } catch {
+      near.destroy();
     }
   }
 

@@ -74,6 +74,16 @@ export class HostGate {
     return found;
   }
 
+  /** The same for a host that the config has named at this key, about which no rule is asked. */
+  async admitNamed(host: Host, key: string, signal: AbortSignal): Promise<LookupAddress[]> {
+    const session = this.dialer.session();
+    const found = await resolve(host.name, this.dialer.share, signal);
+    const fault = faultOf(found, host.port, true);
+    if (fault) this.refuse(host, denial(fault), session);
+    this.report(host, { decision: "allow", by: "policy", rule: key }, session);
+    return found;
+  }
+
   private async decide(host: Host, session: CallingSession | undefined) {
     const name = formatHost(host);
     const actor = { ...this.dialer, mcpServers: session?.mcpServers };

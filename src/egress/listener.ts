@@ -43,7 +43,7 @@ export class Listener {
   /** The worker's stand-in keys start with this. On a shared loopback, it tells this worker from anyone else. */
   readonly key = `acp-gateway-${randomBytes(24).toString("hex")}`;
   private readonly server = createServer(TIMEOUTS);
-  private readonly sockets: Sockets;
+  readonly sockets: Sockets;
   private hasAccepted = false;
   private isClosed = false;
 

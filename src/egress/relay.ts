@@ -30,7 +30,7 @@ export function relay(from: Readable, to: Writable, pacer: Pacer): void {
  * The `onread` option for a socket that is relayed. Node would allocate a buffer for each read, and collecting those
  * is most of what a download costs.
  */
-export function relayOnRead(to: Socket, pacer: Pacer): OnReadOpts {
+export function relayOnRead(to: Writable, pacer: Pacer): OnReadOpts {
   return {
     buffer: Buffer.allocUnsafeSlow(BUFFER_BYTES),
     callback(this: Socket, length, buffer) {

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
-import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import type { Share } from "../users/shares.ts";
 
 const MAX_PER_WORKER = 256;
@@ -14,22 +14,22 @@ export const TOO_MANY_CONNECTIONS = `A worker may have ${MAX_PER_WORKER} connect
  * The connections, on any listener, that have not yet shown whose they are. Anyone on the machine can open
  * one, so they count against no user. Each is kept with the others of its listener.
  */
-const unclaimed = new Map<Socket, Set<Socket>>();
-const claimedByUser = new WeakMap<Share, Set<Socket>>();
+const unclaimed = new Map<Duplex, Set<Duplex>>();
+const claimedByUser = new WeakMap<Share, Set<Duplex>>();
 
 /** One listener's connections. */
 export class Sockets {
-  private readonly waiting = new Set<Socket>();
-  private readonly claimed = new Set<Socket>();
-  private readonly ofUser: Set<Socket>;
-  private readonly pipelined = new WeakMap<Socket, Set<ServerResponse>>();
+  private readonly waiting = new Set<Duplex>();
+  private readonly claimed = new Set<Duplex>();
+  private readonly ofUser: Set<Duplex>;
+  private readonly pipelined = new WeakMap<Duplex, Set<ServerResponse>>();
 
   constructor(share: Share) {
     this.ofUser = claimedByUser.get(share) ?? new Set();
     claimedByUser.set(share, this.ofUser);
   }
 
-  add(socket: Socket): void {
+  add(socket: Duplex): void {
     unclaimed.set(socket, this.waiting.add(socket));
     socket.once("close", () => {
       for (const set of [this.waiting, this.claimed, this.ofUser, unclaimed]) set.delete(socket);
@@ -38,7 +38,7 @@ export class Sockets {
   }
 
   /** Counts the connection as the worker's. False if the worker or its user has too many. */
-  claim(socket: Socket): boolean {
+  claim(socket: Duplex): boolean {
     if (!unclaimed.has(socket)) return this.claimed.has(socket);
     if (this.claimed.size >= MAX_PER_WORKER || this.ofUser.size >= MAX_PER_USER) return false;
     unclaimed.delete(socket);

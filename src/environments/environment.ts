@@ -150,6 +150,9 @@ export interface Terminal extends Pick<Program, "stdin" | "stdout" | "exited" | 
   resize(size: TerminalSize): void;
 }
 
+/** What a program that has this variable leaves running, and all that this starts later, is no job for `watchJobs`. */
+export const SERVICE_VARIABLE = "ACP_GATEWAY_SERVICE";
+
 /** How long an agent is given to leave by itself, once its stdin has closed. */
 export const STDIN_GRACE = 1000;
 

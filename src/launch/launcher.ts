@@ -10,6 +10,7 @@ import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
 import { type LaunchSpec, type LaunchUser, specOf } from "./spec.ts";
 import type { Task } from "./task.ts";
 import { vet } from "./vet.ts";
+import { vetTasks } from "./vet-tasks.ts";
 
 /** A shell script of the gateway's own, which works on files that an agent can write. */
 interface Script {
@@ -32,7 +33,8 @@ export class Launcher {
       removeOrphanedTemps(),
     ]);
     const backends = { backend, local: backend, isolated: await isolatedBackend(config, backend) };
-    return new Launcher(config, backends, vet(config, backend, reasons));
+    const warnings = [...vet(config, backend, reasons), ...vetTasks(config, backends.isolated !== undefined)];
+    return new Launcher(config, backends, warnings);
   }
 
   /** For the users' programs. */
@@ -57,7 +59,11 @@ export class Launcher {
   }
 
   specOf(agent: AgentConfig, user: LaunchUser, task?: Task): LaunchSpec {
-    return specOf(this.config, this.sandbox, agent, user, task);
+    return specOf(this.config, this, agent, user, task);
+  }
+
+  backendOf({ hosts }: LaunchSpec): Backend {
+    return (hosts && this.isolated) ?? this.backend;
   }
 
   /** Confines it as a worker is, but with no home, no credentials and no way through the egress proxy. */

@@ -3,10 +3,11 @@ import { isDeepStrictEqual } from "node:util";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { repositoriesOf } from "../config/repository-schema.ts";
 import type { Config } from "../config/schema.ts";
+import type { Backend } from "../environments/environment.ts";
 import { isInside } from "../files/real-path.ts";
 import type { User } from "../users/user.ts";
 import { gatewayPaths, workspaceRoots } from "./private-paths.ts";
-import { type Task, type TaskSpec, taskSpecOf } from "./task.ts";
+import { type Task, type TaskSpec, taskSpecOf, wantsLoopback } from "./task.ts";
 
 type Policy = Config["policy"];
 
@@ -24,7 +25,7 @@ export interface LaunchSpec {
   /** The folders that hold every user's workspace. It sees only its own there. */
   workspaceRoots: string[];
   masks: Pick<Policy, "sensitivePaths" | "ordinaryPaths">;
-  /** Absent where the network is open. A tunnel that is open is not decided again, so it must end with its rules. */
+  /** Present where it has a loopback of its own. A tunnel that is open is not decided again, so it must end with its rules. */
   hosts?: Pick<Policy, "network" | "rules" | "mcpUrls">;
   /** The URLs that git in a checkout fetches through the listener. */
   repositories: string[];
@@ -34,26 +35,34 @@ export interface LaunchSpec {
 
 export type LaunchUser = Pick<User, "name" | "lone" | "workspace" | "git" | "profile">;
 
+/** `isolated` is for a task that wants a loopback of its own where `backend` gives none. */
+export interface Backends {
+  backend: Backend;
+  isolated?: Backend;
+}
+
 export function specOf(
   config: Config,
-  backend: string,
+  { backend, isolated }: Backends,
   agent: AgentConfig,
   user: LaunchUser,
-  task?: Task,
+  checkout?: Task,
 ): LaunchSpec {
   const { name, lone, workspace, git, profile } = user;
   const { network, rules, mcpUrls, sensitivePaths, ordinaryPaths } = config.policy;
+  const task = checkout && taskSpecOf(config, user, checkout);
+  const isIsolated = backend.isolatesNetwork || (isolated && task && wantsLoopback(task));
   return {
-    backend,
+    backend: backend.name,
     agent,
     user: { name, lone, workspace, git, profile },
     dataDir: config.dataDir,
     hidden: [...gatewayPaths(config), ...dotenvOf(config, workspace)],
     workspaceRoots: workspaceRoots(config),
     masks: { sensitivePaths, ordinaryPaths },
-    hosts: network === "open" ? undefined : { network, mcpUrls, rules: rules.filter(({ host }) => host) },
-    repositories: repositoriesOf(config, user).map(({ url }) => url),
-    task: task && taskSpecOf(config, user, task),
+    hosts: isIsolated ? { network, mcpUrls, rules: rules.filter(({ host }) => host) } : undefined,
+    repositories: task ? repositoriesOf(config, user).map(({ url }) => url) : [],
+    task,
   };
 }
 

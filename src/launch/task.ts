@@ -7,6 +7,8 @@ export interface Task {
   folder: string;
   /** Present if it has a home of its own, which holds what `setup` has installed. */
   home?: string;
+  /** The folder holds no clone, as for `acp-gateway check`. */
+  isEmpty?: boolean;
 }
 
 /** With its repository's settings. `setupEnv` is not among them, so no worker can be given it. */
@@ -16,11 +18,18 @@ export type TaskSpec = Task & Pick<RepositoryConfig, "image" | "env" | "start" |
 export function taskSpecOf(
   config: Config,
   user: { name: string },
-  { repository, folder, home }: Task,
+  { repository, folder, home, isEmpty }: Task,
 ): TaskSpec {
   const allowed = repositoriesOf(config, user).find(({ name }) => name === repository);
   const { image, env = {}, start, forward = {}, limits = {} } = allowed ?? {};
-  return { repository, folder, home, image, env, start, forward, limits };
+  // A script that does nothing still shows that the environment has a shell for it.
+  const script = start?.trim() ? (isEmpty ? ":" : start) : undefined;
+  return { repository, folder, home, isEmpty, image, env, start: script, forward, limits };
+}
+
+/** Whether two of its tasks would meet on a port, if they had one loopback. */
+export function wantsLoopback({ start, forward }: Pick<TaskSpec, "start" | "forward">): boolean {
+  return Boolean(start) || Object.keys(forward).length > 0;
 }
 
 /** The values to remove from whatever is printed in a checkout of this repository. */

@@ -37,8 +37,9 @@ export async function toolsFor(plan: ToolsPlan): Promise<Tools> {
   };
 }
 
-/** Of a lone user's own home only the login is writable, and tools fail without a cache. */
-function caches({ home, isGranted }: ToolsPlan): Tools {
+/** Of a lone user's own home only the login is writable, and tools fail without a cache. A task's home needs none of this. */
+function caches({ home, task, isGranted }: ToolsPlan): Tools {
+  if (task?.home) return { env: {}, read: [] };
   const cache = path.join(home, ".cache");
   const env: Tools["env"] = { XDG_CACHE_HOME: cache, npm_config_cache: path.join(cache, "npm") };
   if (!isGranted(path.join(homedir(), ".cargo"))) env.CARGO_HOME = path.join(cache, "cargo");

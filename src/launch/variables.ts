@@ -5,17 +5,23 @@ import { signInVariables } from "./homes/sign-in.ts";
 /** Variables that name files which every program needs for TLS. */
 export const CERTIFICATES = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 const PROXIES = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].flatMap((name) => [name, name.toLowerCase()]);
-const INHERITED = ["PATH", "USER", "LANG", "LC_ALL", "TZ", ...CERTIFICATES, ...PROXIES];
+/** An image has its own users and locales, and no way to a proxy. PATH only finds the agent, on the gateway's machine. */
+const INHERITED_IN_IMAGE = ["PATH", "TZ", ...CERTIFICATES];
+const INHERITED = [...INHERITED_IN_IMAGE, "USER", "LANG", "LC_ALL", ...PROXIES];
 
-const SECRET_NAME = /key|token|secret|passw|credential|auth|cookie/i;
+export const SECRET_NAME = /key|token|secret|passw|credential|auth|cookie/i;
 const URL_PASSWORD = /:\/\/[^/:@\s]*:([^/@\s]+)@/;
 // Scrubbing a shorter value, such as "true", would garble ordinary text.
-const SHORTEST_SECRET = 6;
+export const SHORTEST_SECRET = 6;
 
 /** A few fixed variables, a worker's folders, and what its config names. Model keys are still the real ones. */
-export function variablesOf(agent: AgentConfig, folders: Record<string, string> = {}) {
+export function variablesOf(agent: AgentConfig, folders: Record<string, string> = {}, isInImage = false) {
   const env: Record<string, string> = { PATH: "/usr/local/bin:/usr/bin:/bin", LANG: "C.UTF-8", ...folders };
-  for (const name of [...INHERITED, ...agent.inheritEnv, ...agent.credentials]) {
+  for (const name of [
+    ...(isInImage ? INHERITED_IN_IMAGE : INHERITED),
+    ...agent.inheritEnv,
+    ...agent.credentials,
+  ]) {
     const value = process.env[name];
     if (value) env[name] = value;
   }

@@ -1,12 +1,14 @@
 import type { Environment, Usage } from "../environments/environment.ts";
+import type { NamedLimits } from "../launch/limits.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 
 /** What runs for a user: a worker, a `setup` or `verify`, or the making of a checkout. */
 export interface UserProgram {
   readonly user: User;
-  /** The agent whose limits it has. */
-  readonly agent?: { name: string; limits: { memory?: number } };
+  readonly agent?: string;
+  /** Those that its environment does not enforce. */
+  readonly limits?: NamedLimits;
   /** Absent for the making of a checkout, whose programs are the gateway's own. */
   readonly environment?: Environment;
   readonly temp?: string;

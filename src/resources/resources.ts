@@ -22,7 +22,7 @@ const PAUSE_AFTER_FAULT = 1000;
  * Until something is short it reads only totals, and only while a program runs for one of several users.
  */
 export class Resources {
-  readonly sweep = chore(() => enforceMemoryLimits([...this.programs], this.stop));
+  readonly sweep = chore(() => enforceLimits([...this.programs], this.stop));
   /** Resolves once the programs that were stopped are gone. One that starts sooner may find no room. */
   killing = Promise.resolve();
   private readonly programs = new Set<UserProgram>();
@@ -98,7 +98,8 @@ export class Resources {
     const killed = Promise.all(programs.map(({ environment }) => environment?.kill()));
     for (const program of programs) program.stop(reason);
     this.killing = Promise.allSettled([this.killing, killed]).then(ignore);
-    const rule = String(fieldsOf(reason.data).quota ?? "limits.memory");
+    const { quota, limit } = fieldsOf(reason.data);
+    const rule = String(quota ?? `limits.${limit}`);
     this.context.logger.warn({ user: owner, rule, reason: reason.message }, "a user's programs were stopped");
     this.context.audit(auditRecordOf({ owner }, denial("resources", rule, { reason: reason.message })));
     await killed;
@@ -109,16 +110,21 @@ function isWatched({ lone, maxStorage }: User): boolean {
   return !lone || maxStorage !== undefined;
 }
 
-/** Stops each program whose processes together hold more than its agent's `limits.memory`. */
-async function enforceMemoryLimits(programs: UserProgram[], stop: Stop): Promise<void> {
-  const limited = programs.filter(({ agent }) => agent?.limits.memory);
-  for (const [program, { memory }] of await usagesOf(limited)) {
-    const { name, limits } = program.agent ?? {};
-    if (limits?.memory === undefined || memory <= limits.memory) continue;
-    const message =
-      `The work of the agent "${name}" was stopped for using ${megabytes(memory)} of memory, past its limit of ` +
-      `${megabytes(limits.memory)}. Give it less to do at once, or raise agents.${name}.limits.memory.`;
-    await stop([program], new Refusal("agent_exited", message, { agent: name, limit: "memory" }));
+/** Stops each program whose processes together are past its `limits.memory` or `limits.processes`. */
+async function enforceLimits(programs: UserProgram[], stop: Stop): Promise<void> {
+  const limited = programs.filter(({ limits }) => limits?.memory ?? limits?.processes);
+  for (const [program, usage] of await usagesOf(limited)) {
+    const { agent, limits: { memory, processes } = {} } = program;
+    const refuse = (limit: string, used: string, most: string | number, key: string) => {
+      const message =
+        `The work of the agent "${agent}" was stopped for using ${used}, past its limit of ${most}. ` +
+        `Give it less to do at once, or raise ${key}.`;
+      return stop([program], new Refusal("agent_exited", message, { agent, limit }));
+    };
+    if (memory && usage.memory > memory.amount)
+      await refuse("memory", `${megabytes(usage.memory)} of memory`, megabytes(memory.amount), memory.key);
+    else if (processes && usage.tasks > processes.amount)
+      await refuse("processes", `${usage.tasks} processes and threads`, processes.amount, processes.key);
   }
 }
 

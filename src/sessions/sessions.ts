@@ -202,6 +202,8 @@ export class Sessions {
     const { record } = session;
     const { worker } = session.binding;
     await session.close();
+    // What `start` has left running would go on writing in the folders that are about to be removed.
+    if (session.checkout) await this.context.pools.stopTask(session.checkout.folder);
     await store.traces.flushed();
     const erase = async () => {
       await store.sessions.delete(record.key, () => {

@@ -1,6 +1,8 @@
 import { constants } from "node:os";
 import type { Exit } from "../environments/environment.ts";
+import { explainOutOfMemory, namedLimitsOf } from "../launch/limits.ts";
 import type { LaunchSpec } from "../launch/spec.ts";
+import { hasSettings } from "../launch/task.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { User } from "../users/user.ts";
 
@@ -31,8 +33,11 @@ export class AgentFailure extends Refusal {
 /** A sentence that names the likely fix, where there is one. `started`: the agent had answered `initialize`. */
 export function explainExit(
   exit: Exit & { started: boolean },
-  { agent, backend }: LaunchSpec,
+  spec: LaunchSpec,
+  runsImages = false,
 ): string | undefined {
+  const { agent, backend, task } = spec;
+  if (exit.isOutOfMemory) return explainOutOfMemory(namedLimitsOf(spec));
   const key = `agents.${agent.name}`;
   const { cpu, openFiles } = agent.limits;
   // A wrapper, such as bubblewrap or a shell, reports a signal as 128 plus its number.
@@ -46,6 +51,10 @@ export function explainExit(
   if (/^prlimit: /m.test(exit.stderr)) {
     return `The system refused its limits. Lower them under ${key}.limits.`;
   }
+  const settings = task && hasSettings(task) && `repositories.${task.repository}`;
+  if (runsImages)
+    return `It failed to start in its container. Check that the image${settings ? ` and the other keys of ${settings}` : ""} suit it.`;
+  if (settings) return `It failed to start in the environment of ${settings}. Run \`acp-gateway check\`.`;
   if (backend === "off") return undefined;
   return (
     `It failed to start while confined by ${backend}. If it needs a file outside its workspace, home and ` +

@@ -1,6 +1,7 @@
 import type { Config } from "../config/schema.ts";
 import type { Task } from "../launch/task.ts";
 import { mayUse, type User } from "../users/user.ts";
+import type { OnStep } from "./progress.ts";
 import type { BoundSession, ClientRequestRef } from "./slot.ts";
 import type { Worker } from "./worker.ts";
 
@@ -19,6 +20,7 @@ export interface Need {
   beside?: Worker;
   /** The worker is first signed in as the user last asked, on behalf of this request. */
   signInFor?: ClientRequestRef;
+  onStep?: OnStep;
 }
 
 /** The fullest serving worker with room, which lets the others empty and retire. */

@@ -95,6 +95,7 @@ export class Pool {
     this.tasks.note(need);
     if (!need.task) this.expect(need.user);
     const { slot, ready } = await this.waitForSlot(need, signal);
+    using _progress = slot.worker.progress.watch(need.onStep);
     try {
       await unlessAborted(ready, signal);
       if (need.signInFor) await this.signIns.apply(slot, need.signInFor);

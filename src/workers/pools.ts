@@ -60,6 +60,11 @@ export class Pools {
     await Promise.all([...this.byAgent.values(), ...this.removed].map((pool) => pool.dismiss(name, reason)));
   }
 
+  /** Resolves when no worker runs in this checkout. */
+  async stopTask(folder: string): Promise<void> {
+    await Promise.all([...this.byAgent.values(), ...this.removed].map((pool) => pool.stopTask({ folder })));
+  }
+
   async stop(reason: Refusal): Promise<void> {
     const pools = [...this.byAgent.values(), ...this.removed];
     const stopped = pools.flatMap((pool) => pool.workers).map((worker) => worker.stop(reason));

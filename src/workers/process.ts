@@ -7,7 +7,7 @@ import { LineSplitter, lineOf } from "../rpc/lines.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import type { Worker } from "./worker.ts";
 
-const STDERR_TAIL_LENGTH = 4096;
+export const STDERR_TAIL_LENGTH = 4096;
 /** How long the pipes may stay open after the exit. A grandchild can hold them for ever. */
 const LAST_WORDS_GRACE = 200;
 

@@ -19,8 +19,9 @@ export class Scrubber {
     return scrubbed;
   }
 
-  /** For the end of a longer text, which may have been cut in the middle of a secret. */
-  scrubTail(tail: string): string {
+  /** For the end of a text. If it is as long as its limit, it may have been cut in the middle of a secret. */
+  scrubTail(tail: string, limit = 0): string {
+    if (tail.length < limit) return this.scrub(tail);
     const cut = Math.max(0, ...this.secrets.map((secret) => overlapOf(secret, tail)));
     return this.scrub(cut > 0 ? REMOVED + tail.slice(cut) : tail);
   }

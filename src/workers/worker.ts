@@ -7,18 +7,21 @@ import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
 import type { Backend, Environment, Exit } from "../environments/environment.ts";
 import { type Launch, launch } from "../launch/launch.ts";
+import { namedLimitsOf } from "../launch/limits.ts";
 import type { LaunchSpec } from "../launch/spec.ts";
-import type { Task } from "../launch/task.ts";
+import { hasSettings, secretsOfRepository, type Task } from "../launch/task.ts";
 import { secretsOf } from "../launch/variables.ts";
-import { logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
+import { isRefusal, logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import type { Share } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import { BackgroundJobs } from "./background-jobs.ts";
 import type { WorkerContext } from "./context.ts";
 import { AgentFailure, explainExit } from "./failure.ts";
-import { AgentProcess } from "./process.ts";
+import { AgentProcess, STDERR_TAIL_LENGTH } from "./process.ts";
+import { StartProgress } from "./progress.ts";
 import { Router } from "./router.ts";
+import { runScript, startFailed } from "./scripts.ts";
 import { Scrubber } from "./scrub.ts";
 import { type BoundSession, Slot } from "./slot.ts";
 import { Wiretap } from "./wiretap.ts";
@@ -58,6 +61,7 @@ export class Worker {
   readonly router: Router;
   readonly share: Share;
   readonly scrubber = new Scrubber();
+  readonly progress = new StartProgress();
   /** The agent's answer to `initialize`. */
   initializeResult?: Params;
   /** The `authenticate` that it was last given. */
@@ -72,6 +76,8 @@ export class Worker {
   egress?: Egress;
   private readonly backend: Backend;
   private readonly started: Promise<void>;
+  /** Ends the pull of an image, or the repository's `start`. */
+  private readonly stopping = new AbortController();
   private launch?: Launch;
   private stopped?: Promise<void>;
   /** A restore waits for this, so that it cannot overtake the close of the same session. */
@@ -90,9 +96,9 @@ export class Worker {
     const { sessionsPerProcess, retireAfter } = agent.pool;
     this.sessionsLeft = retireAfter ?? (sessionsPerProcess === 1 ? 1 : 8 * sessionsPerProcess);
     this.spec = context.launcher.specOf(agent, user, task);
-    this.backend = context.launcher.backend;
+    this.backend = context.launcher.backendOf(this.spec);
     this.share = context.shares.of(user.name);
-    this.scrubber.learn(secretsOf(agent));
+    this.scrubber.learn([secretsOf(agent), task && secretsOfRepository(context.config, task.repository)]);
     this.router = new Router(this, agent.trace ? new Wiretap(this.scrubber) : undefined);
     this.started = this.start(after);
   }
@@ -216,12 +222,13 @@ export class Worker {
     if (this.state.type !== "stopping") {
       this.state = { type: "stopping", reason };
       this.router.close(reason);
+      this.stopping.abort(reason);
       const { sessions } = this;
       this.slots.clear();
       for (const session of sessions) session.onExit();
     }
     this.stopped ??= this.started.then(async () => {
-      this.egress?.listener.close();
+      this.egress?.close();
       await (this.process?.stop() ?? this.launch?.environment.close());
       await this.launch?.dispose().catch(logIfFault);
       this.tracked?.[Symbol.dispose]();
@@ -253,29 +260,49 @@ export class Worker {
 
   private async start(after?: Promise<unknown>): Promise<void> {
     const { user, agent, spec, backend } = this;
-    const { resources, logger } = this.context;
+    const { resources, logger, config } = this.context;
+    const { runsImages } = backend;
+    const { report } = this.progress;
+    const bounds = { timeout: config.timeouts.checkout, signal: this.stopping.signal };
     try {
       await Promise.all([resources.killing, after]);
       this.egress = await openEgress(this, this.context);
       this.scrubber.learn(this.egress?.listener.key);
-      this.launch = await launch(backend, spec, this.egress);
+      this.launch = await launch(backend, spec, this.egress, {
+        ...bounds,
+        onPull: (line) => report("pull", `${line}\n`),
+      });
       const { environment, command, temp, warning } = this.launch;
+      const limits = namedLimitsOf(spec);
       this.tracked = resources.track({
         user,
-        agent,
+        agent: agent.name,
+        limits: runsImages ? undefined : limits,
         environment,
         temp,
         stop: (reason) => this.onOveruse(reason),
       });
+      if (spec.task?.start) {
+        const { start, folder, repository } = spec.task;
+        const place = { ...bounds, environment, runsImages, folder, limits, scrubber: this.scrubber };
+        report("start", "");
+        const result = await runScript(place, "start", start, (output) => report("start", output));
+        if (result.exitCode !== 0) throw startFailed(repository, result);
+      }
       this.process = new AgentProcess(await environment.start(command), environment, this);
       logger.debug(this.logFields(), "worker started");
       if (warning) logger.warn(this.logFields(), warning);
       void this.process.exited.then((exit) => this.onExit(exit));
     } catch (error) {
       const summary = "it could not be started";
-      const refusal = error instanceof Refusal ? error : this.failure(summary, messageOf(error));
+      const refusal =
+        error instanceof Refusal ? error : this.failure(summary, this.scrubber.scrub(messageOf(error)));
       const isExcused = backend.wasInterruptedSince(this.startedAt) || resources.wasExhausted();
-      this.die(refusal, summary, { isExcused });
+      // Its image is missing, say, or its checkout.
+      const isBeforeAgent = !this.launch && (runsImages || isRefusal(refusal, "checkout_failed"));
+      this.die(refusal, summary, { isExcused, isBeforeAgent });
+    } finally {
+      this.progress.end();
     }
   }
 
@@ -326,25 +353,33 @@ export class Worker {
       return;
     }
     const summary = exit.signal ? `it was killed by ${exit.signal}` : `it exited with status ${exit.code}`;
-    const fix = explainExit({ ...exit, started: this.initializeResult !== undefined }, this.spec);
-    const isExcused = this.context.resources.wasExhausted();
+    const started = this.initializeResult !== undefined;
+    const fix = explainExit({ ...exit, started }, this.spec, this.backend.runsImages);
+    const isShort = !exit.isOutOfMemory && this.context.resources.wasExhausted();
     const shortage = `The machine is short of memory, processes or disk space. ${fix ?? "Try again shortly."}`;
-    this.die(this.failure(summary, isExcused ? shortage : fix, exit), summary, { isExcused });
+    const isExcused = isShort || (exit.isOutOfMemory && this.state.type !== "spare");
+    this.die(this.failure(summary, isShort ? shortage : fix, exit), summary, { isExcused });
   }
 
-  /** `isExcused`: the gateway or the machine has failed it, so it counts toward no circuit breaker. */
+  /**
+   * `isExcused`: the gateway or the machine has failed it, so it counts toward no circuit breaker. Nor does a start that
+   * may have failed of an image or a repository's settings, since the agent may work well with others.
+   */
   private die(
     error: Refusal,
     summary: string,
     {
       phase = this.initializeResult ? "run" : "start",
       isExcused,
-    }: { phase?: "start" | "run"; isExcused?: boolean },
+      isBeforeAgent,
+    }: { phase?: "start" | "run"; isExcused?: boolean; isBeforeAgent?: boolean },
   ): void {
     if (this.state.type === "stopping") return;
     this.context.logger.warn(this.logFields(), `worker failed: ${summary}`);
+    const { task } = this.spec;
+    const counted = isBeforeAgent || (phase === "start" && task && hasSettings(task)) ? undefined : phase;
     this.observer.failed(
-      isExcused ? undefined : this.state.type === "spare" ? "spare" : phase,
+      isExcused ? undefined : this.state.type === "spare" ? "spare" : counted,
       summary,
       error,
     );
@@ -352,7 +387,8 @@ export class Worker {
   }
 
   private failure(summary: string, fix: string | undefined, exit: Partial<Exit> = {}): Refusal {
-    const stderr = this.scrubber.scrub(exit.stderr ?? "").trim();
+    const { stderr: tail = "" } = exit;
+    const stderr = this.scrubber.scrubTail(tail, STDERR_TAIL_LENGTH).trim();
     const advice =
       fix ??
       (this.initializeResult ? "Send the request again to start it afresh." : "Run `acp-gateway check`.");

@@ -54,7 +54,7 @@ export async function gitSettings(plan: ToolsPlan): Promise<Tools> {
   return { env: { GIT_CONFIG_GLOBAL: config }, read: user.lone ? [...sources, ...files] : [] };
 }
 
-/** Includes the settings that hold only in a checkout. None for a user who has no repository. */
+/** Includes the settings that hold only in a checkout. None for a worker that has no checkout. */
 async function checkoutEntries({ user, env, folder, listener, repositories }: ToolsPlan): Promise<Entry[]> {
   if (!listener || repositories.length === 0) return [];
   const file = path.join(folder, "checkouts");
@@ -64,10 +64,11 @@ async function checkoutEntries({ user, env, folder, listener, repositories }: To
   return [[`includeif.gitdir:${literalPattern(checkouts)}/.path`, file]];
 }
 
-function sourcesOf({ user, env }: ToolsPlan): string[] {
+function sourcesOf({ user, env, usualHome }: ToolsPlan): string[] {
   const named = env.GIT_CONFIG_GLOBAL ?? (user.lone ? process.env.GIT_CONFIG_GLOBAL : undefined);
   if (named) return [path.resolve(named)];
-  const home = env.HOME ?? homedir();
+  // In a task too, a lone user's settings are those of their real home.
+  const home = user.lone ? usualHome : (env.HOME ?? usualHome);
   const shared = env.XDG_CONFIG_HOME ?? path.join(home, ".config");
   const folder = user.lone && home === homedir() ? ownGitFolder() : path.join(shared, "git");
   return [path.join(folder, "config"), path.join(home, ".gitconfig")];

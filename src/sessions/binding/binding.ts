@@ -1,4 +1,6 @@
+import { GATEWAY } from "../../../client/methods.ts";
 import { ignore, unlessAborted } from "../../async/waiting.ts";
+import { stepsTo } from "../../checkouts/progress.ts";
 import { taskOf } from "../../checkouts/task.ts";
 import type { CallingSession } from "../../egress/host-gate.ts";
 import type { GitOrigin } from "../../egress/origin.ts";
@@ -179,7 +181,11 @@ export class Binding implements BoundSession {
         signInFor: request,
       };
       const fileTexts = await readInstructionFiles(pool.agent.instructionFiles, record.cwd, gate);
-      const slot = await pool.acquire({ ...need, beside: fork?.source.worker }, request.signal);
+      const about = { requestId: request.id, repository: task?.repository ?? "" };
+      const onStep = stepsTo((step) =>
+        request.client.notice(GATEWAY.checkoutProgress, { ...about, ...step }),
+      );
+      const slot = await pool.acquire({ ...need, onStep, beside: fork?.source.worker }, request.signal);
       this.state = { type: "opening", slot };
       this.inbox.replay = replay;
       const { setup, preface } = withHouseRules(given, slot.worker, fileTexts);

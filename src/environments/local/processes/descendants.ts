@@ -4,6 +4,7 @@ import { readdir, readFile, readlink } from "node:fs/promises";
 import { uptime } from "node:os";
 import { sharedPass } from "../../../async/shared-pass.ts";
 import { attempt } from "../../../async/slices.ts";
+import { SERVICE_VARIABLE } from "../../environment.ts";
 
 /** Every process that an agent starts inherits this, which finds those that left its process group. */
 export const MARKER_VARIABLE = "ACP_GATEWAY_WORKER";
@@ -76,7 +77,9 @@ export async function hasJobAmong(pids: number[], sinceTicks: number): Promise<b
   for (const pid of pids) {
     if (!(Number(startTime(pid)) >= sinceTicks)) continue;
     const input = await readlink(`/proc/${pid}/fd/0`).catch(() => "closed");
-    if (!/^(pipe|socket):/.test(input)) return true;
+    if (/^(pipe|socket):/.test(input)) continue;
+    const variables = await readFile(`/proc/${pid}/environ`, "latin1").catch(() => "");
+    if (!`\0${variables}`.includes(`\0${SERVICE_VARIABLE}=`)) return true;
   }
   return false;
 }

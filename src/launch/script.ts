@@ -7,14 +7,14 @@ const END_OF_LINE = /^[ \t]*;?[ \t]*(#.*)?(\n|$)/;
 
 type Node = Statement["command"] | CompoundList | undefined;
 
-/** How a `setup` or `verify` is run: under its `#!` line, or else so that it fails at its first failing line or pipe. */
-export function scriptOf(command: string): { interpreter: string[]; text: string } {
+/** How a `setup`, `start` or `verify` is run: under its `#!` line, or else so that it fails at its first failing line or pipe. */
+export function scriptOf(command: string, isInImage: boolean): { interpreter: string[]; text: string } {
   const text = command.replaceAll("\r\n", "\n").trimStart();
   // As Linux reads the line: a program, and at most one argument.
   const [, program, argument] = /^#![ \t]*(\S+)[ \t]*(.*?)[ \t]*$/m.exec(text.split("\n", 1)[0] ?? "") ?? [];
   if (program) return { interpreter: argument ? [program, argument] : [program], text };
   return {
-    interpreter: [findSystemProgram("bash") ?? "/bin/sh", "-e", "-o", "pipefail"],
+    interpreter: [isInImage ? "bash" : (findSystemProgram("bash") ?? "/bin/sh"), "-e", "-o", "pipefail"],
     text: withLinesChecked(text),
   };
 }
