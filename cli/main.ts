@@ -12,6 +12,8 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   diff: async () => (await import("./diff.ts")).diffCommand,
   undo: async () => (await import("./undo.ts")).undoCommand,
   push: async () => (await import("./push.ts")).pushCommand,
+  forward: async () => (await import("./forward.ts")).forwardCommand,
+  shell: async () => (await import("./shell.ts")).shellCommand,
   status: async () => (await import("./status.ts")).statusCommand,
   usage: async () => (await import("./usage.ts")).usageCommand,
   connect: async () => (await import("./connect.ts")).connectCommand,

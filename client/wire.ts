@@ -70,3 +70,10 @@ export function withCheckout(params: Params, { repository, ref }: Partial<Checko
 export function uniqueId(): string {
   return Array.from(crypto.getRandomValues(new Uint32Array(4)), (word) => word.toString(36)).join("-");
 }
+
+/** A browser cannot set a header on a WebSocket, so the token goes as a subprotocol. */
+export function bearerProtocols(token: string | undefined): string[] {
+  if (!token) return [];
+  const base64 = btoa(String.fromCharCode(...new TextEncoder().encode(token)));
+  return [`bearer.${base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`];
+}

@@ -27,6 +27,8 @@ declare module "fastify" {
     public?: boolean;
     /** The route refuses a foreign page, even one that has a token. */
     checksOrigin?: boolean;
+    /** The route refuses an agent, even one that has been given a token. */
+    refusesWorkers?: boolean;
     /** The REST route does not count toward the user's request rate. */
     unmetered?: boolean;
   }
@@ -35,13 +37,14 @@ declare module "fastify" {
 const FOREIGN_PAGE = "This page may not call the gateway. Add its origin to cors.origins.";
 const OWN_WORKER =
   "An agent may not call the gateway that runs it. To let one, configure a token and give it to that agent.";
+const NOT_FOR_WORKERS = "An agent may not open a shell or a forward. Run this outside the session.";
 
 /** Adds CORS, and finds the user behind every request or refuses it. */
 export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
   const { credentials, events, shares, resources, audit } = gateway;
   const failures = new FailedSignIns(audit);
   app.addHook("preClose", async () => failures.flush());
-  const refuseWorkers = workerGuard(resources);
+  const isWorker = workerCheck(resources);
 
   app.register(cors, {
     origin: (origin, done) => done(null, origin !== undefined && isListed(gateway.config, origin)),
@@ -65,7 +68,7 @@ export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
     if (request.routeOptions.config.public) return;
     const { users, config } = gateway;
     if (users.open) {
-      await refuseWorkers(request.socket);
+      if (await isWorker(request.socket)) throw new Problem(403, OWN_WORKER);
       refuseWebPages(request, config);
     } else if (request.routeOptions.config.checksOrigin) refuseForeignOrigin(request, config);
     request.token = tokenOf(request);
@@ -80,6 +83,8 @@ export function registerAccess(app: FastifyInstance, gateway: Gateway): void {
       reply.header("www-authenticate", challengeFor(request, config));
       throw new Problem(401, `${verdict.reason} Send a valid token as Authorization: Bearer <token>.`);
     }
+    if (request.routeOptions.config.refusesWorkers && (await isWorker(request.socket)))
+      throw new Problem(403, NOT_FOR_WORKERS);
     request.bearer = new Bearer(request.token, verdict, credentials, events);
     request.user = verdict.user;
     request.share = shares.of(verdict.user.name);
@@ -111,12 +116,13 @@ function refuseWebPages(request: FastifyRequest, config: Config): void {
 }
 
 /** With no token, an agent could otherwise approve its own requests. Each connection is looked into once. */
-function workerGuard(resources: Resources): (socket: Socket) => Promise<void> {
+function workerCheck(resources: Resources): (socket: Socket) => Promise<boolean> {
   const isWorker = callerCheck(() => resources.running);
   const verdicts = new WeakMap<Socket, Promise<boolean>>();
-  return async (socket) => {
-    if (!verdicts.has(socket)) verdicts.set(socket, isWorker(socket));
-    if (await verdicts.get(socket)) throw new Problem(403, OWN_WORKER);
+  return (socket) => {
+    const verdict = verdicts.get(socket) ?? isWorker(socket);
+    verdicts.set(socket, verdict);
+    return verdict;
   };
 }
 

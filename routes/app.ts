@@ -6,6 +6,7 @@ import type { Reloads } from "../src/reloads.ts";
 import { registerAccess } from "./access.ts";
 import { acpRoutes } from "./acp/index.ts";
 import { meterRequests } from "./bodies.ts";
+import { channelRoutes } from "./channels/index.ts";
 import { healthRoutes } from "./health.ts";
 import { mcpRoutes } from "./mcp/index.ts";
 import { describeRoutes } from "./openapi.ts";
@@ -22,6 +23,7 @@ const SURFACES = [
   rpcRoutes,
   acpRoutes,
   restRoutes,
+  channelRoutes,
   mcpRoutes,
   signInRoutes,
   metadataRoutes,

@@ -46,7 +46,11 @@ export class Bearer {
    * For a connection's stream: `end` is called at once when the token is revoked, and after the running
    * turns when it expires. Returns its disposer.
    */
-  whileTokenHolds(connection: Connection, end: () => void, onExpired?: () => void): () => void {
+  whileTokenHolds(
+    connection: Pick<Connection, "turnsEnded">,
+    end: () => void,
+    onExpired?: () => void,
+  ): () => void {
     const stopWatching = this.onRevoked(end);
     const expiry = this.access.expiresAt;
     if (expiry === undefined) return stopWatching;
@@ -64,6 +68,16 @@ export class Bearer {
       closed.abort();
       stopWatching();
     };
+  }
+
+  /** Calls back, with the reason, as soon as the token is revoked or expires. Returns its disposer. */
+  onEnded(listener: (reason: Refusal) => void): () => void {
+    let cause = "was revoked, or its user removed";
+    const end = () =>
+      listener(new Refusal("token_expired", `Your token ${cause}. Open this again with a new one.`));
+    return this.whileTokenHolds({ turnsEnded: async () => {} }, end, () => {
+      cause = "has expired";
+    });
   }
 
   /** For a long request: aborts when the caller leaves before the answer, or their token is revoked. */

@@ -22,7 +22,7 @@ import { Callbacks } from "./runs/callbacks.ts";
 import { Runs } from "./runs/runs.ts";
 import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
-import { interrupted } from "./sessions/refusals.ts";
+import { channelsDrained, interrupted } from "./sessions/refusals.ts";
 import { Sessions } from "./sessions/sessions.ts";
 import type { Database } from "./store/database.ts";
 import { SqliteDatabase } from "./store/sqlite/database.ts";
@@ -218,6 +218,7 @@ export class Gateway {
     this.connections.refreshUsers();
     this.checkouts.reconfigure();
     this.pools.reconfigure();
+    for (const { holds } of this.sessions.loaded()) holds.review();
     this.resources.watch();
     this.events.emit("reload");
     if (!this.draining) this.scheduleSweep();
@@ -229,6 +230,7 @@ export class Gateway {
   async drain(skipWait: Promise<unknown>): Promise<void> {
     this.draining = true;
     const warmDropped = this.checkouts.dropWarm("the gateway is shutting down");
+    for (const { holds } of this.sessions.loaded()) holds.endAll(channelsDrained());
     const turns = [...this.sessions.loaded()].flatMap((session) => session.turn ?? []);
     const fileOperations = [...this.sessions.loaded()].flatMap((session) => session.fileOperation ?? []);
     await this.cluster?.beginDrain();

@@ -2,7 +2,7 @@
 import NodeWebSocket from "ws";
 import { GatewayError, hasCode, unreachable } from "../error.ts";
 import { backOff, Deferred, type Timeouts, withDefaults, within } from "../waiting.ts";
-import type { Message } from "../wire.ts";
+import { bearerProtocols, type Message } from "../wire.ts";
 import { fetchJson, routeOf } from "./http.ts";
 import type { ChatOptions } from "./options.ts";
 import type { ConnectionState } from "./snapshot.ts";
@@ -128,7 +128,7 @@ export class ReconnectingSocket {
 
   private dial(): Socket {
     const { WebSocket: Native = globalThis.WebSocket ?? NodeWebSocket, token } = this.options;
-    const protocols = token ? ["acp", `bearer.${base64url(token)}`] : ["acp"];
+    const protocols = ["acp", ...bearerProtocols(token)];
     const native = new Native(this.url.href.replace(/^http/, "ws"), protocols) as WebSocket;
     this.socket = new Socket(native, this.timeouts.silenceTimeout, this.owner.onCall);
     return this.socket;
@@ -140,9 +140,4 @@ export class ReconnectingSocket {
     this.error = error;
     this.owner.onState();
   }
-}
-
-function base64url(text: string): string {
-  const base64 = btoa(String.fromCharCode(...new TextEncoder().encode(text)));
-  return base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 }

@@ -23,6 +23,8 @@ const CHOICES = {
     "command",
     "mcp",
     "push",
+    "shell",
+    "forward",
     "hidden_prompt",
     "session",
     "sign_in",

@@ -20,6 +20,7 @@ import { SessionState } from "../parts/session-state.tsx";
 import { Title } from "../parts/title.tsx";
 import { UserLabel } from "../parts/user.tsx";
 import { sessionLink } from "../shell/route.ts";
+import { Terminal } from "../terminal/terminal.tsx";
 import { inBrief } from "../usage/amounts.ts";
 import { Trace } from "./trace.tsx";
 
@@ -27,6 +28,7 @@ const TABS = [
   [undefined, "Chat"],
   ["changes", "Changes"],
   ["files", "Files"],
+  ["terminal", "Terminal"],
   ["trace", "Trace"],
 ] as const;
 
@@ -35,6 +37,8 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
   const usage = useSessionUsage(id);
   const pushing = usePushing(id);
   const [events, setEvents] = useState<CheckoutEvent[]>([]);
+  const [hasTerminal, setHasTerminal] = useState(false);
+  if (tab === "terminal" && !hasTerminal) setHasTerminal(true);
   const onCheckoutEvents = useCallback((latest: CheckoutEvent[]) => {
     setEvents(latest);
     if (latest.length > 0) refresh("files", "sessions");
@@ -57,7 +61,7 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
 
   const { checkout } = session;
   const isOwn = session.user === me.name;
-  const tabs = TABS.filter(([name]) => name !== "changes" || checkout);
+  const tabs = TABS.filter(([name]) => (name !== "changes" || checkout) && (name !== "terminal" || isOwn));
   const [current] = tabs.find(([name]) => name === tab) ?? [];
   return (
     <div className="session">
@@ -93,6 +97,7 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
         <Changes session={session} checkout={checkout} isOwn={isOwn} events={events} pushing={pushing} />
       )}
       {current === "files" && <Files session={session} isOwn={isOwn} />}
+      {hasTerminal && isOwn && <Terminal id={id} hidden={current !== "terminal"} />}
       {current === "trace" && <Trace session={session} />}
       {/* It stays mounted, so that it keeps its connection and the other tabs hear of turns. */}
       <div className="chat" hidden={current !== undefined}>

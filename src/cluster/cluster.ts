@@ -13,6 +13,7 @@ import type { IfRunning, OtherNodes } from "../sessions/context.ts";
 import { busy, claimLost } from "../sessions/refusals.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import { parentIdOf } from "../sessions/turns/child-ids.ts";
+import { LIVE_NODES } from "../store/leases.ts";
 import { sql } from "../store/sql.ts";
 import type { Store } from "../store/store.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
@@ -118,6 +119,16 @@ export class Cluster implements OtherNodes {
 
   announce(event: ClusterEvent): void {
     this.control.announce(event);
+  }
+
+  /** The other live node that holds a session, if one does. */
+  async holderOf(sessionId: string): Promise<OtherNode | undefined> {
+    const [row] = await this.context.store.db.read<{ node: string }>(sql`
+      select node from sessions where id = ${sessionId} and node <> ${this.node} and node in ${LIVE_NODES}`);
+    const find = () => this.lease.peers.find(({ id }) => id === row?.node);
+    // It may have joined since the last renewal.
+    if (row && !find()) await this.lease.renew();
+    return find();
   }
 
   /** Asks the holder of a session to let go, until it does or its lease ends. */

@@ -43,3 +43,18 @@ export function filesBusy(): Refusal {
     "This session's files are being put back, pushed, copied or verified. Try again when that is over.",
   );
 }
+
+export function channelsDrained(): Refusal {
+  return new Refusal("shutting_down", "The gateway is shutting down. Open this again in a moment.");
+}
+
+export function sessionMoved(): Refusal {
+  return new Refusal(
+    "session_moved",
+    "Another node has taken this session, as for a prompt or a push there, and its environment has closed. Open this again.",
+  );
+}
+
+export function sessionDeleted(): Refusal {
+  return new Refusal("session_not_found", "The session was deleted.");
+}

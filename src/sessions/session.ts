@@ -17,12 +17,13 @@ import type { ClientRequest } from "./client.ts";
 import type { SessionContext } from "./context.ts";
 import { Details } from "./details.ts";
 import { announceUndo } from "./files/checkout-actions.ts";
+import { Holds } from "./holds/holds.ts";
 import { Inbox } from "./inbox/inbox.ts";
 import { SessionLog } from "./log/log.ts";
 import type { LogWriter } from "./log/writer.ts";
 import { Questions } from "./questions.ts";
 import { checkStorageQuota } from "./quotas.ts";
-import { busy, filesBusy, sessionNotFound, shuttingDown } from "./refusals.ts";
+import { busy, filesBusy, sessionDeleted, sessionMoved, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { agentsIdOf } from "./turns/child-ids.ts";
 import { type Prompt, Turn } from "./turns/turn.ts";
 
@@ -37,6 +38,7 @@ export class Session {
   readonly questions: Questions;
   readonly inbox: Inbox;
   readonly binding: Binding;
+  readonly holds: Holds;
   readonly checkout?: Checkout;
   /** Aborts at the end of a shutdown. */
   readonly stopped: AbortSignal;
@@ -69,6 +71,7 @@ export class Session {
       this.running?.noteActivity(false);
       this.binding.touch();
     });
+    this.holds = new Holds(this, context);
     this.inbox = new Inbox(this, context.store.traces);
     this.binding = new Binding(this, context, this.inbox, this.checkout?.origin);
     this.reservation = context.shares.of(record.owner).settings.reserve();
@@ -84,6 +87,10 @@ export class Session {
   }
 
   get needsWorker(): boolean {
+    return this.isAtWork || this.holds.size > 0;
+  }
+
+  private get isAtWork(): boolean {
     return this.running !== undefined || this.questions.size > 0 || this.fileOperation !== undefined;
   }
 
@@ -150,6 +157,7 @@ export class Session {
   /** Ends the turn at once, and takes the session from its agent. */
   abort(error: RpcError): void {
     const { worker } = this.binding;
+    this.holds.endAll(error);
     // The agent may ignore the cancel and go on changing files, so a shared worker must end as well.
     if (this.running) worker?.retire();
     this.running?.interrupt(error);
@@ -158,6 +166,7 @@ export class Session {
 
   /** Ends any turn and gives up the worker, on whichever node they are. The log stays. */
   async close(): Promise<void> {
+    this.holds.endAll(new Refusal("environment_closed", "A client has closed the session. Open this again."));
     do {
       this.running?.cancel();
       await this.running?.ended;
@@ -167,8 +176,9 @@ export class Session {
     this.binding.hibernate();
   }
 
-  /** Lets another node take the session, unless it is at work here. */
+  /** Lets another node take the session, unless it is at work here. A shell or a forward must not hold up a prompt there. */
   release(): void {
+    if (this.log.writer && !this.isAtWork) this.holds.endAll(sessionMoved());
     if (!this.log.writer?.isIdle || this.binding.isBusy) return;
     this.binding.hibernate();
     this.log.release();
@@ -196,6 +206,7 @@ export class Session {
   /** It is being dropped from memory. */
   unload(): void {
     this.reservation.release();
+    this.holds.endAll(sessionDeleted());
     void this.checkout?.stop(sessionNotFound());
     for (const reader of this.log.readers) reader.drop();
   }
@@ -204,9 +215,10 @@ export class Session {
     this.updateMemoryQuota();
     this.running?.sweep(now);
     this.questions.sweep(now);
+    this.holds.review();
     this.binding.sweep(now);
     if (this.log.needsRecovery && !this.running) this.log.recover().catch(logIfFault);
-    else if (this.context.cluster && this.binding.isHibernating) this.release();
+    else if (this.context.cluster && this.binding.isHibernating && this.holds.size === 0) this.release();
   }
 
   private checkIdle(): void {

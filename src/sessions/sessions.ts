@@ -16,7 +16,7 @@ import { settle } from "./files/checkout-actions.ts";
 import { setupInCheckout, storeWithCheckout, wantedCheckout } from "./files/open-checkout.ts";
 import { forkPoint } from "./log/history.ts";
 import { checkSessionQuota } from "./quotas.ts";
-import { busy, sessionNotFound, shuttingDown } from "./refusals.ts";
+import { busy, sessionDeleted, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { Session } from "./session.ts";
 import { parentIdOf } from "./turns/child-ids.ts";
 
@@ -201,6 +201,7 @@ export class Sessions {
     const { store, cluster } = this.context;
     const { record } = session;
     const { worker } = session.binding;
+    session.holds.endAll(sessionDeleted());
     await session.close();
     // What `start` has left running would go on writing in the folders that are about to be removed.
     if (session.checkout) await this.context.pools.stopTask(session.checkout.folder);

@@ -108,9 +108,9 @@ export class Worker {
     return this.process && this.state.type !== "stopping" ? this.launch?.environment : undefined;
   }
 
-  /** Where a shell starts: the top of its checkout, or else the workspace. */
-  get folder(): string {
-    return this.spec.task?.folder ?? this.user.workspace;
+  /** What its environment was opened from. */
+  get environmentSpec(): Launch["spec"] | undefined {
+    return this.launch?.spec;
   }
 
   get startTimeout(): number {

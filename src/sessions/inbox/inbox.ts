@@ -29,7 +29,10 @@ export class Inbox implements SessionInbox {
   private tags?: { scanner: TagScanner; params: Params; isHidden: boolean };
 
   constructor(
-    private readonly session: Pick<Session, "record" | "log" | "details" | "gate" | "questions" | "turn">,
+    private readonly session: Pick<
+      Session,
+      "record" | "log" | "details" | "gate" | "questions" | "turn" | "holds"
+    >,
     private readonly traces: Store["traces"],
   ) {}
 
@@ -95,7 +98,8 @@ export class Inbox implements SessionInbox {
 
   /** The session has lost its worker, or left it. */
   onUnbound(): void {
-    const { questions, details, gate } = this.session;
+    const { questions, details, gate, holds } = this.session;
+    holds.onUnbound();
     questions.withdrawAll();
     details.endRunningChildren();
     gate.endTurn();
