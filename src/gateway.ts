@@ -250,6 +250,7 @@ export class Gateway {
     await this.streams.stop();
     this.connections.closeAll();
     await this.cluster?.leave();
+    this.launcher.backend.close?.();
     await this.telemetry?.stop();
     this.stopReporting?.();
   }

@@ -1,4 +1,5 @@
 import { messageOf } from "../rpc/errors.ts";
+import type { EngineSettings } from "./containers/engine.ts";
 import type { Backend, LocalBackend } from "./environment.ts";
 import { unconfined } from "./local/backend.ts";
 import { bubblewrap } from "./local/bubblewrap.ts";
@@ -60,6 +61,33 @@ export async function chooseBackend(
   if (isolated) throw new Error([demand, ...reasons, NAMESPACE_FIX].join(" "));
   if (wanted === "auto") return { backend: unconfined, reasons };
   throw new Error(`${reasons.join(" ")} Mend that, or set "sandbox: auto".`);
+}
+
+/** The engines, by their names in the config. Their clients are large, so each is loaded only where it is used. */
+const ENGINES = {
+  docker: () => import("./containers/docker/engine.ts"),
+};
+
+export function isEngine(name: string): name is keyof typeof ENGINES {
+  return name in ENGINES;
+}
+
+/** Throws if the engine does not answer, or the gateway's own git cannot be confined. */
+export async function chooseEngine(name: keyof typeof ENGINES, settings: EngineSettings): Promise<Backend> {
+  if (process.platform !== "linux")
+    throw new Error(
+      `"sandbox: ${name}" needs a gateway on Linux, whose Node the containers run. Use the gateway's image.`,
+    );
+  const [{ backend: local, reasons }, { createEngine }, { containerBackend }] = await Promise.all([
+    chooseBackend("auto"),
+    ENGINES[name](),
+    import("./containers/backend.ts"),
+  ]);
+  if (local === unconfined) {
+    const need = `"sandbox: ${name}" also needs bubblewrap or Landlock, to confine the gateway's own git.`;
+    throw new Error([need, ...reasons].join("\n"));
+  }
+  return containerBackend(await createEngine(settings), local, settings);
 }
 
 /** The same sandbox with an isolated network, if that works here. */

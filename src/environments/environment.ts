@@ -13,14 +13,18 @@ export interface Backend {
   readonly canMask: boolean;
   /** Programs see an image's system and variables in place of this machine's, and all of `limits` is enforced. */
   readonly runsImages: boolean;
+  /** For the gateway's own git, since a container for each script would be too slow. A local backend gives itself. */
+  readonly local: LocalBackend;
   /** A new private folder that its environments can be given. The caller removes it. */
   makeTemp(): Promise<string>;
   open(spec: EnvironmentSpec, hooks?: Hooks): Promise<Environment>;
   /** Whether a program has failed for a reason that lay with the gateway, since this `performance.now()`. */
   wasInterruptedSince(time: number): boolean;
+  /** Call it when the gateway stops, once every environment is closed. */
+  close?(): void;
 }
 
-/** A backend whose programs are processes of this machine. The gateway's own git always runs under one. */
+/** A backend whose programs are processes of this machine. */
 export interface LocalBackend extends Backend {
   /** The words with which a program of the gateway's, such as git, can itself start a command under this spec. */
   commandLine(spec: EnvironmentSpec, command: string[]): string[];
@@ -172,6 +176,8 @@ export interface Usage {
   tasks: number;
   /** In bytes. Mapped files are left out: every copy of a program shares them, and the kernel can drop them. */
   memory: number;
+  /** They are another machine's, so they cause no shortage on the gateway's. */
+  isElsewhere?: boolean;
   /** The bytes in its own /dev/shm. They are memory, which no process need hold. */
   sharedMemory(): number;
   /** To anything, by the processes that still run and the children that they have waited for. */

@@ -2,7 +2,7 @@ import path from "node:path";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { hasSeveralUsers } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
-import { chooseBackend, withOwnLoopback } from "../environments/backends.ts";
+import { chooseBackend, chooseEngine, isEngine, withOwnLoopback } from "../environments/backends.ts";
 import type { Backend, LocalBackend } from "../environments/environment.ts";
 import { removeOrphanedTemps } from "../environments/host.ts";
 import type { Invocation } from "../environments/run.ts";
@@ -28,31 +28,19 @@ interface Script {
 /** One config with the backend that was chosen for it. It says what each program's environment is to be. */
 export class Launcher {
   static async create(config: Config): Promise<Launcher> {
-    const [{ backend, reasons }] = await Promise.all([
-      chooseBackend(config.sandbox, config.policy.network, hasSeveralUsers(config)),
-      removeOrphanedTemps(),
-    ]);
-    const backends = { backend, local: backend, isolated: await isolatedBackend(config, backend) };
-    const warnings = [...vet(config, backend, reasons), ...vetTasks(config, backends.isolated !== undefined)];
-    return new Launcher(config, backends, warnings);
+    const [{ backend, reasons }] = await Promise.all([backendFor(config), removeOrphanedTemps()]);
+    const isolated = await isolatedBackend(config, backend);
+    const warnings = [...vet(config, backend, reasons), ...vetTasks(config, isolated !== undefined)];
+    return new Launcher(config, backend, isolated, warnings);
   }
-
-  /** For the users' programs. */
-  readonly backend: Backend;
-  /** For the gateway's own git, since a container for each script would be too slow. */
-  readonly local: LocalBackend;
-  /** For a task that needs a loopback of its own, also where the network is open. Absent if none does, or can. */
-  readonly isolated?: Backend;
 
   private constructor(
     private readonly config: Config,
-    backends: Pick<Launcher, "backend" | "local" | "isolated">,
+    readonly backend: Backend,
+    /** For a task that needs a loopback of its own, also where the network is open. Absent if none does, or can. */
+    readonly isolated: Backend | undefined,
     readonly warnings: string[],
-  ) {
-    this.backend = backends.backend;
-    this.local = backends.local;
-    this.isolated = backends.isolated;
-  }
+  ) {}
 
   get sandbox(): string {
     return this.backend.name;
@@ -76,7 +64,8 @@ export class Launcher {
     write,
     read,
   }: Script): Invocation & { backend: LocalBackend } {
-    const { config, local: backend } = this;
+    const { config } = this;
+    const backend = this.backend.local;
     const PATH = [path.dirname(tool), "/usr/bin", "/bin"].join(path.delimiter);
     const files = {
       own: [...write, temp],
@@ -90,6 +79,14 @@ export class Launcher {
     const spec = { files, cwd: temp, variables, keepsDaemons: true };
     return { backend, spec, command: ["/bin/sh", "-ec", script, "sh", ...args] };
   }
+}
+
+async function backendFor(config: Config): Promise<{ backend: Backend; reasons: string[] }> {
+  const { sandbox, dataDir, containers, nodeUrl, kubernetes } = config;
+  const { network } = config.policy;
+  if (!isEngine(sandbox)) return chooseBackend(sandbox, network, hasSeveralUsers(config));
+  const settings = { ...containers, dataDir, nodeUrl, kubernetes, isolationNeeded: network !== "open" };
+  return { backend: await chooseEngine(sandbox, settings), reasons: [] };
 }
 
 async function isolatedBackend({ repositories }: Config, backend: Backend): Promise<Backend | undefined> {

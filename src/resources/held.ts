@@ -87,7 +87,7 @@ export class HeldResource {
     const { heldBy, explain } = KINDS[this.resource];
     const amounts = new Map<UserProgram, number>();
     for (const [program, usage] of await usagesOf(programs))
-      amounts.set(program, await heldBy(program, usage));
+      amounts.set(program, usage.isElsewhere ? 0 : await heldBy(program, usage));
     const amountOf = (program: UserProgram) => amounts.get(program) ?? 0;
     const users = [...byUser(programs)].map(([name, own]) => {
       const held = sum(own.map(amountOf));

@@ -7,12 +7,14 @@ import { buffer, text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { BACKENDS, chooseBackend } from "../../src/environments/backends.ts";
 import { finish, onHost, outputOf } from "../../src/environments/run.ts";
+import { engineBackend } from "../support/engines/backend.ts";
+import { ENGINE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { until } from "../support/gateway.ts";
 import { describeUnder } from "../support/sandboxes.ts";
 import { freePort } from "../support/system-programs.ts";
 
-/* What `Environment` promises. A backend that is added to `BACKENDS` is held to all of it. */
+/* What `Environment` promises. Each backend, and each engine in its own tier, is held to all of it. */
 
 const MB = 2 ** 20;
 const EGRESS_PORT = 24681;
@@ -30,7 +32,7 @@ const echoOn = (port) =>
 
 function opener(name, network) {
   return async ({ files = {}, ...more } = {}, hooks = {}) => {
-    const { backend } = await chooseBackend(name, network);
+    const backend = name === ENGINE ? await engineBackend() : (await chooseBackend(name, network)).backend;
     const root = folderWith({
       "own/.keep": "",
       "temp/.keep": "",
@@ -63,7 +65,7 @@ function opener(name, network) {
 function runsPrograms(open) {
   test("a program has the spec's folder and variables, its stdio and its exit code", async () => {
     const { environment, own } = await open({ variables: { A: "spec", B: "spec" } });
-    const script = 'read -r line; echo "$line $A $B $PWD [$HOME]"; echo complaint >&2; exit 3';
+    const script = 'read -r line; echo "$line $A $B $PWD [$VITEST]"; echo complaint >&2; exit 3';
     const program = await environment.start(shell(script), { B: "start" });
     const { exitCode, stdout, stderr } = await finish(program, { input: "hello\n" });
     expect([exitCode, String(stdout), stderr]).toEqual([3, `hello spec start ${own} []\n`, "complaint\n"]);
@@ -192,8 +194,8 @@ describe.runIf(process.platform === "linux")("with the sandbox off", () => {
   reachesPorts(opener("off"));
 });
 
-for (const name of Object.keys(BACKENDS)) {
-  describeUnder(name, () => {
+for (const local of Object.keys(BACKENDS)) {
+  describeUnder(local, (name) => {
     const open = opener(name);
     runsPrograms(open);
     reachesPorts(open);
@@ -205,7 +207,7 @@ for (const name of Object.keys(BACKENDS)) {
       const { run, backend, spec } = await open();
       const allowed = "read ../shown/a\nread .keep\nwrote .keep\n";
       expect((await run(shell(ATTEMPTS))).stdout).toBe(allowed);
-      expect(await outputOf(onHost(backend.commandLine(spec, shell(ATTEMPTS)), spec))).toBe(allowed);
+      expect(await outputOf(onHost(backend.local.commandLine(spec, shell(ATTEMPTS)), spec))).toBe(allowed);
     });
 
     test("a read-only environment writes nothing", async () => {

@@ -3,6 +3,18 @@ import type { Hooks, Limits } from "../environment.ts";
 
 /* What differs between Docker and Kubernetes. `backend.ts` makes a backend of either. */
 
+/** From the config. */
+export interface EngineSettings {
+  dataDir: string;
+  /** For a spec that names none. */
+  image: string;
+  runtime?: string;
+  nodeUrl?: string;
+  /** The gateway must not start unless its containers have no network. */
+  isolationNeeded: boolean;
+  kubernetes: { namespace?: string; podTemplate: unknown };
+}
+
 export interface Engine {
   /** As `sandbox` in the config has it. */
   readonly name: string;

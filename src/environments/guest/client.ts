@@ -1,21 +1,19 @@
-import { type ClientHttp2Session, type ClientHttp2Stream, connect } from "node:http2";
 import { constants } from "node:os";
 import type { Duplex } from "node:stream";
 import { z } from "zod";
 import { endsWithin, ignore } from "../../async/waiting.ts";
 import type { Connection, ExitStatus, Hooks, Program, Terminal, TerminalSize } from "../environment.ts";
+import type { Channel } from "./channel.ts";
 import type { Calls, Start } from "./messages.ts";
-import { Tunnel } from "./tunnel.ts";
+import { Multiplexer } from "./multiplexer.ts";
 
-const WINDOW = 256 * 1024;
-/** In megabytes. The windows bound what is held, so this limit would only refuse streams beside a large prompt. */
-const SESSION_MEMORY = 1024;
 const MAX_ANSWER_BYTES = 2 ** 20;
 const MAX_ERROR_LENGTH = 500;
 /** Longer than a guest takes to end a program that ignores SIGTERM. */
 const STOP_TIMEOUT = 5000;
 const CLOSED = "The environment has closed.";
 
+const outcome = z.object({ result: z.unknown().optional(), error: z.string().optional() });
 const nothing = z.unknown().transform(ignore);
 const amount = z.number().nonnegative();
 const openFile = z.object({
@@ -40,8 +38,7 @@ const ANSWERS: { [Name in keyof Calls]: z.ZodType<Answer<Name>> } = {
   stop: nothing,
   resize: nothing,
   listen: nothing,
-  accept: z.array(z.object({ id: z.int(), port: z.int() })).max(64),
-  hangUp: nothing,
+  dial: nothing,
   usage: z.object({ tasks: amount, memory: amount, sharedMemory: amount }),
   bytesWritten: amount,
   openFiles: z.array(openFile),
@@ -58,33 +55,28 @@ type Order = Omit<Start, "id" | "terminal">;
 export class Guest {
   /** Resolves when the connection is gone, for whatever reason. */
   readonly closed: Promise<void>;
-  private readonly session: ClientHttp2Session;
+  private readonly channels: Multiplexer;
+  private listening?: { ports: number[]; onConnection: Hooks["onConnection"] };
   private lastId = 0;
 
   constructor(
-    private readonly connection: Duplex,
+    connection: Duplex,
     /** What an operator would look its programs up by. */
     private readonly id: Program["id"],
     /** Once the connection is gone, says how the programs that still ran have ended. */
     private readonly onLost: () => Promise<ExitStatus>,
   ) {
-    if (connection.destroyed) throw new Error(CLOSED);
-    this.session = connect("http://guest", {
-      createConnection: () => connection,
-      settings: { initialWindowSize: WINDOW, enablePush: false },
-      maxSessionMemory: SESSION_MEMORY,
+    this.channels = new Multiplexer(connection, 1, (port, channel) => {
+      const { ports, onConnection } = this.listening ?? {};
+      if (onConnection && ports?.includes(Number(port))) onConnection(Number(port), channel);
+      else channel.destroy();
     });
-    this.session.on("error", ignore).on("goaway", () => this.close());
-    this.session.once(
-      "connect",
-      () => this.session.destroyed || this.session.setLocalWindowSize(16 * WINDOW),
-    );
-    this.closed = new Promise((resolve) => this.session.once("close", resolve));
+    this.closed = this.channels.closed;
   }
 
   async start(order: Order): Promise<Program> {
     const id = await this.startWith(order);
-    return { ...this.handlesOf(id), id: this.id, stderr: this.request(`/stderr/${id}`).end() };
+    return { ...this.handlesOf(id), id: this.id, stderr: this.open(`stderr/${id}`).end() };
   }
 
   async startTerminal(order: Order, terminal: TerminalSize): Promise<Terminal> {
@@ -93,37 +85,25 @@ export class Guest {
   }
 
   async connect(port: number): Promise<Connection> {
-    const stream = this.request(`/port/${port}`);
-    await accepted(stream);
-    return this.tunnelOf(stream);
+    const id = ++this.lastId;
+    await this.call("dial", id, port);
+    return this.open(`socket/${id}`);
   }
 
-  /** Has the guest listen on these ports, and hands each connection on for as long as it lives. */
-  async listen(ports: number[], onConnection: Hooks["onConnection"]): Promise<void> {
-    await this.call("listen", ports);
-    const acceptAll = async () => {
-      for (;;) {
-        for (const { id, port } of await this.call("accept")) {
-          if (!ports.includes(port)) throw new Error("The guest named another port.");
-          const tunnel = this.tunnelOf(this.request(`/accepted/${id}`));
-          if (onConnection) onConnection(port, tunnel);
-          else tunnel.destroy();
-        }
-      }
-    };
-    acceptAll().catch(() => this.close());
+  listen(ports: number[], onConnection: Hooks["onConnection"]): Promise<void> {
+    this.listening = { ports, onConnection };
+    return this.call("listen", ports);
   }
 
   async call<Name extends keyof Calls>(name: Name, ...args: Parameters<Calls[Name]>): Promise<Answer<Name>> {
-    const stream = this.request(`/call/${name}`).end(JSON.stringify(args));
-    await accepted(stream);
-    return ANSWERS[name].parse(await jsonOf(stream)) as Answer<Name>;
+    const { result, error } = await answerOn(this.open(`call/${name}`).end(JSON.stringify(args)));
+    if (error !== undefined) throw new Error(error.slice(0, MAX_ERROR_LENGTH));
+    return ANSWERS[name].parse(result) as Answer<Name>;
   }
 
   /** The guest then kills its programs, and ends. */
   close(): void {
-    this.session.destroy();
-    this.connection.destroy();
+    this.channels.close();
   }
 
   private async startWith(order: Omit<Start, "id">): Promise<number> {
@@ -134,8 +114,8 @@ export class Guest {
 
   private handlesOf(id: number): Omit<Terminal, "resize"> {
     return {
-      stdin: this.request(`/stdin/${id}`).resume(),
-      stdout: this.request(`/stdout/${id}`).end(),
+      stdin: this.open(`stdin/${id}`),
+      stdout: this.open(`stdout/${id}`).end(),
       exited: this.call("exited", id).catch(() => {
         this.close();
         return this.onLost();
@@ -146,33 +126,19 @@ export class Guest {
     };
   }
 
-  private tunnelOf(stream: ClientHttp2Stream): Tunnel {
-    return new Tunnel(stream, () => void this.call("hangUp", stream.id ?? 0).catch(ignore));
-  }
-
-  private request(path: string): ClientHttp2Stream {
-    if (this.session.destroyed || this.session.closed) throw new Error(CLOSED);
-    return this.session.request({ ":method": "POST", ":path": path }).on("error", ignore);
+  private open(name: string): Channel {
+    return this.channels.open(name).on("error", ignore);
   }
 }
 
-/** Throws what the guest gives as its reason to refuse. */
-async function accepted(stream: ClientHttp2Stream): Promise<void> {
-  const status = await new Promise((resolve, reject) => {
-    stream.once("response", (headers) => resolve(headers[":status"]));
-    stream.once("close", () => reject(new Error(CLOSED)));
-  });
-  if (status !== 200) throw new Error(String(await jsonOf(stream.end())).slice(0, MAX_ERROR_LENGTH));
-}
-
-async function jsonOf(stream: ClientHttp2Stream): Promise<unknown> {
+async function answerOn(channel: Channel): Promise<z.output<typeof outcome>> {
   let text = "";
   try {
-    for await (const part of stream.setEncoding("utf8")) {
+    for await (const part of channel.setEncoding("utf8")) {
       text += part;
       if (text.length > MAX_ANSWER_BYTES) break;
     }
-    return JSON.parse(text);
+    return outcome.parse(JSON.parse(text));
   } catch {
     throw new Error(CLOSED);
   }

@@ -1,9 +1,9 @@
 import type { ExitStatus, OpenFile, TerminalSize, Usage } from "../environment.ts";
 
 /*
- * The guest is the gateway's program inside an environment. It has one connection to the gateway, on which it serves
- * HTTP/2, so each pipe and port has its own flow control. `/call/NAME` takes and gives JSON, and any other path is a
- * stream of bytes. Programs can tamper with the guest, so the gateway trusts it no more than them.
+ * The guest is the gateway's program inside an environment. Its one connection to the gateway carries channels. The
+ * gateway opens `call/NAME`, which takes and gives JSON, and `stdin/ID`, `stdout/ID`, `stderr/ID` and `socket/ID`.
+ * Programs can tamper with the guest, so the gateway trusts it no more than them.
  */
 
 /** Where a guest in a container dials: a Unix socket's path, or `tcp://TOKEN@HOST:PORT`. Without it, its stdin is the connection. */
@@ -25,11 +25,9 @@ export interface Calls {
   stop(id: number): Promise<void>;
   resize(id: number, size: TerminalSize): void;
 
+  /** For each connection that a program makes to one of these, the guest opens a channel with the port as its name. */
   listen(ports: number[]): Promise<void>;
-  /** Waits for programs to connect to those ports. Each is then at `/accepted/ID`. */
-  accept(): Promise<{ id: number; port: number }[]>;
-  /** The gateway has closed the connection that this HTTP/2 stream carries. */
-  hangUp(stream: number): void;
+  dial(id: number, port: number): Promise<void>;
 
   /* These are about all else that runs in a container. */
   usage(): Promise<Pick<Usage, "tasks" | "memory"> & { sharedMemory: number }>;

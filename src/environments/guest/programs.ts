@@ -1,12 +1,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import type { ServerHttp2Stream } from "node:http2";
 import { constants } from "node:os";
 import path from "node:path";
 import { PassThrough, type Readable, Writable } from "node:stream";
 import { ignore } from "../../async/waiting.ts";
 import type { ExitStatus, TerminalSize } from "../environment.ts";
 import { send, stopGroup } from "../local/processes/signals.ts";
+import type { Channel } from "./channel.ts";
 import { killsForMemory } from "./container.ts";
 import type { Start } from "./messages.ts";
 
@@ -47,16 +47,14 @@ export const programCalls = {
   resize: (id: number, size: TerminalSize) => childOf(id).resize?.(size),
 };
 
-export function pipeStream(stream: ServerHttp2Stream, id: number, name: "stdin" | "stdout" | "stderr"): void {
+export function attachPipe(channel: Channel, id: number, name: "stdin" | "stdout" | "stderr"): void {
   const child = childOf(id);
-  stream.respond();
   if (name === "stdin") {
-    stream.pipe(child.stdin).on("close", () => stream.resume().end());
-    stream.on("close", () => child.stdin.end());
+    channel.pipe(child.stdin).on("close", () => channel.destroy());
   } else {
-    child[name]?.pipe(stream);
+    child[name]?.pipe(channel);
     // What the program has left running must not die of writing to it.
-    stream.resume().on("close", () => child[name]?.unpipe().resume());
+    channel.resume().on("close", () => child[name]?.unpipe().resume());
   }
 }
 

@@ -25,6 +25,9 @@ export function localBackend({ prefixes, ...abilities }: Sandbox): LocalBackend 
   return {
     ...abilities,
     runsImages: false,
+    get local() {
+      return this;
+    },
     makeTemp,
     commandLine(spec, command) {
       const { outer, inner } = prefixesOf(spec);

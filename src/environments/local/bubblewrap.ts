@@ -1,8 +1,8 @@
-import { ancestors, requireSystemProgram } from "../../files/programs.ts";
+import { requireSystemProgram } from "../../files/programs.ts";
 import type { LocalBackend, Mask } from "../environment.ts";
 import { localBackend } from "./backend.ts";
 import { backTo, enterReal } from "./swappable.ts";
-import { type Area, accessAt, type View } from "./view.ts";
+import { type Area, accessAt, type View, withPinnedParents } from "./view.ts";
 
 export function bubblewrap(isolatesNetwork: boolean): LocalBackend {
   const command = [requireSystemProgram("bwrap"), ...(isolatesNetwork ? ["--unshare-net"] : [])];
@@ -55,13 +55,3 @@ function mount({ path, isFolder, access }: Area): string[] {
 }
 
 const mask = ({ path, replacement = "/dev/null" }: Mask) => ["--ro-bind", replacement, path];
-
-/** An agent could rename the folder above a hidden one for its next worker to read, but not a mount point. */
-function withPinnedParents(areas: Area[]): Area[] {
-  const parents = areas
-    .filter((area) => area.access === "hide")
-    .flatMap((area) => ancestors(area.path))
-    .filter((folder) => accessAt(areas, folder) === "write" && !areas.some((area) => area.path === folder));
-  const pins = [...new Set(parents)].map((path): Area => ({ path, isFolder: true, access: "write" }));
-  return [...areas, ...pins].sort((a, b) => a.path.length - b.path.length);
-}

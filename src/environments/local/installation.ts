@@ -51,16 +51,16 @@ function surroundings(name: string, real: string): string[] {
   return [...prefixOf(name), ...prefixOf(real), ...(isCode(real) ? packageOf(real) : [])];
 }
 
-function prefixOf(file: string): string[] {
+export function prefixOf(file: string): string[] {
   const folder = path.dirname(file);
   return path.basename(folder) === "bin" ? PREFIX_PARTS.map((part) => path.join(folder, "..", part)) : [];
 }
 
-function isCode(file: string): boolean {
+export function isCode(file: string): boolean {
   return /\.[cm]?[jt]s$|\/node_modules\//.test(file);
 }
 
-function packageOf(file: string): string[] {
+export function packageOf(file: string): string[] {
   const installed = modulesAround(file);
   if (installed) return [installed];
   const folders = ancestors(file);
@@ -79,7 +79,13 @@ function modulesAround(file: string): string | undefined {
 }
 
 function interpreterOf(realProgram: string, searchPath: string): string | undefined {
+  const [name] = shebangOf(realProgram, searchPath);
+  return name && path.isAbsolute(name) ? name : undefined;
+}
+
+/** The interpreter that a script's first line names, and its options. It is a bare name if it is not on this PATH. */
+export function shebangOf(realProgram: string, searchPath: string): string[] {
   const start = readSmallFile(realProgram, 256, { mayCut: true })?.toString() ?? "";
-  const [, name] = /^#!\s*(?:\S*\/env\s+(?:-\S+\s+)*)?(\S+)/.exec(start) ?? [];
-  return name && findProgram(name, searchPath);
+  const [, name, options = ""] = /^#!\s*(?:\S*\/env\s+(?:-\S+\s+)*)?(\S+)(.*)/.exec(start) ?? [];
+  return name ? [findProgram(name, searchPath) ?? name, ...options.split(/\s+/).filter(Boolean)] : [];
 }

@@ -1,5 +1,5 @@
 import { homedir } from "node:os";
-import { isReadable } from "../../files/programs.ts";
+import { ancestors, isReadable } from "../../files/programs.ts";
 import { isInside, locate, type Place, type Symlink } from "../../files/real-path.ts";
 import { inAny, placesOf, trustOf } from "../../files/trust.ts";
 import type { Files, Mask } from "../environment.ts";
@@ -52,19 +52,20 @@ export interface View {
   swappable?: string;
 }
 
-export function planView(files: Omit<Files, "temp">): View {
+/** With `brought`, the system is an image's, and only those files of this machine's installation are added. */
+export function planView(files: Omit<Files, "temp">, brought?: string[]): View {
   const hidden = placesOf([...files.hide, ...SYSTEM_SECRETS.filter(isReadable)]);
   const { swappable } = files;
   const own = swappable ? [...files.own, swappable] : files.own;
   const { isHonest, isFixed, writable } = trustOf({ own, write: files.write });
   if (swappable && !writable.some((place) => place.path === swappable)) throw swapped(swappable);
   const home = locate(homedir())?.path ?? "/";
-  const needed = files.command ? installationOf(files.command, { isHonest, isFixed }) : [];
+  const needed = brought ?? (files.command ? installationOf(files.command, { isHonest, isFixed }) : []);
   const installed = placesOf([...needed, ...(files.tools ?? [])]).filter(
     (place) =>
       !isInside(place.path, home) && ![place, ...place.links].some((step) => inAny(hidden, step.path)),
   );
-  const readable = [...placesOf([...SYSTEM, ...files.read]), ...installed].filter(isHonest);
+  const readable = [...placesOf([...(brought ? [] : SYSTEM), ...files.read]), ...installed].filter(isHonest);
   const wanted = [
     ...readable.filter(isFixed).map((place) => area(place, "read")),
     ...hidden.map((place) => area(place, "hide")),
@@ -79,6 +80,16 @@ export function planView(files: Omit<Files, "temp">): View {
 
 export function accessAt(areas: Area[], file: string): AreaAccess {
   return areas.findLast((area) => isInside(area.path, file))?.access ?? "hide";
+}
+
+/** An agent could rename the folder above a hidden one for its next worker to read, but not a mount point. */
+export function withPinnedParents(areas: Area[]): Area[] {
+  const parents = areas
+    .filter((area) => area.access === "hide")
+    .flatMap((area) => ancestors(area.path))
+    .filter((folder) => accessAt(areas, folder) === "write" && !areas.some((area) => area.path === folder));
+  const pins = [...new Set(parents)].map((path): Area => ({ path, isFolder: true, access: "write" }));
+  return [...areas, ...pins].sort((a, b) => a.path.length - b.path.length);
 }
 
 /** Sorts the areas and drops those that change nothing. Of two for one path, the later wins. */

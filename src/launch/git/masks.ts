@@ -139,7 +139,10 @@ export function inspector(backend: Backend, view: Files, env: Record<string, str
     const script = `for file; do cd "\${file%/*}/" || exit; name=./\${file##*/}; ${steps.join("; ")}; done`;
     const stdout = await withTemp((temp) => {
       const spec = { files: { ...view, temp, isReadOnly: true }, cwd: "/", variables, keepsDaemons: true };
-      return outputOf({ backend, spec, command: ["/bin/sh", "-c", script, "sh", ...files] }, TIMEOUT);
+      return outputOf(
+        { backend: backend.local, spec, command: ["/bin/sh", "-c", script, "sh", ...files] },
+        TIMEOUT,
+      );
     });
     const outputs = stdout.split("\n");
     const next = (key: string) => [key, Buffer.from(outputs.shift() ?? "", "base64")];

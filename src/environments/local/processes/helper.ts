@@ -114,6 +114,3 @@ class Helper {
 }
 
 export const helper = new Helper();
-
-/** Programs that have an `owner` are killed after this long, and no more are started, unless it is called again. */
-export const allowProgramsFor = (milliseconds: number | null) => helper.allowFor(milliseconds);

@@ -3,13 +3,12 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { Server, type Socket } from "node:net";
 import { attempt } from "../../../async/slices.ts";
 import { MARKER_VARIABLE } from "./descendants.ts";
-import { type Deadline, monotonicNow, type Order, type Report } from "./messages.ts";
+import { type Deadline, LAPSED, monotonicNow, type Order, type Report } from "./messages.ts";
 import { send, stopGroup } from "./signals.ts";
 import { killAllOfGateway } from "./terminate.ts";
 
 /* The helper process. It starts programs and hands their pipes to the gateway, so no output passes through it. */
 
-const LAPSED = "this node has lost its lease in the cluster";
 const SCORE = "/proc/self/oom_score_adj";
 const FIRST_TO_GO = "1000";
 

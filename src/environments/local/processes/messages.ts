@@ -18,6 +18,8 @@ export type Order = Spawn & { id: number };
 /** Programs with a marker may run until then, by `monotonicNow`. With null, for as long as they like. */
 export type Deadline = { runUntil: number | null };
 
+export const LAPSED = "this node has lost its lease in the cluster";
+
 /** In milliseconds, on a clock that all of a machine's processes share. */
 export function monotonicNow(): number {
   return Number(process.hrtime.bigint() / 1_000_000n);

@@ -1,0 +1,42 @@
+import path from "node:path";
+import { ignore } from "../../async/waiting.ts";
+import type { Backend, LocalBackend } from "../environment.ts";
+import type { Engine, EngineSettings } from "./engine.ts";
+import { ContainerEnvironment } from "./environment.ts";
+import { Instance } from "./instance.ts";
+
+/** Runs each environment as a container of this engine. Throws if that cannot mount the gateway's files. */
+export async function containerBackend(
+  engine: Engine,
+  local: LocalBackend,
+  { dataDir, image }: EngineSettings,
+): Promise<Backend> {
+  const instance = await Instance.of(dataDir, engine);
+  if (!engine.canMount(path.dirname(instance.folder))) {
+    instance.close();
+    throw new Error(`Containers cannot be given dataDir, ${dataDir}. ${engine.mountAdvice}`);
+  }
+  await instance.sweep().catch(ignore);
+  let failedAt = Number.NEGATIVE_INFINITY;
+  return {
+    name: engine.name,
+    isolatesNetwork: true,
+    canMask: true,
+    runsImages: true,
+    local,
+    makeTemp: () => instance.makeTemp(),
+    async open(spec, hooks = {}) {
+      const environment = new ContainerEnvironment({ ...spec, image: spec.image ?? image }, engine, instance);
+      try {
+        await environment.open(hooks);
+        return environment;
+      } catch (error) {
+        failedAt = performance.now();
+        await environment.kill();
+        throw error;
+      }
+    },
+    wasInterruptedSince: (time) => failedAt >= time,
+    close: () => instance.close(),
+  };
+}
