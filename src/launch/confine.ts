@@ -106,16 +106,16 @@ async function masksFor({ user, env, masks: patterns }: WorkerPlan, backend: Bac
 }
 
 function linkHome(
-  home: string,
-  { agent, user, usualHome, env }: WorkerPlan,
+  taskHome: string,
+  { agent, home, usualHome, env }: WorkerPlan,
   granted: string[],
 ): Promise<void> {
   // A version manager's shims look for it under HOME.
   const managers = searchFolders(env.PATH ?? "")
     .filter((folder) => path.basename(folder) === "shims")
     .map((folder) => path.dirname(folder));
-  const isReal = user.lone;
-  return linkUsualHome(home, agent, {
+  const isReal = usualHome !== home;
+  return linkUsualHome(taskHome, agent, {
     folder: usualHome,
     isReal,
     granted: isReal ? [...granted, ...managers] : [],

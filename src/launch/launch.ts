@@ -100,7 +100,7 @@ async function prepare(
   const { HOME: usualHome = home, PATH: agentPath = "" } = usual;
   const basePath = runsImages ? BASE_PATH : agentPath;
   const HOME = task?.home ?? usualHome;
-  // With a home of its own, only a `setup` gets anything of the home that all of the user's scripts once had.
+  // For a script, `home` is shared by all of the user's. Beside a task's own, it serves only for the downloads of `setup`.
   const hasCaches = script?.name === "setup" && task?.home !== undefined;
   const given = {
     ...usual,
@@ -137,7 +137,8 @@ function programOf(
 }
 
 function commandOf({ agent, program, agentPath, task }: WorkerPlan, { runsImages }: Backend): string[] {
-  const interpreter = program && (task || runsImages) ? interpreterFor(program, agentPath, runsImages) : [];
+  // A backend that runs images does this for every agent, with the interpreter that it has brought.
+  const interpreter = program && task && !runsImages ? interpreterFor(program, agentPath) : [];
   return [...interpreter, program ?? agent.command, ...agent.args];
 }
 

@@ -18,12 +18,12 @@ export function searchPathOf(task: TaskSpec, base: string, home: string): string
 
 /**
  * The words that must go before an agent's script. By itself, `#!/usr/bin/env node` would take the project's Node,
- * which may be too old for it. Of the gateway's programs, an image is brought only Node.
+ * which may be too old for it.
  */
-export function interpreterFor(program: string, agentPath: string, runsImages: boolean): string[] {
+export function interpreterFor(program: string, agentPath: string): string[] {
   const start = readSmallFile(locate(program)?.path ?? program, 256, { mayCut: true })?.toString() ?? "";
   const [, line = ""] = /^#![ \t]*\S*\/env[ \t]+(?:-S[ \t]*)?([^\r\n"'\\$]+)\r?\n/.exec(start) ?? [];
   const [name = "", ...flags] = line.trim().split(/[ \t]+/);
-  const found = runsImages ? name === "node" && process.execPath : name && findProgram(name, agentPath);
+  const found = name && findProgram(name, agentPath);
   return found ? [found, ...flags] : [];
 }

@@ -54,7 +54,8 @@ export function explainExit(
   const settings = task && hasSettings(task) && `repositories.${task.repository}`;
   if (runsImages)
     return `It failed to start in its container. Check that the image${settings ? ` and the other keys of ${settings}` : ""} suit it.`;
-  if (settings) return `It failed to start in the environment of ${settings}. Run \`acp-gateway check\`.`;
+  if (settings)
+    return `It failed to start in its task's environment. Check that the keys of ${settings} suit it.`;
   if (backend === "off") return undefined;
   return (
     `It failed to start while confined by ${backend}. If it needs a file outside its workspace, home and ` +

@@ -298,9 +298,9 @@ export class Worker {
       const refusal =
         error instanceof Refusal ? error : this.failure(summary, this.scrubber.scrub(messageOf(error)));
       const isExcused = backend.wasInterruptedSince(this.startedAt) || resources.wasExhausted();
-      // Its image is missing, say, or its checkout.
+      // Its image is missing, say, or its checkout. That still counts for a spare, or one would follow another for ever.
       const isBeforeAgent = !this.launch && (runsImages || isRefusal(refusal, "checkout_failed"));
-      this.die(refusal, summary, { isExcused, isBeforeAgent });
+      this.die(refusal, summary, { isExcused: isExcused && !isBeforeAgent, isBeforeAgent });
     } finally {
       this.progress.end();
     }

@@ -212,6 +212,37 @@ function confined(sandbox) {
     await expect(client.prompt(mine.id, "hello")).rejects.toThrow(/replaced by a link/);
   });
 
+  test("a lone user's task finds their login, grants and git settings from its own home", async () => {
+    const folder = folderWith({
+      "home/.agent/login": "login",
+      "home/.granted": "granted",
+      "home/.private": "private",
+      "home/.gitconfig": "[user]\nname = Owner\nemail = owner@example.com\n",
+    });
+    const { open } = await withRepository({
+      sandbox,
+      start: (config) => serve(config, { folder }),
+      agents: { scripted: scripted({ home: { login: [".agent"] }, sandbox: { read: ["~/.granted"] } }) },
+      app: { setup: 'cat ~/.granted > ~/installed; [ -z "$XDG_CACHE_HOME" ]' },
+    });
+    const session = await open();
+    const look =
+      "cat ~/installed ~/.agent/login; ! cat ~/.private; git config user.name; touch ~/.agent/saved";
+    expect(await session.shell(look)).toBe("grantedloginOwner\n");
+    expect(readdirSync(join(folder, "home/.agent"))).toEqual(["login", "saved"]);
+    expect(existsSync(join(folder, "home/installed"))).toBe(false);
+  });
+
+  test("an agent that is installed in the workspace still starts for a task", async () => {
+    const folder = folderWith({ "workspace/agent.mjs": `import ${JSON.stringify(scripted().args[0])};` });
+    const { open } = await withRepository({
+      sandbox,
+      start: (config) => serve(config, { folder }),
+      agents: { scripted: scripted({ args: ["agent.mjs", ...scripted().args] }) },
+    });
+    expect(await (await open()).shell("cat src/b.txt")).toBe("bee\n");
+  });
+
   test("on an open network, each task and each verify has its own servers on one port", async () => {
     const port = await freePort();
     const { open } = await withRepository({

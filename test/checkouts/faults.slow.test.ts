@@ -384,9 +384,10 @@ describeUnderEachSandbox((sandbox) => {
     const session = await open();
     expect([allowed.requests.length > 0, asked.requests]).toEqual([true, []]);
     expect(read(session, "log")).toMatch(/error: 403.*Couldn't connect/s);
-    await until(() =>
-      expect(ofProcesses((pid) => readlinkSync(`/proc/${pid}/cwd`))).not.toContain(session.cwd),
-    );
+    // The agent runs in the checkout too.
+    const placeOf = (pid) =>
+      `${readFileSync(`/proc/${pid}/comm`, "utf8").trim()} ${readlinkSync(`/proc/${pid}/cwd`)}`;
+    await until(() => expect(ofProcesses(placeOf)).not.toContain(`sleep ${session.cwd}`));
     await session.shell("echo work > a.txt");
     expect(remote.git("show", `${(await session.push()).branch}:a.txt`)).toBe("work");
   });

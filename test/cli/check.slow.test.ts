@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
 import { check, runCommand } from "../support/clients/command.ts";
 import { scripted, serve } from "../support/gateway.ts";
+import { gitServer } from "../support/servers/git-server.ts";
+import { freePort } from "../support/system-programs.ts";
 
 test("check shows how each working agent starts and restores", async () => {
   const agents = { mock: {}, forgetful: scripted({ defaultModel: "large" }) };
@@ -44,4 +46,21 @@ test("check and policy explain say what an agent does without asking", async () 
   const explain = async (kind) => (await runCommand(["policy", "explain", "--kind", kind], cwd)).stdout;
   expect(await explain("search")).toMatch(/^ask: .*\nNo rule holds .*quiet .*its grep tool$/);
   expect(await explain("edit")).toBe("ask: policy.default");
+});
+
+test("check starts each agent in each repository's environment, and runs none of its scripts", async () => {
+  const { url, token } = await gitServer({ "a.txt": "" });
+  const repositories = {
+    plain: { url, token },
+    fine: { url, token, start: "exit 1", forward: { [await freePort()]: "127.0.0.1:1" } },
+    spoilt: { url, token, env: { FAULT: "exit-at-start" } },
+  };
+  const { stdout, exitCode } = await check({ agents: { scripted: scripted(), mock: {} }, repositories });
+  expect(stdout).toMatch(
+    /^repository spoilt: The agent "scripted" failed.*repositories.spoilt.*flux is missing/s,
+  );
+  expect(stdout).toMatch(
+    /^plain +readable\nfine +readable +scripted starts, mock starts\nspoilt +readable +scripted FAILS, mock starts$/m,
+  );
+  expect(exitCode).toBe(1);
 });

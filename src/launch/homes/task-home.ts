@@ -10,7 +10,7 @@ import { reach, replaceLink } from "./home.ts";
 interface UsualHome {
   /** The HOME that the agent has outside a task. */
   folder: string;
-  /** It is a lone user's real one. */
+  /** It is a person's own, such as a lone user's, and not one that the gateway manages. */
   isReal: boolean;
   /** What the config and the user's tools let the agent reach. Those inside the folder are linked. */
   granted: string[];
