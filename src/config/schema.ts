@@ -27,7 +27,7 @@ export const configSchema = z.strictObject({
   dataDir: z.string().min(1).optional(),
   workspace: z.string().min(1).optional(),
   defaultAgent: z.string().optional(),
-  sandbox: z.enum(["auto", "bubblewrap", "landlock", "docker", "off"]).default("auto"),
+  sandbox: z.enum(["auto", "bubblewrap", "landlock", "docker", "kubernetes", "off"]).default("auto"),
   containers: containersSchema.prefault({}),
   kubernetes: kubernetesSchema.prefault({}),
   database: z.string().optional(),

@@ -66,6 +66,7 @@ export async function chooseBackend(
 /** The engines, by their names in the config. Their clients are large, so each is loaded only where it is used. */
 const ENGINES = {
   docker: () => import("./containers/docker/engine.ts"),
+  kubernetes: () => import("./containers/kubernetes/engine.ts"),
 };
 
 export function isEngine(name: string): name is keyof typeof ENGINES {

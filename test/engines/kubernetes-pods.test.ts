@@ -12,6 +12,7 @@ import {
   create,
   evict,
   kubectl,
+  NODE_ADDRESS,
   newNamespace,
   outsideCluster,
   podsIn,
@@ -113,7 +114,9 @@ test("a pull shows as progress, and an image that cannot be used is named", asyn
     expect(run(":", { image }, { onProgress: (text) => progress.push(text) })).rejects.toThrow(
       /The image \S+absent:1 cannot be pulled \(.*not found.*imagePullSecrets/,
     ),
-    expect(run(":", { image: IMAGES.noShell })).rejects.toThrow(`${IMAGES.noShell} has no /bin/sh`),
+    expect(run(":", { image: IMAGES.noShell })).rejects.toThrow(
+      /no-shell:1 cannot start: .*\/bin\/sh: no such file/,
+    ),
   ]);
   await isPulling();
   await expectNoneLeft();
@@ -182,11 +185,11 @@ test("what happens while the API server is away is not missed", async () => {
       turnedAway++;
       return socket.destroy();
     }
-    const upstream = connect(6443, "10.88.0.1");
+    const upstream = connect(6443, NODE_ADDRESS);
     for (const end of [socket, upstream]) sockets.add(end.on("error", () => {}));
     socket.pipe(upstream).pipe(socket);
   });
-  const port = await listening(relay, "10.88.0.1");
+  const port = await listening(relay, NODE_ADDRESS);
   const { run, expectNoneLeft } = await (async () => {
     using _ = useKubeconfig((text) => text.replace(":6443", `:${port}`));
     return await engineWith();

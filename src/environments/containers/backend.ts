@@ -1,6 +1,7 @@
 import path from "node:path";
 import { ignore } from "../../async/waiting.ts";
 import type { Backend, LocalBackend } from "../environment.ts";
+import { removeTree } from "../run.ts";
 import type { Engine, EngineSettings } from "./engine.ts";
 import { ContainerEnvironment } from "./environment.ts";
 import { Instance } from "./instance.ts";
@@ -18,7 +19,7 @@ export async function containerBackend(
   }
   await instance.sweep().catch(ignore);
   let failedAt = Number.NEGATIVE_INFINITY;
-  return {
+  const backend: Backend = {
     name: engine.name,
     isolatesNetwork: true,
     canMask: true,
@@ -39,4 +40,17 @@ export async function containerBackend(
     wasInterruptedSince: (time) => failedAt >= time,
     close: () => instance.close(),
   };
+  await engine.prove?.((signal) => tryOne(backend, signal));
+  return backend;
+}
+
+async function tryOne(backend: Backend, signal: AbortSignal): Promise<void> {
+  const temp = await backend.makeTemp();
+  try {
+    const files = { own: [temp], write: [], read: [], hide: [], temp };
+    const environment = await backend.open({ files, cwd: "/", variables: {} }, { signal });
+    await environment.kill();
+  } finally {
+    await removeTree(temp);
+  }
 }

@@ -24,6 +24,8 @@ export interface Engine {
   canMount(file: string): boolean;
   /** How to make a folder one that it can mount, as a sentence. */
   readonly mountAdvice: string;
+  /** For what only a real container can show. It is called at the start, with a way to open and close an empty one. */
+  prove?(tryOne: (signal: AbortSignal) => Promise<void>): Promise<void>;
   /** Prepares the way on which one guest will dial the gateway. `folder` is private, and can be mounted. */
   expectGuest(folder: string): Promise<ExpectedGuest>;
   /**

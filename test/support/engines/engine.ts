@@ -1,3 +1,5 @@
+import { outsideCluster } from "./kubernetes.ts";
+
 /** The `sandbox` of the engine that a script in .ci/engines runs beside these tests. Podman's is `docker`. */
 export const ENGINE = process.env.TEST_ENGINE as "docker" | "kubernetes" | undefined;
 
@@ -21,5 +23,6 @@ export const ENGINE_VARIABLES = {
 
 /** What a config with this `sandbox` needs besides. */
 export function engineConfig(sandbox: string | undefined) {
-  return ENGINE && sandbox === ENGINE ? { containers: { image: IMAGES.project } } : {};
+  if (!ENGINE || sandbox !== ENGINE) return {};
+  return { containers: { image: IMAGES.project }, ...(ENGINE === "kubernetes" && outsideCluster()) };
 }

@@ -1,6 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { execa } from "execa";
 
+export const NODE_ADDRESS = "10.88.0.1";
+
 /** Where pods reach this process and its gateways. One address has ports for ten gateways, so each worker has its own. */
 export const GATEWAY_ADDRESS = `10.87.0.${process.env.VITEST_POOL_ID ?? 100}`;
 

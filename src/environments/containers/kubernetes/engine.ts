@@ -3,9 +3,9 @@ import { readFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import type { V1Pod } from "@kubernetes/client-node";
-import { ignore } from "../../../async/waiting.ts";
+import { Deadline, ignore } from "../../../async/waiting.ts";
 import { messageOf } from "../../../rpc/errors.ts";
-import type { Engine } from "../engine.ts";
+import type { Engine, EngineSettings } from "../engine.ts";
 import { ACCOUNT_FOLDER, Api, Refused } from "./api.ts";
 import { invitationIn, listenForGuests } from "./guests.ts";
 import { manifestOf } from "./manifest.ts";
@@ -14,12 +14,11 @@ import { hasEnded } from "./pod-status.ts";
 import { readTemplate } from "./template.ts";
 import { Volumes } from "./volumes.ts";
 
-export interface Settings {
-  runtime?: string;
-  nodeUrl?: string;
-  isolationNeeded: boolean;
-  kubernetes: { namespace?: string; podTemplate: unknown };
-}
+/** Less than the startup probe of the shipped manifests allows. */
+const PROOF_TIME = 4 * 60_000;
+
+/** The namespaces in which a pod has passed the test. Each later pod takes it too, so a reload need not wait for one. */
+const proven = new Set<string>();
 
 /** Runs each container as a pod. Import it only where it is configured, since the client takes 0.4 s and 65 MB. */
 export async function createEngine({
@@ -27,7 +26,7 @@ export async function createEngine({
   nodeUrl,
   isolationNeeded,
   kubernetes,
-}: Settings): Promise<Engine> {
+}: EngineSettings): Promise<Engine> {
   const template = readTemplate(kubernetes.podTemplate);
   const api = new Api(kubernetes.namespace);
   const ownNamespace = (await readFile(join(ACCOUNT_FOLDER, "namespace"), "utf8").catch(ignore))?.trim();
@@ -45,6 +44,16 @@ export async function createEngine({
     mountAdvice:
       "Put it on a persistent volume claim of the gateway's pod, or list its volume in kubernetes.podTemplate " +
       "with the mountPath at which the gateway sees it.",
+    async prove(tryOne) {
+      if (!isolationNeeded || proven.has(api.namespace)) return;
+      using deadline = new Deadline(PROOF_TIME, () => new Error("The pod did not start in time."));
+      await tryOne(deadline.signal).catch((error) => {
+        throw new Error(
+          `The test of the NetworkPolicy, from a pod of containers.image, failed. ${messageOf(error)}`,
+        );
+      });
+      proven.add(api.namespace);
+    },
     expectGuest: async () => invite(),
     async run(spec, hooks) {
       const manifest = manifestOf(spec, await volumes.mountsFor(spec.mounts), settings);

@@ -20,13 +20,11 @@ export function hasEnded(pod: V1Pod): boolean {
 export function endOf(pod: V1Pod | undefined, isDeleted: boolean): ContainerEnd {
   const { exitCode, reason, message = "" } = (pod && stateOf(pod).terminated) ?? {};
   const end = { exitCode, output: message };
+  // `OOMKilled` may stand for a child that was killed long before, so these come first.
+  const outside = (pod && disruptionOf(pod)) ?? (isDeleted && "its pod was deleted");
+  if (outside) return { ...end, reason: outside };
   if (reason === "OOMKilled") return { ...end, isOutOfMemory: true, reason: "its pod ran out of memory" };
-  return {
-    ...end,
-    reason:
-      (pod && disruptionOf(pod)) ??
-      (isDeleted ? "its pod was deleted" : `its pod ended with code ${exitCode}`),
-  };
+  return { ...end, reason: `its pod ended with code ${exitCode}` };
 }
 
 /** Why a pod will never start. Kubernetes would keep on trying, for longer than anyone waits. */
@@ -40,9 +38,6 @@ export function failureOf(pod: V1Pod): string | undefined {
     )
   ) {
     return `The image ${image} cannot be pulled (${message}). ${PULL_FIX}`;
-  }
-  if (reason === "StartError" && /exec:? "?\/bin\/sh/.test(message)) {
-    return `The image ${image} has no /bin/sh that runs on its node. Use one with a shell and glibc, such as Debian's.`;
   }
   if (/^(StartError|(Create|Run)Container\w*Error)$/.test(reason)) {
     return `The pod for the image ${image} cannot start: ${message}`;
