@@ -24,7 +24,10 @@ export const shellCommand = new Command("shell")
     const { stdin, stdout, stderr } = process;
     const channel = openSessionChannel(url, id, "shell", {
       query: stdin.isTTY ? windowSize() : {},
-      onData: (bytes, done, stream) => (stream === STDERR ? stderr : stdout).write(bytes, () => done()),
+      onData(bytes, done, stream) {
+        const shown = stdin.isTTY && stdout.isTTY ? keepColumn(bytes) : bytes;
+        (stream === STDERR ? stderr : stdout).write(shown, () => done());
+      },
     });
     stdout.on("error", () => process.exit(BROKEN_PIPE));
     try {
@@ -57,6 +60,19 @@ async function onTerminal(channel: OpenChannel): OpenChannel["done"] {
   } finally {
     stdin.setRawMode(false);
   }
+}
+
+/**
+ * Node's raw mode still adds a carriage return to each line feed, while an editor sends a bare one to move straight
+ * down. The sequence "index" makes the same move, and is left alone.
+ */
+function keepColumn(bytes: Uint8Array): Buffer {
+  return Buffer.from(
+    Buffer.from(bytes)
+      .toString("latin1")
+      .replace(/(?<!\r)\n/g, "\x1bD"),
+    "latin1",
+  );
 }
 
 function windowSize(): { columns: number; rows: number } {

@@ -76,7 +76,8 @@ function inAnEnvironment(sandbox) {
     await shows("size 120x40");
     terminal.write("\x03");
     await shows(/\^C.*[$#] $/s);
-    terminal.write("exit 3\r");
+    terminal.write("stty -onlcr; printf 'up\\ndown'; exit 3\r");
+    await shows("up\x1bDdown");
     await shows(/status 3\s+restored/);
   });
 
