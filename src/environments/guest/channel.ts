@@ -27,7 +27,8 @@ export class Channel extends Duplex implements Connection {
     private readonly send: (kind: number, payload: Buffer, onSent?: () => void) => void,
     private readonly onGone: () => void,
   ) {
-    super();
+    // The window is the buffer. Chunks below this mark are given back as credit, and could be a byte each.
+    super({ readableHighWaterMark: 1024 });
   }
 
   /** False if the frame breaks a rule. */
