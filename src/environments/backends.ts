@@ -4,8 +4,7 @@ import type { Backend, LocalBackend } from "./environment.ts";
 import { unconfined } from "./local/backend.ts";
 import { bubblewrap } from "./local/bubblewrap.ts";
 import { landlock } from "./local/landlock.ts";
-import { withTemp } from "./local/temp.ts";
-import { outputOf } from "./run.ts";
+import { outputOf, withTemp } from "./run.ts";
 
 /** By the name that `sandbox` has in the config. `create` throws if a program is missing. */
 export const BACKENDS = {

@@ -13,7 +13,7 @@ export interface Backend {
   readonly canMask: boolean;
   /** Programs see an image's system and variables in place of this machine's, and all of `limits` is enforced. */
   readonly runsImages: boolean;
-  /** For the gateway's own git, since a container for each script would be too slow. A local backend gives itself. */
+  /** For the gateway's own git, which runs no program of an agent's, and would be too slow in containers. A local backend gives itself. */
   readonly local: LocalBackend;
   /** A new private folder that its environments can be given. The caller removes it. */
   makeTemp(): Promise<string>;

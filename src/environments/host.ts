@@ -8,7 +8,7 @@ export { callerCheck } from "./local/processes/callers.ts";
 export { type Level, memoryLevel, taskLevel } from "./local/processes/machine.ts";
 export { startReaper } from "./local/processes/reaper.ts";
 export { killOrphans } from "./local/processes/terminate.ts";
-export { makeTemp, removeOrphanedTemps, withTemp } from "./local/temp.ts";
+export { makeTemp, removeOrphanedTemps } from "./local/temp.ts";
 
 /** Programs that have an `owner` are killed after this long, and no more are started, unless it is called again. */
 export function allowProgramsFor(milliseconds: number | null): void {

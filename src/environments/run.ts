@@ -57,7 +57,7 @@ export async function run(
   plumbing: Plumbing,
   signal?: AbortSignal,
 ): Promise<Finished> {
-  const environment = await backend.open(spec);
+  const environment = await backend.open(spec, { signal });
   try {
     return await finish(await environment.start(command), plumbing, signal);
   } finally {
@@ -106,6 +106,19 @@ async function read(stdout: Readable, output: Writable | undefined): Promise<Buf
   }
   await finished(stdout, { writable: false });
   return Buffer.concat(chunks);
+}
+
+/** With a folder that this backend can give its programs. The result does not wait for the folder's removal. */
+export async function withTemp<T>(
+  work: (temp: string) => Promise<T>,
+  backend: Backend = unconfined,
+): Promise<T> {
+  const temp = await backend.makeTemp();
+  try {
+    return await work(temp);
+  } finally {
+    removeTree(temp).catch(logIfFault);
+  }
 }
 
 /** Removes what an agent made. Unlike `fs.rm`, rm(1) is safe against a folder that turns into a link. */

@@ -84,21 +84,21 @@ export async function confine(worker: WorkerPlan, backend: Backend): Promise<Con
   return { files: { ...files, masks }, variables, warning };
 }
 
-async function masksFor({ user, env, masks: patterns }: WorkerPlan, backend: Backend, files: Files) {
+async function masksFor({ user, env, task, masks: patterns }: WorkerPlan, backend: Backend, files: Files) {
   const workspace = await realpath(user.workspace);
   const isSecret = secretMatcher(patterns);
   const found = await findMasks(workspace, (file) => isSecret(workspace, file));
   const masks = found.files.map((file) => ({ path: file }));
   const config = env.GIT_CONFIG_GLOBAL;
-  if (!config || !findProgram("git", env.PATH ?? "")) return { masks, warning: found.warning };
+  const mayHaveGit = backend.runsImages || findProgram("git", env.PATH ?? "");
+  if (!config || !mayHaveGit) return { masks, warning: found.warning };
 
   const place = { workspace, folder: path.dirname(config), config };
-  const fitted = await fitMasksToGit(found.files, place, inspector(backend, { ...files, masks }, env)).catch(
-    () => ({
-      masks,
-      warning: `Git did not say which secret files in ${workspace} it tracks, so it may fail on their masks.`,
-    }),
-  );
+  const inspect = inspector(backend, { ...files, masks }, env, task?.image);
+  const fitted = await fitMasksToGit(found.files, place, inspect).catch(() => ({
+    masks,
+    warning: `Git did not say which secret files in ${workspace} it tracks, so it may fail on their masks.`,
+  }));
   return {
     masks: fitted.masks,
     warning: [found.warning, fitted.warning].filter(Boolean).join(" ") || undefined,

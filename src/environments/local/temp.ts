@@ -2,7 +2,6 @@ import { statSync } from "node:fs";
 import { lstat, mkdtemp, readdir } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { logIfFault } from "../../rpc/errors.ts";
 import { removeTree } from "../run.ts";
 
 /** A pid means nothing outside its namespace, as in another container that shares this temp folder. */
@@ -11,16 +10,6 @@ const NAMESPACE = (statSync("/proc/self/ns/pid", { throwIfNoEntry: false })?.ino
 /** A worker's private temp folder. Its path is short, because agents put Unix sockets in it. */
 export function makeTemp(): Promise<string> {
   return mkdtemp(path.join(tmpdir(), `acp-worker-${process.pid}-${NAMESPACE}`));
-}
-
-/** The result does not wait for the folder's removal. */
-export async function withTemp<T>(work: (temp: string) => Promise<T>): Promise<T> {
-  const temp = await makeTemp();
-  try {
-    return await work(temp);
-  } finally {
-    removeTree(temp).catch(logIfFault);
-  }
 }
 
 /** Removes the temp folders that killed gateways left behind. */

@@ -2,8 +2,7 @@ import { hash } from "node:crypto";
 import { appendFile, writeFile } from "node:fs/promises";
 import path from "node:path";
 import type { Backend, Files, Mask } from "../../environments/environment.ts";
-import { withTemp } from "../../environments/host.ts";
-import { outputOf } from "../../environments/run.ts";
+import { outputOf, withTemp } from "../../environments/run.ts";
 import { readSmallFile } from "../../files/small-file.ts";
 import { type Entry, formatEntries, literalPattern, quote } from "./config-file.ts";
 
@@ -121,6 +120,8 @@ function cannotRead(files: string[]): string {
 }
 
 const TIMEOUT = 10_000;
+/** Its image may have to be pulled first. */
+const CONTAINER_TIMEOUT = 120_000;
 
 /** Runs each shell command in each file's folder, with the file as `$name`, and gives what they printed. */
 type Inspect = <Key extends string>(
@@ -128,8 +129,13 @@ type Inspect = <Key extends string>(
   commands: Record<Key, string>,
 ) => Promise<({ file: string } & Record<Key, Buffer>)[]>;
 
-/** An agent writes a repository's config, which can name programs. So its git runs confined, and read-only. */
-export function inspector(backend: Backend, view: Files, env: Record<string, string>): Inspect {
+/** An agent writes a repository's config, which can name programs. So its git runs confined as it is, and read-only. */
+export function inspector(
+  backend: Backend,
+  view: Files,
+  env: Record<string, string>,
+  image?: string,
+): Inspect {
   const passed = Object.entries(env).filter(([name]) => ["PATH", "HOME", "GIT_CONFIG_GLOBAL"].includes(name));
   const variables = { ...Object.fromEntries(passed), GIT_LITERAL_PATHSPECS: "1" };
 
@@ -138,12 +144,18 @@ export function inspector(backend: Backend, view: Files, env: Record<string, str
     const steps = Object.values(commands).map((command) => `(${command}) | base64 -w0; echo`);
     const script = `for file; do cd "\${file%/*}/" || exit; name=./\${file##*/}; ${steps.join("; ")}; done`;
     const stdout = await withTemp((temp) => {
-      const spec = { files: { ...view, temp, isReadOnly: true }, cwd: "/", variables, keepsDaemons: true };
+      const spec = {
+        files: { ...view, temp, isReadOnly: true },
+        cwd: "/",
+        variables,
+        image,
+        keepsDaemons: true,
+      };
       return outputOf(
-        { backend: backend.local, spec, command: ["/bin/sh", "-c", script, "sh", ...files] },
-        TIMEOUT,
+        { backend, spec, command: ["/bin/sh", "-c", script, "sh", ...files] },
+        backend.runsImages ? CONTAINER_TIMEOUT : TIMEOUT,
       );
-    });
+    }, backend);
     const outputs = stdout.split("\n");
     const next = (key: string) => [key, Buffer.from(outputs.shift() ?? "", "base64")];
     return files.map((file) => ({
