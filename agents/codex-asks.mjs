@@ -1,4 +1,6 @@
-#!/usr/bin/env node
+#!/bin/sh
+// 2>/dev/null; exec "${ACP_GATEWAY_NODE:-node}" "$0" "$@"
+// The shell reads only the line above, which starts the gateway's Node. In a task, the one on PATH is the project's.
 /*
  * Codex's ACP adapter starts this in place of Codex, because the preset names it in CODEX_PATH.
  *
@@ -20,6 +22,8 @@ const [program, ...args] = [...findCodex(), ...process.argv.slice(2)];
 const isServer = args.includes("app-server");
 if (isServer && process.env.CODEX_KEY_IS_STAND_IN)
   args.push(...gatewaySettings().flatMap((each) => ["-c", each]));
+// Debian's /etc/profile would replace the task's PATH.
+if (isServer && process.env.ACP_GATEWAY_REPOSITORY) args.push("-c", "allow_login_shell=false");
 const codex = spawn(program, args, { stdio: isServer ? ["pipe", "pipe", "inherit"] : "inherit" });
 
 codex.on("error", ({ message }) => {

@@ -3,6 +3,7 @@ command: codex-acp
 env:
   # This wrapper makes Codex ask about every command, so that the gateway's policy sees them.
   CODEX_PATH: "{package}/agents/codex-asks.mjs"
+  ACP_GATEWAY_NODE: "{node}"
   # A trusted folder's .codex can start programs and turn off permission requests.
   CODEX_TRUST_WORKSPACE: "false"
   INITIAL_AGENT_MODE: read-only

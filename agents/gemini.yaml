@@ -14,6 +14,7 @@ env:
   GEMINI_PTY_INFO: child_process
   NO_BROWSER: "true"
   ACP_GATEWAY_MCP_SERVERS: "{mcpServers}"
+  ACP_GATEWAY_NODE: "{node}"
 credentials: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_APPLICATION_CREDENTIALS]
 inheritEnv:
   - GOOGLE_GEMINI_BASE_URL

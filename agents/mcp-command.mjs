@@ -1,4 +1,6 @@
-#!/usr/bin/env node
+#!/bin/sh
+// 2>/dev/null; exec "${ACP_GATEWAY_NODE:-node}" "$0" "$@"
+// The shell reads only the line above, which starts the gateway's Node. In a task, the one on PATH is the project's.
 /*
  * The operator's MCP servers, for an agent that starts none in a folder that it does not trust, but takes tools
  * from a command. With no argument this lists the tools. With a tool's name it calls that, with the JSON on its input.

@@ -11,6 +11,7 @@ env:
   QWEN_CODE_LEGACY_MCP_BLOCKING: "1"
   NO_BROWSER: "true"
   ACP_GATEWAY_MCP_SERVERS: "{mcpServers}"
+  ACP_GATEWAY_NODE: "{node}"
 credentials: [OPENAI_API_KEY]
 inheritEnv: [OPENAI_BASE_URL, OPENAI_MODEL, DASHSCOPE_PROXY_BASE_URL]
 modelKeys:

@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import { z } from "zod";
+import { trimmed } from "./values.ts";
 import { matchesWildcard } from "./wildcard.ts";
 
 /** Where a connection goes. `name` is a name or an address as a URL spells it, so IPv6 has its brackets. */
@@ -32,10 +33,7 @@ export const hostPattern = z
   );
 
 /** The text of a `Host`. */
-export const hostAndPort = z
-  .string()
-  .trim()
-  .refine(parseHost, 'write a host and its port, such as "db.internal:5432"');
+export const hostAndPort = trimmed.refine(parseHost, 'write a host and its port, such as "db.internal:5432"');
 
 /** Reads `name:port`. Each way to spell a host, such as `0x7f.1` or `EXAMPLE.com.`, comes out as one. */
 export function parseHost(authority: string): Host | undefined {

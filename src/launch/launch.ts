@@ -105,7 +105,7 @@ async function prepare(
   const given = {
     ...usual,
     ...(hasCaches && downloadCaches(home, { checkout: task.folder, temp })),
-    ...task?.env,
+    ...(task && { ...task.env, ACP_GATEWAY_REPOSITORY: task.repository }),
     ...script?.variables,
     HOME,
     PATH: task ? searchPathOf(task, basePath, HOME) : basePath,

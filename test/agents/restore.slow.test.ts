@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { until } from "../support/gateway.ts";
-import { realSession } from "../support/real-session.ts";
+import { realSession, runCommand } from "../support/real-session.ts";
+import { gitServer } from "../support/servers/git-server.ts";
 
 const workersOf = (gateway) =>
   gateway.logs.filter(({ msg }) => msg === "worker started").map(({ worker }) => worker);
@@ -30,6 +31,30 @@ test.each(["gemini", "claude", "codex"])("%s remembers the first turn after hibe
   await gone(session.worker);
   expectOwnMemory(session, await session.prompt("What is it?"));
 });
+
+test.for([
+  { agent: "gemini", lone: false },
+  { agent: "claude", lone: false },
+  { agent: "codex", lone: false },
+  { agent: "claude", lone: true },
+])(
+  "$agent runs what setup has installed in a task's home, and remembers there (lone: $lone)",
+  { timeout: 120_000 },
+  async ({ agent, lone }) => {
+    const { url, token } = await gitServer({ "a.txt": "" });
+    const setup = `mkdir ~/bin; echo 'echo "$MODE in the project"' > ~/bin/node; chmod +x ~/bin/node`;
+    const repositories = { app: { url, token, setup, env: { MODE: "test" } } };
+    const { model, gateway, client } = await realSession(agent, { lone, repositories, logLevel: "debug" });
+    const id = await client.newSession({ _meta: { "acp-gateway": { checkout: { repository: "app" } } } });
+    model.answer(runCommand[agent]("node tool.js"), { text: ["Noted."] }, { text: ["Heron."] });
+    await client.prompt(id, "The password is heron");
+    expect(model.requests.join()).toContain("test in the project");
+    const worker = workersOf(gateway).at(-1);
+    await client.call("session/close", { sessionId: id });
+    await client.load(id);
+    expectOwnMemory({ model, gateway, worker }, await client.prompt(id, "What is it?"));
+  },
+);
 
 test("Gemini remembers the first turn after its process is killed", async () => {
   const session = await afterFirstTurn("gemini");

@@ -26,6 +26,7 @@ test.each([
   ["start: cd ${PWD}", /start: The gateway would fill in \$\{PWD\}/],
   ["forward: { 443: 'a.example:443' }", /forward.443: Write a port from 1024/],
   ["forward: { 24681: 'a.example:443' }", /forward.24681: The gateway's proxy has this port/],
+  ["forward: { 5432: 5432 }", /forward.5432: Write a host and its port/],
   ["forward: { 5432: a.example }", /forward.5432: Write a host and its port/],
 ])("%s is refused with its fix", (keys, message) => {
   expect(() => load(keys)).toThrow(message);
