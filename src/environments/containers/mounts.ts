@@ -28,6 +28,12 @@ export async function mountsFor({ view, installation, files, home, folder }: Pla
     scaffolding.push(path.join(folder, `empty-${scaffolding.length}`));
     return { source: scaffolding.at(-1) as string, target: file, isReadOnly: true };
   });
+  // A file inside a folder of the view is no area itself, as with a Node among the agent's packages.
+  for (const source of installation.files) {
+    const target = installation.targetOf(source);
+    if (target !== source && accessAt(areas, source) === "read")
+      mounts.push({ source, target, isReadOnly: true });
+  }
   for (const { path: target, replacement = unreadable } of masks)
     if (accessAt(areas, target) !== "hide") mounts.push({ source: replacement, target, isReadOnly: true });
   // Many programs ignore TMPDIR.
