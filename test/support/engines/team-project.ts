@@ -115,11 +115,16 @@ async function openTask({ model }, agent, url, token) {
       }),
   };
   const handlers = { requestPermission: async (request) => choose("allow_once")(request) };
-  const client = await connect(gateway, { token, agent, handlers });
+  let client = await connect(gateway, { token, agent, handlers });
   const _meta = { "acp-gateway": { checkout: { repository: "app" } } };
   const answer = await client.call("session/new", { cwd: "/", mcpServers: [], _meta });
   return {
     ...sessionOn(gateway, client, answer, token),
+    /** For after a restart of the gateway. */
+    async reconnect() {
+      client = await connect(gateway, { token, agent, handlers });
+      await client.load(answer.sessionId);
+    },
     /** One turn, in which the agent runs a command. Gives what it then told the model, from that command on. */
     async run(command) {
       model.answer(runCommand[agent](command), { text: ["Ran it."] });
