@@ -6,6 +6,7 @@ import { cluster, databaseLoad } from "./suites/cluster.ts";
 import { commands } from "./suites/commands.ts";
 import { idle, streaming } from "./suites/crowds.ts";
 import { egress } from "./suites/egress.ts";
+import { environments } from "./suites/environments.ts";
 import { neighbours } from "./suites/neighbours.ts";
 import { firstChunk, relay } from "./suites/peer.ts";
 import { routes } from "./suites/routes.ts";
@@ -27,6 +28,7 @@ const SUITES: Record<string, () => Promise<Table>> = {
   soak,
   neighbours,
   checkouts,
+  environments,
   cluster,
   "database-load": databaseLoad,
 };

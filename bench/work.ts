@@ -6,6 +6,7 @@ import type { Client } from "./clients/client.ts";
 
 const BURST = 100_000;
 const ECHOES = 2000;
+const ROUNDS = 7;
 /** A server that drops chunks never says so, so the count is final after this long without one. */
 const QUIET = 300;
 
@@ -71,6 +72,18 @@ export async function many<T>(count: number, make: (index: number) => Promise<T>
     made.push(...(await Promise.all(Array.from({ length }, (_, index) => make(made.length + index)))));
   }
   return made;
+}
+
+/** The subjects take turns, so that a slow moment of the machine falls on all. The first round only warms up. */
+export async function inTurns<Subject, Result>(
+  subjects: Subject[],
+  measure: (subject: Subject) => Promise<Result>,
+): Promise<Result[][]> {
+  const results = subjects.map((): Result[] => []);
+  for (let round = 0; round <= ROUNDS; round++) {
+    for (const [index, subject] of subjects.entries()) results[index]?.push(await measure(subject));
+  }
+  return results.map((runs) => runs.slice(1));
 }
 
 export async function timed(work: () => Promise<unknown>): Promise<number> {

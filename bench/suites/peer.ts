@@ -8,9 +8,8 @@ import { startPeer } from "../servers/peer.ts";
 import { scratch } from "../servers/scratch.ts";
 import { figure, type Table } from "../table.ts";
 import { megabytes } from "../usage.ts";
-import { burst, many, median, medianEcho, seatOf, stream } from "../work.ts";
+import { burst, inTurns, many, median, medianEcho, seatOf, stream } from "../work.ts";
 
-const ROUNDS = 7;
 /** People do not connect back to back, so the gateway has this long to boot its next spare. */
 const BETWEEN_CONNECTS = 5000;
 
@@ -84,18 +83,6 @@ function wayOf(name: string, server: Server, agent: string): Way {
 
 function headOf(ways: Way[]): string[] {
   return ["Work", ...ways.map(({ name }) => name), "Gateway ÷ peer"];
-}
-
-/** The ways take turns, so that a slow moment of the machine falls on all. The first round only warms up. */
-async function inTurns<Subject, Result>(
-  subjects: Subject[],
-  measure: (subject: Subject) => Promise<Result>,
-): Promise<Result[][]> {
-  const results = subjects.map((): Result[] => []);
-  for (let round = 0; round <= ROUNDS; round++) {
-    for (const [index, subject] of subjects.entries()) results[index]?.push(await measure(subject));
-  }
-  return results.map((runs) => runs.slice(1));
 }
 
 function rowOf<Result>(
