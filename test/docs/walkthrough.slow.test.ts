@@ -6,7 +6,7 @@ import { scratch, until } from "../support/gateway.ts";
 import { freshRepository, NPM_ENV } from "../support/install.ts";
 import { MODEL_KEY } from "../support/programs.ts";
 import { runCommand } from "../support/real-session.ts";
-import { describeUnder } from "../support/sandboxes.ts";
+import { describeOnlyUnder } from "../support/sandboxes.ts";
 import { gitServer } from "../support/servers/git-server.ts";
 import { startModel } from "../support/servers/model.ts";
 import { freePort } from "../support/system-programs.ts";
@@ -21,7 +21,7 @@ const PROJECT = {
 };
 const FIX = { file_path: "sum.js", instruction: "Add.", old_string: "a - b", new_string: "a + b" };
 
-describeUnder("bubblewrap", () => {
+describeOnlyUnder("bubblewrap", () => {
   test("the walk-through leads from a clone to a pushed branch", { timeout: 600_000 }, async () => {
     const [remote, model, port] = [await gitServer(PROJECT), await startModel(), await freePort()];
     model.answer(

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { connect, script } from "../support/clients/client.ts";
 import { serve } from "../support/gateway.ts";
-import { describeUnder } from "../support/sandboxes.ts";
+import { describeOnlyUnder } from "../support/sandboxes.ts";
 import { site } from "../support/servers/site.ts";
 import { systemProgram } from "../support/system-programs.ts";
 import { TOKENS } from "../support/users.ts";
@@ -28,7 +28,7 @@ async function buildFrom(host, env = {}) {
   return (await client.prompt(await client.newSession(), script(["shell", build]))).text;
 }
 
-describeUnder("bubblewrap", () => {
+describeOnlyUnder("bubblewrap", () => {
   test.runIf(maven)("a team's Maven downloads from an allowed host, into its user's home", async () => {
     // As the gateway's own proxy, it stands for a host that is not on loopback.
     const { url } = await site(servePom);

@@ -4,7 +4,7 @@ import { chooseBackend } from "../../src/environments/backends.ts";
 import { choose, connect, counted, report, script } from "../support/clients/client.ts";
 import { check, runCommand } from "../support/clients/command.ts";
 import { scratch, scripted, serve, until } from "../support/gateway.ts";
-import { describeUnder, describeUnderEachSandbox } from "../support/sandboxes.ts";
+import { describeOnlyUnder, describeUnder, describeUnderEachSandbox } from "../support/sandboxes.ts";
 import { plainTo, site, tunnelTo } from "../support/servers/site.ts";
 import { sharedUsers, TOKENS } from "../support/users.ts";
 
@@ -349,7 +349,7 @@ describeUnder("bubblewrap", (sandbox) => {
   });
 });
 
-describeUnder("bubblewrap", () => {
+describeOnlyUnder("bubblewrap", () => {
   test("init turns the network policy on, and check says whether it is enforced", async () => {
     const folder = scratch();
     await runCommand(["init"], folder);

@@ -5,6 +5,7 @@ import { describe, expect, test } from "vitest";
 import { loadConfig } from "../../src/config/load.ts";
 import { checkoutClient, withRepository } from "../support/checkouts.ts";
 import { connect, script } from "../support/clients/client.ts";
+import { ENGINE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
 import { hostWith } from "../support/host.ts";
@@ -39,10 +40,12 @@ async function verifyAtOnce(sessions) {
   return (await Promise.all(sessions.map((session) => session.verify()))).map(({ exitCode }) => exitCode);
 }
 
-describeUnder("bubblewrap", () => {
+describeUnder("bubblewrap", (sandbox) => {
+  const settings = ENGINE ? { sandbox } : DEFAULTS;
+
   describe("with several users and nothing else set", () => {
     test("an agent reaches its own server on loopback, and not another user's", async () => {
-      const gateway = await sharedUsers(DEFAULTS);
+      const gateway = await sharedUsers(settings);
       const [owner, stranger] = [await shellOf(gateway, "owner"), await shellOf(gateway, "stranger")];
       const port = await freePort();
       const server = node(`http.createServer((_, response) => response.end("private")).listen(${port})`);
@@ -57,7 +60,7 @@ describeUnder("bubblewrap", () => {
     });
 
     test("an agent can neither signal the gateway nor change the mode of another user's file", async () => {
-      const gateway = await sharedUsers(DEFAULTS);
+      const gateway = await sharedUsers(settings);
       await (await shellOf(gateway, "owner"))("touch decoy; chmod 600 decoy");
       const decoy = join(gateway.workspaceOf("owner"), "decoy");
 
@@ -70,7 +73,7 @@ describeUnder("bubblewrap", () => {
 
     test("verify commands that use one port each judge their own files", async () => {
       const app = { verify: verifyOn(await freePort()) };
-      const { gateway, open } = await withRepository({ ...DEFAULTS, auth: { tokens: TOKENS }, app });
+      const { gateway, open } = await withRepository({ ...settings, auth: { tokens: TOKENS }, app });
       const stranger = await checkoutClient(gateway, "stranger");
       expect(await verifyAtOnce([await open(), await open(), await stranger.open()])).toEqual([0, 0, 0]);
     });

@@ -6,6 +6,7 @@ import { finish } from "../../src/environments/run.ts";
 import { launch } from "../../src/launch/launch.ts";
 import { Launcher } from "../../src/launch/launcher.ts";
 import { explainExit } from "../../src/workers/failure.ts";
+import { engineConfig } from "./engines/engine.ts";
 import { folderWith } from "./folder.ts";
 
 const TWO_USERS = { tokens: ["owner", "stranger"].map((name) => ({ name, token: `token-of-the-${name}` })) };
@@ -18,7 +19,7 @@ export async function hostWith({ files = {}, agent = {}, ...settings }) {
   const file = path.join(root, "gateway.yaml");
   const shell = JSON.parse(JSON.stringify({ command: "sh", ...agent }).replaceAll("<root>", root));
   const defaults = { dataDir: "data", workspace: "workspaces/{user}", auth: TWO_USERS, agents: { shell } };
-  writeFileSync(file, JSON.stringify({ ...defaults, ...settings }));
+  writeFileSync(file, JSON.stringify({ ...defaults, ...engineConfig(settings.sandbox), ...settings }));
   const config = loadConfig({ file });
   const launcher = await Launcher.create(config);
 
