@@ -46,7 +46,7 @@ async function timeOpening(engine: NonNullable<typeof ENGINE>): Promise<number[]
   const image = IMAGES.project;
   const settings = { dataDir: scratch(), image, isolationNeeded: true, kubernetes: { podTemplate: {} } };
   const backend = await chooseEngine(engine, { ...settings, ...engineConfig(engine) });
-  afterSuite(() => backend.close());
+  afterSuite(() => backend.close?.());
   const { backend: local } = await chooseBackend("auto", "deny");
   const ways = [
     () => timeFirstProgram(local),
