@@ -120,7 +120,7 @@ export interface Mask {
 export interface Environment {
   /** `variables` are added to the spec's. */
   start(command: string[], variables?: Record<string, string>): Promise<Program>;
-  /** The same, on a pseudo-terminal. */
+  /** The same, on a pseudo-terminal. Like `connect`, it needs a spec with `lastsUntil`. */
   startTerminal(command: string[], size: TerminalSize, variables?: Record<string, string>): Promise<Terminal>;
   /** Opens a connection to a port of the loopback that its programs see. */
   connect(port: number): Promise<Duplex>;

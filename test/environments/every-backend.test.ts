@@ -163,6 +163,17 @@ function runsPrograms(open) {
     },
   );
 
+  test("a terminal loses none of a long input, nor the end of its output to a slow reader", async () => {
+    const { environment, own } = await open({ lastsUntil: "closed" });
+    const script = "stty raw -echo; touch ready; head -c 300000 | wc -c > count; seq 20000";
+    const terminal = await environment.startTerminal(shell(script), { columns: 80, rows: 24 });
+    await until(() => expect(existsSync(`${own}/ready`)).toBe(true));
+    terminal.stdin.write("x".repeat(300_000));
+    await terminal.exited;
+    expect(readFileSync(`${own}/count`, "utf8")).toBe("300000\n");
+    expect((await text(terminal.stdout)).split("\n")).toHaveLength(20_001);
+  });
+
   test("stopping one program leaves the others", async () => {
     const { environment } = await open();
     const [first, second] = [await environment.start(["cat"]), await environment.start(["cat"])];

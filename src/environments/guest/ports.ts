@@ -1,6 +1,7 @@
 import { once } from "node:events";
-import { connect, createServer, type Socket } from "node:net";
+import { createServer, type Socket } from "node:net";
 import { ignore } from "../../async/waiting.ts";
+import { dialLoopback } from "../local/loopback.ts";
 import type { Channel } from "./channel.ts";
 import type { Multiplexer } from "./multiplexer.ts";
 
@@ -26,12 +27,8 @@ export const portCalls = (gateway: Multiplexer) => ({
     }
   },
 
-  /** Many servers listen on `localhost`, which may be either address. */
   async dial(id: number, port: number): Promise<void> {
-    dialled.set(
-      id,
-      await dial("127.0.0.1", port).catch((error) => dial("::1", port).catch(() => Promise.reject(error))),
-    );
+    dialled.set(id, (await dialLoopback(port)).on("error", ignore));
   },
 });
 
@@ -40,12 +37,6 @@ export function attachSocket(channel: Channel, id: number): void {
   dialled.delete(id);
   if (!socket || socket.destroyed) channel.destroy();
   else relay(socket, channel);
-}
-
-async function dial(host: string, port: number): Promise<Socket> {
-  const socket = connect({ port, host, allowHalfOpen: true, noDelay: true });
-  await once(socket, "connect");
-  return socket.on("error", ignore);
 }
 
 function relay(socket: Socket, channel: Channel): void {

@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { constants } from "node:os";
 import path from "node:path";
-import { PassThrough, type Readable, Writable } from "node:stream";
+import { PassThrough, type Readable, type Writable } from "node:stream";
 import { ignore } from "../../async/waiting.ts";
 import type { ExitStatus, TerminalSize } from "../environment.ts";
 import { send, stopGroup } from "../local/processes/signals.ts";
@@ -27,7 +27,10 @@ const children = new Map<number, Child>();
 export const programCalls = {
   async start(order: Start): Promise<void> {
     const kills = killsForMemory();
-    const child = await (order.terminal ? onTerminal(order, order.terminal) : onPipes(order));
+    const whole = { ...order, variables: withOwn(order.variables) };
+    const child: Child = order.terminal
+      ? (await import("./terminal.ts")).spawnOnTerminal(whole, order.terminal)
+      : await spawnOnPipes(whole);
     const exited = child.exited.then((status) => {
       const wasKilled = status.signal === "SIGKILL" || status.code === KILLED;
       return wasKilled && killsForMemory() > kills ? { ...status, isOutOfMemory: true } : status;
@@ -68,8 +71,8 @@ function childOf(id: number): Child {
   return child;
 }
 
-async function onPipes({ command: [program = "", ...args], cwd, variables }: Start): Promise<Child> {
-  const child = spawn(program, args, { cwd, env: withOwn(variables), detached: true });
+async function spawnOnPipes({ command: [program = "", ...args], cwd, variables }: Start): Promise<Child> {
+  const child = spawn(program, args, { cwd, env: variables, detached: true });
   await once(child, "spawn");
   return {
     pid: child.pid as number,
@@ -78,41 +81,6 @@ async function onPipes({ command: [program = "", ...args], cwd, variables }: Sta
     stdout: child.stdout.on("error", ignore).pipe(new PassThrough()),
     stderr: child.stderr.on("error", ignore).pipe(new PassThrough()),
     exited: once(child, "exit").then(([code, signal]) => ({ code, signal })),
-  };
-}
-
-async function onTerminal(
-  { command: [program = "", ...args], cwd, variables }: Start,
-  { columns, rows }: TerminalSize,
-): Promise<Child> {
-  const { spawn } = await import("node-pty");
-  const terminal = spawn(program, args, {
-    cwd,
-    env: withOwn(variables),
-    cols: columns,
-    rows,
-    encoding: null,
-  });
-  const stdout = new PassThrough().on("drain", () => terminal.resume());
-  const stdin = new Writable({
-    write(chunk: Buffer, _encoding, done) {
-      terminal.write(chunk);
-      done();
-    },
-  });
-  terminal.onData((chunk) => stdout.write(chunk) || terminal.pause());
-  const exited = new Promise<ExitStatus>((resolve) =>
-    terminal.onExit(({ exitCode, signal }) => {
-      stdout.end();
-      resolve({ code: signal ? 128 + signal : exitCode, signal: null });
-    }),
-  );
-  return {
-    pid: terminal.pid,
-    stdin,
-    stdout,
-    exited,
-    resize: (size) => terminal.resize(size.columns, size.rows),
   };
 }
 

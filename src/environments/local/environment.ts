@@ -1,5 +1,4 @@
-import { once } from "node:events";
-import { connect, type Server } from "node:net";
+import type { Server } from "node:net";
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { endsWithin, ignore } from "../../async/waiting.ts";
@@ -15,6 +14,7 @@ import type {
 } from "../environment.ts";
 import type { Guest } from "../guest/client.ts";
 import { GUEST_MAIN } from "../guest/files.ts";
+import { dialLoopback } from "./loopback.ts";
 import { handOverScript, serveOn } from "./network.ts";
 import {
   hasJobAmong,
@@ -89,10 +89,7 @@ export class LocalEnvironment implements Environment, Tree {
 
   async connect(port: number): Promise<Duplex> {
     if (this.isIsolated && !this.spec.lastsUntil) throw new Error("This environment accepts no connections.");
-    if (this.isIsolated) return (await this.reachGuest()).connect(port);
-    const socket = connect({ port, host: "127.0.0.1", allowHalfOpen: true });
-    await once(socket, "connect");
-    return socket;
+    return this.isIsolated ? (await this.reachGuest()).connect(port) : dialLoopback(port);
   }
 
   usage(): Promise<Usage> {
@@ -176,7 +173,8 @@ export class LocalEnvironment implements Environment, Tree {
       return guest;
     } catch (error) {
       const { interruption } = await onLost();
-      const reason = interruption ?? (await complaint)?.split("\n")[0];
+      const lines = (await complaint)?.split("\n");
+      const reason = interruption ?? lines?.find((line) => line.startsWith("Error")) ?? lines?.[0];
       throw reason ? new Error(reason) : error;
     }
   }
