@@ -2,22 +2,23 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: acp-gateway
-spec:
+spec: # scaling.yaml sets the number of replicas, which is at least two
+  selector:
+    matchLabels: { app.kubernetes.io/name: acp-gateway }
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   template:
+    metadata:
+      labels: { app.kubernetes.io/name: acp-gateway }
     spec:
       terminationGracePeriodSeconds: 330 # the pause below, timeouts.drain, and time to stop the workers
-      automountServiceAccountToken: false
+      serviceAccountName: acp-gateway
       enableServiceLinks: false # they would set ACP_GATEWAY_PORT to a URL
-      # Bubblewrap keeps users apart. It needs the four settings that name it: see docs/scaling.md.
-      hostUsers: false # bubblewrap
       securityContext:
         runAsNonRoot: true
         fsGroup: 1000
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: { type: Unconfined } # bubblewrap; or deploy/seccomp.json as a Localhost profile
-        appArmorProfile: { type: Unconfined } # bubblewrap
+        seccompProfile: { type: RuntimeDefault }
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -25,23 +26,22 @@ spec:
           labelSelector:
             matchLabels: { app.kubernetes.io/name: acp-gateway }
       containers:
-        - name: gateway
+        - name: gateway # by this name it finds its own volumes, of which the agents' pods mount parts
           image: acp-gateway
           ports:
             - { name: http, containerPort: 2468 }
           envFrom:
             - secretRef: { name: acp-gateway }
-          resources: # about 220 MB for each agent process
-            requests: { cpu: "2", memory: 6Gi }
-            limits: { memory: 8Gi }
+          resources: # for the gateway and its git, since the agents have pods of their own
+            requests: { cpu: "1", memory: 1Gi }
+            limits: { memory: 2Gi }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-            procMount: Unmasked # bubblewrap
-          startupProbe:
+          startupProbe: # it first tests the NetworkPolicy from a pod, whose image may have to be pulled
             httpGet: { path: /v2/health, port: http }
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 150
           livenessProbe: # does not ask the database, whose outage a restart would not mend
             httpGet: { path: /v2/health, port: http }
             timeoutSeconds: 5

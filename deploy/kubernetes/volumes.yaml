@@ -1,8 +1,8 @@
-# Every pod mounts both, so they need a storage class with ReadWriteMany.
+# The gateway's pods mount both, and the agents' pods mount parts of them, so they need a storage class with ReadWriteMany.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: acp-gateway-data # the agents' homes
+  name: acp-gateway-data # the agents' homes, mirrors, and a copy of Node and the agents
 spec:
   accessModes: [ReadWriteMany]
   resources:
