@@ -53,7 +53,12 @@ function whereUsersMeet({ policy }: Config, sandbox: Backend): string[] {
         'their files. Remove "sandbox: landlock" to use bubblewrap.',
     );
   }
-  if (sandbox.name !== "off" && policy.network === "open") {
+  if (sandbox.name === "kubernetes" && policy.network === "open") {
+    warnings.push(
+      "On an open network, one user's agent can reach another's pod, unless the cluster enforces the NetworkPolicy. " +
+        'Remove "policy.network: open" to have the gateway test that it does.',
+    );
+  } else if (sandbox.name !== "off" && policy.network === "open") {
     warnings.push(
       "On an open network, one user's agent reaches the servers that another's has started, and so does a verify " +
         'command. Remove "policy.network: open" to give each a loopback of its own.',
