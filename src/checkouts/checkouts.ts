@@ -102,9 +102,9 @@ export class Checkouts {
     }));
   }
 
-  /** Removes a user's warm checkouts, or everyone's. No more are made before their next task. */
-  async dropWarm(reason: string, user?: string): Promise<void> {
-    await this.stock.clear(reason, user);
+  /** Removes a user's warm checkouts, or everyone's, until their next task. False if there were none. */
+  dropWarm(reason: string, user?: string): Promise<boolean> {
+    return this.stock.clear(reason, user);
   }
 
   /** Drops the warm checkouts that a reload has put out of date. */

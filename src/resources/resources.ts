@@ -134,7 +134,11 @@ export interface ResourceContext {
   readonly users: Pick<Users, "peek">;
   readonly store: Pick<Store, "sessions">;
   readonly logger: Logger;
-  readonly checkouts: { placesOf(user: string): Promise<CheckoutPlace[]> };
+  readonly checkouts: {
+    placesOf(user: string): Promise<CheckoutPlace[]>;
+    /** False if the user had no warm checkout. */
+    dropWarm(reason: string, user: string): Promise<boolean>;
+  };
   audit(record: AuditRecord): void;
 }
 

@@ -65,6 +65,8 @@ export class StorageLimits {
   private async enforce(user: User, programs: UserProgram[], account: Account): Promise<void> {
     await this.measure(user, programs, account);
     if (account.bytes <= ceilingOf(account, user)) return;
+    if (await this.context.checkouts.dropWarm("its user needs the room", user.name))
+      return this.enforce(user, programs, account);
     account.least = account.bytes;
     await this.stop(
       programs,
