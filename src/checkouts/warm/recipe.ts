@@ -18,6 +18,11 @@ export function recipeOf(
   return {
     repository: { url, image, env, setupEnv, setup, start, forward, pushBranches },
     user: { workspace: user.workspace, lone: user.lone, git: user.git },
-    sandbox: { backend: launcher.sandbox, containers: config.containers, paths: agent.sandbox },
+    sandbox: {
+      backend: launcher.sandbox,
+      containers: config.containers,
+      paths: agent.sandbox,
+      PATH: agent.env.PATH,
+    },
   };
 }

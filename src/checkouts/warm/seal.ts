@@ -1,5 +1,6 @@
 import { rm } from "node:fs/promises";
 import path from "node:path";
+import type { Repository } from "../../config/repository-schema.ts";
 import { SEAL_FOLDER } from "../places.ts";
 import type { WorkTree } from "../work-tree.ts";
 
@@ -8,44 +9,53 @@ import type { WorkTree } from "../work-tree.ts";
  * time of its last change, which no program can set back, and is kept where no agent sees it.
  */
 
-/** `used`: only ignored files have changed, and no folder is gone. */
+/** `used`: what differs may be harmless, and cannot reach a task's changes. */
 export type Condition = "intact" | "used" | "changed";
 
-/** Any `git status` may write the index anew, so that one is listed by its entries. */
+/**
+ * Any `git status` may write the index anew, so that one is listed by its entries. A file with several names gets its
+ * time in an item of its own, since that also changes when a package manager links it into another checkout.
+ */
 const LIST = `
   enter
   SEAL=$CHECKPOINTS/${SEAL_FOLDER}
-  list() { find "$@" -path ./.git/index -o -type d -printf 'd %m %p\\0' -o -printf '%y %i %s %C@ %p\\0'; }
-  all() { list .; git_of . ls-files -z -v --stage; }
+  list() {
+    find $1 -path ./.git/index -o -type d -printf 'd %m %p\\0' -o -links 1 -printf '%y %i %s %C@ %p\\0' \\
+      -o -printf '%y %i %s %m %T@ %p\\0linked %C@\\0'
+    git_of . ls-files -z -v --stage
+  }
   not_ignored() {
     list ./.git
-    git_of . ls-files -z -v --stage
     git_of . ls-files -z --cached --others --exclude-standard > "$TMPDIR/names"
     xargs -0 -r stat -c '%i %s %z %n' -- < "$TMPDIR/names" 2>&1 || :
-  }
-  folders_in() { grep -az '^d ' "$1" | sort -z; }`;
+  }`;
 
 const SEAL = `${LIST}
   mkdir -p "$SEAL"
-  all > "$SEAL/all"
-  [ -z "$1" ] || not_ignored > "$SEAL/not-ignored"`;
+  list . > "$SEAL/all"
+  not_ignored > "$SEAL/not-ignored"`;
 
 const INSPECT = `${LIST}
-  all > "$TMPDIR/all"
+  list . > "$TMPDIR/all"
   if cmp -s "$TMPDIR/all" "$SEAL/all"; then echo intact; exit; fi
-  [ -e "$SEAL/not-ignored" ] || { echo changed; exit; }
   not_ignored > "$TMPDIR/not-ignored"
-  folders_in "$TMPDIR/all" > "$TMPDIR/folders"
-  folders_in "$SEAL/all" | comm -z -23 - "$TMPDIR/folders" > "$TMPDIR/gone"
-  if [ ! -s "$TMPDIR/gone" ] && cmp -s "$TMPDIR/not-ignored" "$SEAL/not-ignored"; then echo used; else echo changed; fi`;
+  cmp -s "$TMPDIR/not-ignored" "$SEAL/not-ignored" || { echo changed; exit; }
+  if [ -n "$1" ]; then
+    grep -az '^d ' "$TMPDIR/all" | sort -z > "$TMPDIR/folders"
+    grep -az '^d ' "$SEAL/all" | sort -z | comm -z -23 - "$TMPDIR/folders" > "$TMPDIR/gone"
+    [ -s "$TMPDIR/gone" ] || echo used
+  else
+    grep -azv '^linked ' "$TMPDIR/all" > "$TMPDIR/rest"
+    ! grep -azv '^linked ' "$SEAL/all" | cmp -s - "$TMPDIR/rest" || echo used
+  fi`;
 
-/** `allowsUse` is for a repository with a `start`, whose servers may keep logs or data among the ignored files. */
-export async function seal(workTree: WorkTree, { allowsUse }: { allowsUse: boolean }): Promise<void> {
-  await workTree.run(SEAL, { args: [allowsUse ? "yes" : ""] });
+export async function seal(workTree: WorkTree): Promise<void> {
+  await workTree.run(SEAL);
 }
 
-export async function inspect(workTree: WorkTree): Promise<Condition> {
-  const answer = await workTree.line(INSPECT);
+/** The servers of a repository's `start` may keep logs or data among the ignored files, if they remove no folder. */
+export async function inspect(workTree: WorkTree, { start }: Repository): Promise<Condition> {
+  const answer = await workTree.line(INSPECT, { args: [start === undefined ? "" : "has start"] });
   return answer === "intact" || answer === "used" ? answer : "changed";
 }
 

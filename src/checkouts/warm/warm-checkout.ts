@@ -106,7 +106,7 @@ export class WarmCheckout {
     };
     this.progress = undefined;
     const done = work(background, { user, agent, signal: this.stop.signal, onProgress }).then(async () => {
-      await seal(this.workTree(background), { allowsUse: this.repository.start !== undefined });
+      await seal(this.workTree(background));
       this.stop.signal.throwIfAborted();
       this.spare ??= pools.get(user, agent).prepare(user, taskOf(background.config, this.record));
       this.work = undefined;
@@ -128,7 +128,7 @@ export class WarmCheckout {
     // The agent, and what `start` has left running, may have read the files.
     if (start.commit !== this.record.commit) await this.stopSpare();
     const [condition, ignored, plan] = await Promise.all([
-      inspect(before),
+      inspect(before, repository),
       ownIgnoreRules(context, preparing.user),
       isThere ? undefined : planMove(before, repository, start),
     ]);
