@@ -5,6 +5,7 @@ import { Deferred } from "../../client/waiting.ts";
 import { userNameFor } from "../../src/checkouts/remote/remote-git.ts";
 import { SharedWork } from "../../src/checkouts/remote/shared-work.ts";
 import { defaultBranch } from "../../src/checkouts/repositories.ts";
+import { inputMatcher } from "../../src/checkouts/warm/inputs.ts";
 import { loadConfig } from "../../src/config/load.ts";
 import { isConversation } from "../../src/egress/model-request.ts";
 import { addressOf, routeOf } from "../../src/launch/git/origin.ts";
@@ -125,4 +126,20 @@ test("only a call that carries on the conversation can fail a turn, or clear its
     false,
     false,
   ]);
+});
+
+test.for([
+  [undefined, ["any/file"], []],
+  [[], [], ["any/file"]],
+  [["package.json", "*.lock"], ["package.json", "web/package.json", "a/.b/uv.lock"], ["package.json5"]],
+  [["patches", "tools/"], ["patches/a/b", "web/tools/.rc"], ["patches.md"]],
+  [
+    ["./go.mod", "/deps/", "apps/*/{a,b}.txt"],
+    ["go.mod", "deps/x", "apps/web/b.txt"],
+    ["sub/go.mod", "sub/deps/x"],
+  ],
+  [["!docs", "!*.md"], ["src/a.ts"], ["docs/a.png", "src/README.md"]],
+  [["./", "!docs"], [".npmrc"], ["docs/a"]],
+])("setupInputs %j match as people expect", ([globs, inputs, others]) => {
+  expect([...inputs, ...others].filter(inputMatcher(globs))).toEqual(inputs);
 });
