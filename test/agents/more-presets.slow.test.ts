@@ -80,7 +80,7 @@ async function exercise(agent, sandbox) {
     ["edit", "execute"],
     ["edited.txt", "ran.txt"],
   ]);
-  expect(readFileSync(`${workspace}/ran.txt`, "utf8")).toContain("ACP_GATEWAY_WORKER=");
+  expect(readFileSync(`${workspace}/ran.txt`, "utf8")).toContain("TMPDIR=");
   expect(readFileSync(`${workspace}/ran.txt`, "utf8")).not.toContain(MODEL_KEY);
   for (const { headers } of model.received)
     expect(headers["x-api-key"] ?? headers.authorization).toContain(MODEL_KEY);

@@ -383,7 +383,7 @@ describeUnderEachSandbox((sandbox) => {
     const { remote, open } = await withRepository({ sandbox, policy, app: { setup } });
     const session = await open();
     expect([allowed.requests.length > 0, asked.requests]).toEqual([true, []]);
-    expect(read(session, "log")).toMatch(/error: 403.*Couldn't connect/s);
+    expect(read(session, "log")).toMatch(/error: 403.*Could(n't| not) connect/s);
     // The agent runs in the checkout too.
     const placeOf = (pid) =>
       `${readFileSync(`/proc/${pid}/comm`, "utf8").trim()} ${readlinkSync(`/proc/${pid}/cwd`)}`;

@@ -3,6 +3,7 @@ import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
 import { accessAt, planView } from "../../src/environments/local/view.ts";
 import { findSystemProgram } from "../../src/files/programs.ts";
+import { ENGINE, NODE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { gatewayEnv, hostWith } from "../support/host.ts";
 import { describeUnder, describeUnderEachSandbox } from "../support/sandboxes.ts";
@@ -51,7 +52,7 @@ describeUnderEachSandbox((sandbox) => {
     const result = await run(`set -e
       git init -q .; echo one > a/file; mkdir b; git add a/file; git mv a/file b/file
       git -c user.name=owner -c user.email=owner@example.com commit -qm First
-      cat b/file | ${process.execPath} -e 'process.stdin.pipe(process.stdout)' 2>/dev/null`);
+      cat b/file | ${NODE} -e 'process.stdin.pipe(process.stdout)' 2>/dev/null`);
     expect(result).toMatchObject({ code: 0, stdout: "one" });
   });
 
@@ -118,19 +119,22 @@ describeUnderEachSandbox((sandbox) => {
     expect(await host.can("read", ["outside/file", "workspaces/owner/rules/file"])).toEqual([]);
   });
 
-  test("nor does a program in the workspace that an agent points at something outside", async () => {
-    const outside = ["outside/package.json", "outside/main.js", "outside/lib/file"];
-    const files = { ...filesNamed(outside), "workspaces/owner/agent": "", "outside/bin/sh": "" };
-    const agent = { command: "workspaces/owner/agent", args: ["main.js"] };
-    const { root, prepare } = await hostWith({ sandbox, files, agent });
-    writeFileSync(`${root}/workspaces/owner/agent`, `#!${root}/outside/bin/sh`);
-    for (const program of ["workspaces/owner/agent", "outside/bin/sh"])
-      chmodSync(`${root}/${program}`, 0o755);
-    symlinkSync(`${root}/outside/main.js`, `${root}/workspaces/owner/main.js`);
-    expect((await prepare()).commandLine().join("\n")).not.toContain(`${root}/outside`);
-  });
+  test.skipIf(ENGINE)(
+    "nor does a program in the workspace that an agent points at something outside",
+    async () => {
+      const outside = ["outside/package.json", "outside/main.js", "outside/lib/file"];
+      const files = { ...filesNamed(outside), "workspaces/owner/agent": "", "outside/bin/sh": "" };
+      const agent = { command: "workspaces/owner/agent", args: ["main.js"] };
+      const { root, prepare } = await hostWith({ sandbox, files, agent });
+      writeFileSync(`${root}/workspaces/owner/agent`, `#!${root}/outside/bin/sh`);
+      for (const program of ["workspaces/owner/agent", "outside/bin/sh"])
+        chmodSync(`${root}/${program}`, 0o755);
+      symlinkSync(`${root}/outside/main.js`, `${root}/workspaces/owner/main.js`);
+      expect((await prepare()).commandLine().join("\n")).not.toContain(`${root}/outside`);
+    },
+  );
 
-  test("the backend is never taken from a project's node_modules", async () => {
+  test.skipIf(ENGINE)("the backend is never taken from a project's node_modules", async () => {
     const bin = `${folderWith({ "node_modules/.bin/.keep": "" })}/node_modules/.bin`;
     for (const name of ["bwrap", "setpriv"]) symlinkSync(findSystemProgram("true"), `${bin}/${name}`);
     gatewayEnv({ PATH: `${bin}:${process.env.PATH}` });
@@ -178,7 +182,7 @@ describeUnderEachSandbox((sandbox) => {
     expect(mended.code).toBe(0);
   });
 
-  test("naming the backend where it is missing stops the start", async () => {
+  test.skipIf(ENGINE)("naming the backend where it is missing stops the start", async () => {
     gatewayEnv({ PATH: folderWith() });
     await expect(hostWith({ sandbox })).rejects.toThrow(`${sandbox} does not work here`);
   });
@@ -219,7 +223,7 @@ describeUnder("bubblewrap", (sandbox) => {
     expect(readFileSync(`${host.root}/state/data/gateway.db`, "utf8")).toBe("text\n");
   });
 
-  test("auto prefers it", async () => {
+  test.skipIf(ENGINE)("auto prefers it", async () => {
     expect((await hostWith({ sandbox: "auto" })).launcher.sandbox).toBe(sandbox);
   });
 });

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { loadConfig } from "../../src/config/load.ts";
 import { checkoutClient, withRepository } from "../support/checkouts.ts";
 import { connect, script } from "../support/clients/client.ts";
-import { ENGINE } from "../support/engines/engine.ts";
+import { ENGINE, NODE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
 import { hostWith } from "../support/host.ts";
@@ -16,7 +16,7 @@ import { sharedUsers, TOKENS } from "../support/users.ts";
 /** Takes back the tests' usual `sandbox: off`. */
 const DEFAULTS = { sandbox: undefined };
 
-const node = (code) => `${process.execPath} -e '${code}'`;
+const node = (code) => `${NODE} -e '${code}'`;
 
 async function shellOf(gateway, token) {
   const client = await connect(gateway, { token });

@@ -5,6 +5,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
 import { holdingOf } from "../../src/environments/local/processes/trees.ts";
 import { hasOperatorCredentials, secretsOf } from "../../src/launch/variables.ts";
+import { NODE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { gatewayEnv, hostWith } from "../support/host.ts";
 import { describeUnderEachSandbox } from "../support/sandboxes.ts";
@@ -173,7 +174,7 @@ describeUnderEachSandbox((sandbox) => {
   test("a worker cannot raise its limit on open files, and its exit names the key", async () => {
     const host = await hostWith({ sandbox, agent: { limits: { openFiles: 64 } } });
     const leak = 'for (let i = 0; i < 100; i++) fs.openSync("/dev/null")';
-    const exit = await host.run(`ulimit -n 1024; ${process.execPath} -e '${leak}'`);
+    const exit = await host.run(`ulimit -n 1024; ${NODE} -e '${leak}'`);
     expect(exit.launch.explainExit({ ...exit, started: true })).toContain("agents.shell.limits.openFiles");
   });
 });

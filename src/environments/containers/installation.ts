@@ -66,10 +66,10 @@ export class Installation {
   }
 }
 
-/** Of the folder of global packages only its own, since the image's npm may lie there too. */
+/** Of the system's folder of global packages only its own, since the image's npm may lie there too. */
 function surroundingsOf(name: string, real: string): string[] {
   const global = GLOBAL_PACKAGE.exec(real)?.[0];
-  if (global) return [global];
+  if (global && IN_SYSTEM.test(global)) return [global];
   const around = [...prefixOf(name), ...prefixOf(real), ...(isCode(real) ? packageOf(real) : [])];
   return around.filter((file) => !IN_SYSTEM.test(file));
 }
