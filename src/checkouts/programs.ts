@@ -33,7 +33,7 @@ export function runProgram(context: Limits, program: Invocation, job: Job): Prom
 }
 
 /** Stops a program at the time limit, and at the gateway's stop. */
-export async function inTime(
+async function inTime(
   context: Limits,
   job: Job,
   work: (signal: AbortSignal) => Promise<Finished>,

@@ -78,7 +78,12 @@ export function lastFailureOf(user: string, cause: string, error?: Refusal): Las
   const failure = { at: Date.now(), user, cause };
   return error instanceof AgentFailure
     ? { ...failure, fix: error.fix, isFixPrivate: false, stderr: error.lastWords || undefined }
-    : { ...failure, fix: error?.message ?? "Run `acp-gateway check`.", isFixPrivate: true };
+    : { ...failure, fix: error ? causeOf(error) : "Run `acp-gateway check`.", isFixPrivate: true };
+}
+
+/** Without the output of a `start` that follows it, which is only for the session's owner. */
+export function causeOf({ reason, message }: Refusal): string {
+  return reason === "setup_failed" ? (message.split("\n")[0] ?? "") : message;
 }
 
 /** An agent's output may be about a session, so not even an admin gets another user's. */

@@ -17,7 +17,7 @@ import type { Share } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import { BackgroundJobs } from "./background-jobs.ts";
 import type { WorkerContext } from "./context.ts";
-import { AgentFailure, explainExit } from "./failure.ts";
+import { AgentFailure, causeOf, explainExit } from "./failure.ts";
 import { AgentProcess, STDERR_TAIL_LENGTH } from "./process.ts";
 import { StartProgress } from "./progress.ts";
 import { Router } from "./router.ts";
@@ -375,7 +375,9 @@ export class Worker {
     }: { phase?: "start" | "run"; isExcused?: boolean; isBeforeAgent?: boolean },
   ): void {
     if (this.state.type === "stopping") return;
-    this.context.logger.warn(this.logFields(), `worker failed: ${summary}`);
+    // Nobody else hears why a spare has not started.
+    const reason = error instanceof AgentFailure ? undefined : causeOf(error);
+    this.context.logger.warn({ ...this.logFields(), reason }, `worker failed: ${summary}`);
     const { task } = this.spec;
     const counted = isBeforeAgent || (phase === "start" && task && hasSettings(task)) ? undefined : phase;
     this.observer.failed(
@@ -396,6 +398,7 @@ export class Worker {
   }
 
   private logFields(): object {
-    return { agent: this.agent.name, user: this.user.name, worker: this.process?.id };
+    const { agent, user, spec, process } = this;
+    return { agent: agent.name, user: user.name, repository: spec.task?.repository, worker: process?.id };
   }
 }

@@ -1,12 +1,20 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: configs use the same notation
 import { once } from "node:events";
-import { existsSync, readdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  renameSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { createServer } from "node:net";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { managedHome, taskHome } from "../../src/users/folder-name.ts";
 import { PROJECT, sessionOn, withRepository } from "../support/checkouts.ts";
-import { refusal, report, script } from "../support/clients/client.ts";
+import { connect, refusal, report, script } from "../support/clients/client.ts";
 import { ENGINE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { scripted, serve, until } from "../support/gateway.ts";
@@ -140,6 +148,8 @@ function everywhere(sandbox) {
       data: { code: "setup_failed", exitCode: 4, output: "no database\n" },
     });
     await expect(client.prompt(session.id, "hello")).rejects.toMatchObject(refusal("setup_failed"));
+    expect(gateway.stderr).toContain("repositories.app.start");
+    expect(gateway.stderr + JSON.stringify(await statusOf(gateway))).not.toContain("no database");
     expect(readdirSync(join(gateway.workspace, ".checkouts")).sort()).toEqual(
       [".gitignore", session.id].sort(),
     );
@@ -340,6 +350,31 @@ describe.skipIf(ENGINE)("with no sandbox", () => {
     expect(reports.map(({ env }) => env.MODE)).toEqual(["task", "task", undefined]);
     expect(new Set(reports.map(({ pid }) => pid)).size).toBe(3);
     expect(JSON.stringify(reports[1].prompts)).toContain("remember the milk");
+  });
+
+  test("a task's spare is the first to make room, and a user who opens only tasks gets no other", async () => {
+    const starts = join(folderWith({}), "starts");
+    const config = (env) => ({
+      timeouts: { sweep: "50ms" },
+      agents: { scripted: scripted({ env: { STARTS: starts, ...env }, pool: { warm: 1, maxProcesses: 4 } }) },
+    });
+    const { gateway, open, repositories } = await withRepository({ ...config({}), app: { warm: 1 } });
+    const folderOf = (pid) => (existsSync(`/proc/${pid}/cwd`) ? readlinkSync(`/proc/${pid}/cwd`) : []);
+    const running = () => readFileSync(starts, "utf8").trim().split("\n").flatMap(folderOf).sort();
+    const { workspace } = gateway;
+    // The worker that has answered `initialize`, and a spare.
+    await until(() => expect(running()).toEqual([workspace, workspace]));
+    const { cwd } = await open();
+    await until(() => expect(running()).toHaveLength(4));
+    // Another client's `initialize` needs a worker of its own.
+    await connect(gateway, { hello: { clientCapabilities: { terminal: true } } });
+    expect(running()).toEqual([workspace, workspace, workspace, cwd]);
+
+    await gateway.reload({ ...config({ CHANGED: "1" }), repositories });
+    await until(() =>
+      expect(running()).toEqual([expect.stringMatching(`${workspace}/.checkouts/(?!${basename(cwd)})`)]),
+    );
+    expect((await statusOf(gateway)).pool.spares).toBe(1);
   });
 
   test("too many processes stop a task, and a cancel ends a start that hangs", async () => {
