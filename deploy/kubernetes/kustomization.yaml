@@ -2,7 +2,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: acp-gateway
-resources: [namespace.yaml, rbac.yaml, network-policy.yaml, deployment.yaml, service.yaml, volumes.yaml, scaling.yaml]
+resources:
+  [namespace.yaml, rbac.yaml, network-policy.yaml, deployment.yaml, service.yaml, volumes.yaml, scaling.yaml]
 labels: # not in selectors, where it would turn the NetworkPolicy from the agents' pods to the gateway's
   - pairs: { app.kubernetes.io/name: acp-gateway }
 images:

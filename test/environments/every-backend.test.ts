@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync, renameSync, symlinkSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { buffer, text } from "node:stream/consumers";
@@ -174,6 +174,14 @@ function runsPrograms(open) {
     expect((await text(terminal.stdout)).split("\n")).toHaveLength(20_001);
   });
 
+  test("close gives what a program has left running a moment to tidy up", async () => {
+    const { run, environment, own } = await open({ lastsUntil: "closed" });
+    const server = `(trap 'echo > tidied; exit' TERM; echo > started; while :; do sleep 0.05; done) > /dev/null 2>&1 &`;
+    await run(shell(`${server} until [ -e started ]; do sleep 0.02; done`));
+    await environment.close();
+    expect(existsSync(`${own}/tidied`)).toBe(true);
+  });
+
   test("stopping one program leaves the others", async () => {
     const { environment } = await open();
     const [first, second] = [await environment.start(["cat"]), await environment.start(["cat"])];
@@ -219,6 +227,16 @@ for (const local of Object.keys(BACKENDS)) {
       const allowed = "read ../shown/a\nread .keep\nwrote .keep\n";
       expect((await run(shell(ATTEMPTS))).stdout).toBe(allowed);
       expect(await outputOf(onHost(backend.local.commandLine(spec, shell(ATTEMPTS)), spec))).toBe(allowed);
+    });
+
+    test("a granted link leads to its folder, also inside another that is granted", async () => {
+      const files = (root) => {
+        mkdirSync(`${root}/shown/v2`);
+        writeFileSync(`${root}/shown/v2/tool`, "two");
+        symlinkSync("shown/v2", `${root}/current`);
+        return { read: [`${root}/shown`, `${root}/current`] };
+      };
+      expect((await (await open({ files })).run(["cat", "../current/tool"])).stdout).toBe("two");
     });
 
     test("a read-only environment writes nothing", async () => {

@@ -117,6 +117,14 @@ test.each([
 });
 
 describeUnder("landlock", (sandbox) => {
+  test("an agent's signal opens no debugger in the gateway, which would run any code outside the sandbox", async () => {
+    const gateway = await serve({ sandbox });
+    const shell = await shellOf(gateway);
+    expect(await shell(`kill -USR1 ${gateway.pid}; echo sent`)).toBe("sent\n");
+    await gateway.stop();
+    expect(gateway.stderr).not.toMatch(/debugger|inspector/i);
+  });
+
   test("a team gets the weaker settings that it writes, and is told where its users then meet", async () => {
     const { launcher, warnings } = await hostWith({ sandbox, policy: { network: "open" } });
     expect(launcher).toMatchObject({ sandbox, backend: { isolatesNetwork: false } });

@@ -211,7 +211,10 @@ export class ContainerEnvironment implements Environment {
     if (isPastDeadline()) return { ...KILLED, interruption: LAPSED };
     const { ended } = this.container as Container;
     if (!(await endsWithin(ended, EPITAPH_TIMEOUT)))
-      return { ...KILLED, interruption: `its container was lost, and ${this.engine.name} does not say why` };
+      return {
+        ...KILLED,
+        interruption: `its container was lost or stopped answering, and ${this.engine.name} does not say why`,
+      };
     const { reason, isOutOfMemory } = await ended;
     return isOutOfMemory ? { ...KILLED, isOutOfMemory } : { ...KILLED, interruption: reason };
   }

@@ -8,7 +8,9 @@ import { isCode, packageOf, prefixOf, shebangOf } from "../local/installation.ts
 /** In a container, the gateway's own files lie below this where their usual place would hide the image's. */
 export const OWN_FOLDER = "/.acp-gateway";
 
-const IN_SYSTEM = /^\/(usr|s?bin|lib\w*|etc)(\/|$)/;
+/** The image has its own of these, which nothing may hide. */
+const SYSTEM_FOLDER = /^(\/usr(\/local)?)?(\/(s?bin|lib\w*(\/node_modules)?|share|include|src|etc))?$|^\/$/;
+const CERTIFICATES = /^\/etc\/(ssl|pki)\//;
 /** These need the rest of their distribution, so the image's own are used. */
 const OF_THE_DISTRIBUTION = /^(\/usr)?\/s?bin\/|^\/etc\/ssl\/certs$/;
 const GLOBAL_PACKAGE = /^.*?\/lib\/node_modules\/(@[^/]+\/)?[^/]+/;
@@ -59,8 +61,10 @@ export class Installation {
     if (!place || !this.trust.isFixed(place)) return;
     const real = place.path;
     const isNode = path.basename(real) === "node" || name === process.execPath;
-    if (OF_THE_DISTRIBUTION.test(real) && !isNode) return;
-    const isMoved = isNode || (IN_SYSTEM.test(real) && !real.includes("/node_modules/"));
+    if ((OF_THE_DISTRIBUTION.test(real) && !isNode) || SYSTEM_FOLDER.test(real)) return;
+    // Never a folder, since what is hidden in one is hidden by its path.
+    const isMoved =
+      isNode || (!place.isFolder && (SYSTEM_FOLDER.test(path.dirname(real)) || CERTIFICATES.test(real)));
     for (const each of [name, real]) this.shown.set(each, isMoved ? OWN_FOLDER + real : real);
     this.files.push(real, ...(isAlone || isMoved ? [] : surroundingsOf(name, real)));
   }
@@ -69,7 +73,7 @@ export class Installation {
 /** Of the system's folder of global packages only its own, since the image's npm may lie there too. */
 function surroundingsOf(name: string, real: string): string[] {
   const global = GLOBAL_PACKAGE.exec(real)?.[0];
-  if (global && IN_SYSTEM.test(global)) return [global];
+  if (global?.startsWith("/usr/")) return [global];
   const around = [...prefixOf(name), ...prefixOf(real), ...(isCode(real) ? packageOf(real) : [])];
-  return around.filter((file) => !IN_SYSTEM.test(file));
+  return around.filter((file) => !SYSTEM_FOLDER.test(file));
 }

@@ -51,9 +51,12 @@ function aliases({ areas, links }: View, mounts: Mount[]): Mount[] {
   return links.flatMap((link) => {
     const real = locate(link.path)?.path;
     if (real === undefined || accessAt(areas, link.path) !== "hide") return [];
-    return mounts
-      .filter(({ target }) => isInside(real, target))
-      .map((mount) => ({ ...mount, target: path.join(link.path, path.relative(real, mount.target)) }));
+    // Inside a writable folder, an agent could put a link in its place.
+    const whole = accessAt(areas, real) === "read" ? [{ source: real, target: real, isReadOnly: true }] : [];
+    return [...whole, ...mounts.filter(({ target }) => isInside(real, target))].map((mount) => ({
+      ...mount,
+      target: path.join(link.path, path.relative(real, mount.target)),
+    }));
   });
 }
 

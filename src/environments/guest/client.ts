@@ -7,7 +7,11 @@ import type { Channel } from "./channel.ts";
 import type { Calls, Start } from "./messages.ts";
 import { Multiplexer } from "./multiplexer.ts";
 
-const MAX_ANSWER_BYTES = 2 ** 20;
+const MAX_ANSWER_BYTES = 8192;
+const MAX_LIST_BYTES = 2 ** 20;
+/** A guest that takes longer has been frozen, and its calls would pile up. */
+const ANSWER_TIMEOUT = 30_000;
+const MAY_TAKE_LONG: (keyof Calls)[] = ["exited", "dial"];
 const MAX_ERROR_LENGTH = 500;
 /** Longer than a guest takes to end a program that ignores SIGTERM. */
 const STOP_TIMEOUT = 5000;
@@ -96,7 +100,14 @@ export class Guest {
   }
 
   async call<Name extends keyof Calls>(name: Name, ...args: Parameters<Calls[Name]>): Promise<Answer<Name>> {
-    const { result, error } = await answerOn(this.open(`call/${name}`).end(JSON.stringify(args)));
+    using _timer = MAY_TAKE_LONG.includes(name)
+      ? undefined
+      : setTimeout(() => this.close(), ANSWER_TIMEOUT).unref();
+    const channel = this.open(`call/${name}`).end(JSON.stringify(args));
+    const { result, error } = await answerOn(
+      channel,
+      name === "openFiles" ? MAX_LIST_BYTES : MAX_ANSWER_BYTES,
+    );
     if (error !== undefined) throw new Error(error.slice(0, MAX_ERROR_LENGTH));
     return ANSWERS[name].parse(result) as Answer<Name>;
   }
@@ -131,12 +142,12 @@ export class Guest {
   }
 }
 
-async function answerOn(channel: Channel): Promise<z.output<typeof outcome>> {
+async function answerOn(channel: Channel, limit: number): Promise<z.output<typeof outcome>> {
   let text = "";
   try {
     for await (const part of channel.setEncoding("utf8")) {
       text += part;
-      if (text.length > MAX_ANSWER_BYTES) break;
+      if (text.length > limit) break;
     }
     return outcome.parse(JSON.parse(text));
   } catch {

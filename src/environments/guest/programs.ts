@@ -23,6 +23,8 @@ interface Child {
 const KILLED = 128 + constants.signals.SIGKILL;
 
 const children = new Map<number, Child>();
+/** Once a program has ended, its number may soon be a stranger's. What it left ends with the environment. */
+const running = new Set<Child>();
 
 export const programCalls = {
   async start(order: Start): Promise<void> {
@@ -35,16 +37,20 @@ export const programCalls = {
       const wasKilled = status.signal === "SIGKILL" || status.code === KILLED;
       return wasKilled && killsForMemory() > kills ? { ...status, isOutOfMemory: true } : status;
     });
-    children.set(order.id, { ...child, exited });
+    const entry = { ...child, exited };
+    children.set(order.id, entry);
+    running.add(entry);
+    void exited.then(() => running.delete(entry));
   },
 
   exited: (id: number) => childOf(id).exited,
 
   async stop(id: number): Promise<void> {
-    const { pid, resize } = childOf(id);
+    const child = childOf(id);
+    if (!running.has(child)) return;
     // A shell ignores SIGTERM, and passes a hang-up on to its jobs.
-    if (resize) send(-pid, "SIGHUP");
-    await stopGroup(pid);
+    if (child.resize) send(-child.pid, "SIGHUP");
+    await stopGroup(child.pid);
   },
 
   resize: (id: number, size: TerminalSize) => childOf(id).resize?.(size),
@@ -62,7 +68,7 @@ export function attachPipe(channel: Channel, id: number, name: "stdin" | "stdout
 }
 
 export function killPrograms(): void {
-  for (const { pid } of children.values()) send(-pid, "SIGKILL");
+  for (const { pid } of running) send(-pid, "SIGKILL");
 }
 
 function childOf(id: number): Child {

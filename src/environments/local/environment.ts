@@ -24,8 +24,8 @@ import {
   ticksSinceBoot,
 } from "./processes/descendants.ts";
 import { type Child, helper } from "./processes/helper.ts";
-import { stopGroup } from "./processes/signals.ts";
-import { killTree, terminate } from "./processes/terminate.ts";
+import { HIDDEN_DEBUGGER, stopGroup } from "./processes/signals.ts";
+import { askInsideToStop, killTree, terminate } from "./processes/terminate.ts";
 import { type Tree, usageOf } from "./processes/trees.ts";
 
 /** What goes before a command. */
@@ -45,7 +45,7 @@ const EXIT_GRACE = 1000;
 const OF_THE_LOADER = /^(LD_|GCONV_PATH$)/;
 
 /* `$0` is Node, and `$1` the guest, whose connection is descriptor 4. A program gets neither that nor Node's channel. */
-const GUEST = 'read -r _ && exec /usr/bin/env -i "$0" "$1"';
+const GUEST = `read -r _ && exec /usr/bin/env -i "$0" ${HIDDEN_DEBUGGER} "$1"`;
 const GUEST_ALONE = `exec <&4 3>&- 4>&-; ${GUEST}`;
 const PROGRAM_ALONE = 'shift; exec "$@" 3>&- 4>&-';
 /** Until the guest is needed, it costs only a shell that waits. */
@@ -103,6 +103,7 @@ export class LocalEnvironment implements Environment, Tree {
 
   async close(): Promise<void> {
     this.isClosed = true;
+    if (this.guest && this.spec.lastsUntil === "closed") await askInsideToStop(this);
     await (this.spec.keepsDaemons ? Promise.all(this.leaders.map(stopGroup)) : terminate(this));
     this.disconnect();
   }
@@ -169,7 +170,8 @@ export class LocalEnvironment implements Environment, Tree {
     connection.write("\n");
     try {
       const guest = new Guest(connection, host.pid, onLost);
-      await guest.call("now");
+      // The first answer shows that it has started.
+      await guest.listen([], undefined);
       return guest;
     } catch (error) {
       const { interruption } = await onLost();

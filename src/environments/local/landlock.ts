@@ -4,6 +4,7 @@ import { requireSystemProgram } from "../../files/programs.ts";
 import { isInside } from "../../files/real-path.ts";
 import type { LocalBackend } from "../environment.ts";
 import { localBackend } from "./backend.ts";
+import { refuseDebugger } from "./processes/signals.ts";
 import { backTo, enterReal } from "./swappable.ts";
 import type { Area, View } from "./view.ts";
 
@@ -25,6 +26,7 @@ const KERNEL_FILES: Area[] = [
 const DROP_CAPABILITIES = ["--bounding-set", "-all", "--inh-caps", "-all"];
 
 export function landlock(isolatesNetwork: boolean): LocalBackend {
+  refuseDebugger();
   const outer = isolatesNetwork ? networkNamespace() : [];
   const setpriv = requireSystemProgram("setpriv");
   const hasCapabilities = isolatesNetwork || process.getuid?.() === 0;

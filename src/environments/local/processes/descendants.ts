@@ -90,7 +90,16 @@ function folderMark(dataDir: string): string {
 
 /** With the pid, this tells a living process from a later one that got the same pid. */
 function startTime(pid: number): string | undefined {
-  const stat = attempt(() => readFileSync(`/proc/${pid}/stat`, "latin1")) ?? "";
-  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  const fields = statOf(pid);
   return fields[0] === "Z" ? undefined : fields[19];
+}
+
+export function groupOf(pid: number): number {
+  return Number(statOf(pid)[2]);
+}
+
+/** From the state on, since the name before it may hold anything. */
+function statOf(pid: number): string[] {
+  const stat = attempt(() => readFileSync(`/proc/${pid}/stat`, "latin1")) ?? "";
+  return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
 }

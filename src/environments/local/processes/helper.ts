@@ -5,7 +5,7 @@ import { Deferred, ignore } from "../../../async/waiting.ts";
 import { packageRoot } from "../../../package.ts";
 import type { ExitStatus } from "../../environment.ts";
 import { type Deadline, monotonicNow, type Order, type Report, type Spawn } from "./messages.ts";
-import { stopGroup } from "./signals.ts";
+import { HIDDEN_DEBUGGER, stopGroup } from "./signals.ts";
 
 const MAIN = join(packageRoot, "dist/src/environments/local/processes/main.js");
 const GONE = "the gateway's process that starts programs has ended";
@@ -56,7 +56,13 @@ class Helper {
   }
 
   private start(): ChildProcess {
-    const process = fork(MAIN, { cwd: "/", env: {}, execArgv: [], detached: true, stdio: "ignore" });
+    const process = fork(MAIN, {
+      cwd: "/",
+      env: {},
+      execArgv: [HIDDEN_DEBUGGER],
+      detached: true,
+      stdio: "ignore",
+    });
     const onGone = () => process === this.process && this.onGone();
     process.unref();
     process.channel?.unref();

@@ -4,7 +4,7 @@ import { Server, type Socket } from "node:net";
 import { attempt } from "../../../async/slices.ts";
 import { MARKER_VARIABLE } from "./descendants.ts";
 import { type Deadline, LAPSED, monotonicNow, type Order, type Report } from "./messages.ts";
-import { send, stopGroup } from "./signals.ts";
+import { refuseDebugger, send, stopGroup } from "./signals.ts";
 import { killAllOfGateway } from "./terminate.ts";
 
 /* The helper process. It starts programs and hands their pipes to the gateway, so no output passes through it. */
@@ -34,6 +34,7 @@ process.on("disconnect", () => Promise.all([...running.keys()].map(stopGroup)).t
 
 // A service manager may signal every process, and a gateway that drains still takes checkpoints.
 process.on("SIGTERM", () => {});
+refuseDebugger();
 
 /** This process keeps the time, because a gateway that is paused or stuck can stop nothing. */
 function setDeadline(deadline: Deadline): void {

@@ -4,6 +4,16 @@ import { attempt } from "../../../async/slices.ts";
 const SIGTERM_GRACE = 1000;
 const POLL = 25;
 
+/**
+ * At SIGUSR1 Node opens its debugger, which runs any code, and Landlock lets a program send that signal. With this flag
+ * the debugger's secret address is told only to stderr, which covers the time before a handler is in place.
+ */
+export const HIDDEN_DEBUGGER = "--inspect-publish-uid=stderr";
+
+export function refuseDebugger(): void {
+  if (process.listenerCount("SIGUSR1") === 0) process.on("SIGUSR1", () => {});
+}
+
 /** Ends a program and its process group. SIGTERM comes first, on which git removes its lock files. */
 export async function stopGroup(leader: number): Promise<void> {
   if (!(await signalUntilGone(async () => [-leader], "SIGTERM", SIGTERM_GRACE))) send(-leader, "SIGKILL");

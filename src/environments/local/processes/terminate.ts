@@ -1,4 +1,4 @@
-import { orphans, pidsMarked, pidsOfGateway } from "./descendants.ts";
+import { groupOf, orphans, pidsMarked, pidsOfGateway } from "./descendants.ts";
 import { send, signalUntilGone } from "./signals.ts";
 import { holdingOf, type Tree } from "./trees.ts";
 
@@ -11,6 +11,12 @@ export async function terminate({ leaders, marker }: Tree): Promise<void> {
   if (!(await signalUntilGone(members, "SIGTERM", SIGTERM_GRACE))) {
     await signalUntilGone(members, "SIGKILL", SIGKILL_GRACE);
   }
+}
+
+/** A sandbox that gets SIGTERM kills all in it outright. So this first asks only what runs outside the leaders' groups. */
+export async function askInsideToStop({ leaders, marker }: Tree): Promise<void> {
+  const inside = async () => (await pidsMarked(marker)).filter((pid) => !leaders.includes(groupOf(pid)));
+  await signalUntilGone(inside, "SIGTERM", SIGTERM_GRACE);
 }
 
 export async function killTree(tree: Tree): Promise<void> {
