@@ -146,16 +146,21 @@ function specFor(
   { launcher, config }: CheckoutContext,
   { record }: WorkTree,
   { user, agent }: ActingAs,
-  { text }: Script,
+  { name, text }: Script,
 ): LaunchSpec {
   const { interpreter } = scriptOf(text, launcher.backend.runsImages);
-  return launcher.specOf(shellLike(config.agents.get(agent), interpreter), user, taskOf(config, record));
+  const task = taskOf(config, record);
+  // Downloads can hold what `setupEnv` has paid for, or the token itself, so only this repository's `setup` sees them.
+  const home = name === "setup" && task.home ? `_downloads ${record.repository}` : "_commands";
+  return launcher.specOf(shellLike(config.agents.get(agent), interpreter, home), user, task);
 }
 
-/** A shell with the agent's sandbox, limits and PATH, and no other of its variables. Its home keeps caches between checkouts. */
-function shellLike(agent: AgentConfig | undefined, interpreter: string[]): AgentConfig {
+/**
+ * A shell with the agent's sandbox, limits and PATH, and no other of its variables. `name`, which no agent can have,
+ * chooses the managed home that keeps its caches between checkouts.
+ */
+function shellLike(agent: AgentConfig | undefined, interpreter: string[], name: string): AgentConfig {
   const env = agent?.env.PATH === undefined ? {} : { PATH: agent.env.PATH };
   const shell = agentSchema.parse({ command: "/bin/sh", args: interpreter, env });
-  // No agent can have this name.
-  return { ...shell, name: "_commands", ...(agent && { sandbox: agent.sandbox, limits: agent.limits }) };
+  return { ...shell, name, ...(agent && { sandbox: agent.sandbox, limits: agent.limits }) };
 }

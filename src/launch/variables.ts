@@ -54,3 +54,28 @@ export function secretsOf(agent: AgentConfig): string[] {
     secrets.push(...Object.values(env).filter(({ length }) => length >= SHORTEST_SECRET));
   return secrets;
 }
+
+/** Those of a worker's variables that hold its agent's keys or their stand-ins. */
+export function credentialsIn(
+  variables: Record<string, string>,
+  agent: AgentConfig,
+  ofRepository: Record<string, string> = {},
+): string[] {
+  const named = [...agent.credentials, ...agent.modelKeys.map(({ variable }) => variable)];
+  const secrets = secretsOf(agent);
+  return (
+    Object.entries(variables)
+      .filter(([name, value]) => named.includes(name) || secrets.some((secret) => value.includes(secret)))
+      // The repository's own are for all of its programs. So is a proxy's address, although it may hold a password.
+      .filter(([name, value]) => ofRepository[name] !== value && !/_proxy$/i.test(name))
+      .map(([name]) => name)
+  );
+}
+
+/** How to start a command in an environment without some of its variables. A name that no shell can unset is emptied. */
+export function withoutVariables(names: string[], command: string[]) {
+  const removable = names.filter((name) => /^[a-z_]\w*$/i.test(name));
+  const unset =
+    removable.length > 0 ? ["/bin/sh", "-c", `unset -v ${removable.join(" ")}; exec "$@"`, "sh"] : [];
+  return { command: [...unset, ...command], variables: Object.fromEntries(names.map((name) => [name, ""])) };
+}

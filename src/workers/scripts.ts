@@ -5,6 +5,7 @@ import { endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 import { type Environment, SERVICE_VARIABLE } from "../environments/environment.ts";
 import { explainOutOfMemory, type NamedLimits } from "../launch/limits.ts";
 import { scriptOf } from "../launch/script.ts";
+import { withoutVariables } from "../launch/variables.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { Scrubber } from "./scrub.ts";
 
@@ -25,6 +26,8 @@ export interface ScriptPlace {
   folder: string;
   limits: NamedLimits;
   scrubber: Scrubber;
+  /** The variables of the environment that are for its agent alone. */
+  withheld?: string[];
   /** For each script, in milliseconds. */
   timeout: number;
   signal: AbortSignal;
@@ -35,14 +38,21 @@ export interface ScriptPlace {
  * environment. `onOutput` gets the end of the output as that grows.
  */
 export async function runScript(
-  { environment, runsImages, folder, limits, scrubber, timeout, signal }: ScriptPlace,
+  { environment, runsImages, folder, limits, scrubber, withheld = [], timeout, signal }: ScriptPlace,
   name: "setup" | "start" | "verify",
   script: string,
   onOutput?: (tail: string) => void,
 ): Promise<CommandResult> {
   const { interpreter, text } = scriptOf(script, runsImages);
-  const command = ["/bin/sh", "-c", RUN, name, folder, ...interpreter];
-  const variables: Record<string, string> = name === "start" ? { [SERVICE_VARIABLE]: "1" } : {};
+  const { command, variables } = withoutVariables(withheld, [
+    "/bin/sh",
+    "-c",
+    RUN,
+    name,
+    folder,
+    ...interpreter,
+  ]);
+  if (name === "start") variables[SERVICE_VARIABLE] = "1";
   const { stdin, stdout, stderr, exited } = await unlessAborted(
     environment.start(command, variables),
     signal,

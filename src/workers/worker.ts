@@ -10,7 +10,7 @@ import { type Launch, launch } from "../launch/launch.ts";
 import { namedLimitsOf } from "../launch/limits.ts";
 import type { LaunchSpec } from "../launch/spec.ts";
 import { hasSettings, secretsOfRepository, type Task } from "../launch/task.ts";
-import { secretsOf } from "../launch/variables.ts";
+import { credentialsIn, secretsOf } from "../launch/variables.ts";
 import { isRefusal, logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import type { Share } from "../users/shares.ts";
@@ -111,6 +111,11 @@ export class Worker {
   /** What its environment was opened from. */
   get environmentSpec(): Launch["spec"] | undefined {
     return this.launch?.spec;
+  }
+
+  /** The variables that a person's tools or a project's servers in its environment must not pick up. */
+  get credentials(): string[] {
+    return credentialsIn(this.launch?.spec.variables ?? {}, this.agent, this.spec.task?.env);
   }
 
   get startTimeout(): number {
@@ -284,7 +289,8 @@ export class Worker {
       });
       if (spec.task?.start) {
         const { start, folder, repository } = spec.task;
-        const place = { ...bounds, environment, runsImages, folder, limits, scrubber: this.scrubber };
+        const { scrubber, credentials: withheld } = this;
+        const place = { ...bounds, environment, runsImages, folder, limits, scrubber, withheld };
         report("start", "");
         const result = await runScript(place, "start", start, (output) => report("start", output));
         if (result.exitCode !== 0) throw startFailed(repository, result);

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import { ignore, onAbort } from "../../async/waiting.ts";
 import { type AuditEntry, denial } from "../../audit.ts";
 import type { Config } from "../../config/schema.ts";
@@ -57,6 +58,8 @@ export class Holds {
   async take(purpose: Purpose, signal: AbortSignal): Promise<Hold> {
     const entry: Entry = { purpose, ending: new AbortController() };
     const { ending } = entry;
+    // Each connection of a forward listens.
+    setMaxListeners(0, ending.signal);
     if (this.context.draining) throw shuttingDown();
     const { user } = this.session;
     if (!user) throw userRemoved();

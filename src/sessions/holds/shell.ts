@@ -1,15 +1,13 @@
 import type { Readable, Writable } from "node:stream";
 import { ignore, onAbort } from "../../async/waiting.ts";
 import type { ExitStatus, Program, Terminal, TerminalSize } from "../../environments/environment.ts";
-import { secretsOf } from "../../launch/variables.ts";
+import { withoutVariables } from "../../launch/variables.ts";
 import { messageOf, Refusal } from "../../rpc/errors.ts";
-import type { Worker } from "../../workers/worker.ts";
 import type { Session } from "../session.ts";
 import type { Hold, Purpose } from "./holds.ts";
 
-/** Takes the folder, and then the variables to remove. */
-const START =
-  'cd -- "$1" || exit; shift; unset -v OLDPWD "$@"; command -v bash >/dev/null && exec bash; exec sh';
+/** Takes the folder. */
+const START = 'cd -- "$1" || exit; unset -v OLDPWD; command -v bash >/dev/null && exec bash; exec sh';
 
 const PURPOSE: Purpose = {
   event: "shell",
@@ -43,15 +41,13 @@ export async function openShell(
 ): Promise<Shell> {
   const hold = await session.holds.take(PURPOSE, signal);
   const { environment, worker, ended } = hold;
-  const credentials = credentialsOf(worker);
-  const emptied = Object.fromEntries(credentials.map((name) => [name, ""]));
-  const removable = credentials.filter((name) => /^[a-z_]\w*$/i.test(name));
-  const command = ["/bin/sh", "-c", START, "sh", session.record.cwd, ...removable];
+  const shell = ["/bin/sh", "-c", START, "sh", session.record.cwd];
+  const { command, variables } = withoutVariables(worker.credentials, shell);
   let program: Program | Terminal;
   try {
     program = await (size
-      ? environment.startTerminal(command, size, { ...emptied, TERM: "xterm-256color" })
-      : environment.start(command, emptied));
+      ? environment.startTerminal(command, size, { ...variables, TERM: "xterm-256color" })
+      : environment.start(command, variables));
   } catch (error) {
     ended.throwIfAborted();
     hold.release();
@@ -73,17 +69,4 @@ export async function openShell(
     exited,
     resize: (next) => "resize" in program && program.resize(next),
   };
-}
-
-/** The variables with the agent's keys or their stand-ins, which a person's tools would otherwise pick up. */
-function credentialsOf({ agent, spec, environmentSpec }: Worker): string[] {
-  const named = [...agent.credentials, ...agent.modelKeys.map(({ variable }) => variable)];
-  const secrets = secretsOf(agent);
-  return (
-    Object.entries(environmentSpec?.variables ?? {})
-      .filter(([name, value]) => named.includes(name) || secrets.some((secret) => value.includes(secret)))
-      // The repository's own are for a shell too. So is a proxy's address, although it may hold a password.
-      .filter(([name, value]) => spec.task?.env[name] !== value && !/_proxy$/i.test(name))
-      .map(([name]) => name)
-  );
 }
