@@ -11,6 +11,7 @@ import { checkoutFolder, checkpointsFolder } from "./places.ts";
 import { newRecord, type Preparing, prepare, reasonToLog } from "./prepare.ts";
 import { inTurn } from "./programs.ts";
 import { startStep } from "./progress.ts";
+import { relocate } from "./relocate.ts";
 import type { Start } from "./remote/mirror.ts";
 import { listRemote } from "./remote/read-remote.ts";
 import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
@@ -83,6 +84,7 @@ export class Checkouts {
       const [from, to] = [new WorkTree(context, source, job), new WorkTree(context, record, job)];
       await copyInto(to, from, startStep(onProgress, "clone"));
       await copyHome(to, from);
+      await relocate(to, from);
       await context.store.checkouts.copyCheckpoints(source.sessionId, sessionId);
     });
     await this.unowned.handOver(record, adopt);

@@ -1,0 +1,26 @@
+import { existsSync } from "node:fs";
+import type { WorkTree } from "./work-tree.ts";
+
+/** The paths of two checkouts, and of their homes, differ only in the session's id. A file that cannot be written is left. */
+const RELOCATE = `
+  enter
+  export LC_ALL=C
+  old=/$1 swap="s,/$1,/$2,g" home=$3
+  naming_old() { find "$1" -name .git -prune -o -type l -lname "*$old*" -print -o -type f -exec grep -IlF "$old" {} + || :; }
+  git_of . ls-files -z --others --ignored --exclude-standard | tr '\\0' '\\n' | sed 's,^,./,' > "$TMPDIR/ignored"
+  { naming_old . | grep -Fxf "$TMPDIR/ignored" || :; [ -z "$home" ] || naming_old "$home"; } > "$TMPDIR/files"
+  while IFS= read -r file; do
+    if [ -L "$file" ]; then ln -sfn "$(readlink "$file" | sed "$swap")" "$file"
+    else sed "$swap" < "$file" > "$TMPDIR/text" && cat "$TMPDIR/text" > "$file"
+    fi || :
+  done < "$TMPDIR/files"`;
+
+/**
+ * What `setup` installs often names its own place, as a Python venv does, and a fork cannot see its source. So the copy's
+ * links and text files get its own paths, in the home and among the ignored files, which no review or push includes.
+ */
+export async function relocate(copy: WorkTree, source: WorkTree): Promise<void> {
+  const homes = [copy.home].filter(existsSync);
+  const args = [source.record.sessionId, copy.record.sessionId, ...homes];
+  await copy.run(RELOCATE, { args, write: homes, isSlow: true });
+}
