@@ -63,7 +63,7 @@ async function withWarm(app, { files = PROJECT, ...config } = {}) {
     const cold = await open({ repository: "cold", ref });
     expect(await startOf(gateway, session)).toBe(start);
     expect(gitStateOf(session)).toEqual(gitStateOf(cold));
-    const compared = ({ cwd }) => contentsOf(cwd).filter((line) => !line.includes("./build/"));
+    const compared = ({ cwd }) => contentsOf(cwd).filter((line) => !/\.\/build\/|\/\.git\//.test(line));
     expect(compared(session)).toEqual(compared(cold));
     expect(session.checkout).toMatchObject({ ref: cold.checkout.ref, commit: cold.checkout.commit });
     expect(await session.changes()).toMatchObject({ files: [], leftOut: [], base: cold.checkout.commit });
@@ -82,8 +82,9 @@ describeUnder("bubblewrap", (sandbox) => {
     const { gateway, client, open } = await withRepository({ app, sandbox, start: serve });
     await open();
     const warm = await ready(gateway);
-    await until(() => expect(existsSync(join(warm.cwd, "build/started"))).toBe(true));
-    const started = readFileSync(join(warm.cwd, "build/started"), "utf8");
+    const readStarts = () => readFileSync(join(warm.cwd, "build/started"), "utf8");
+    await until(() => expect(readStarts()).toMatch(/\n$/));
+    const started = readStarts();
 
     const [session, other] = (await Promise.all([open(), open()])).sort((a) => (a.id === warm.id ? -1 : 1));
     expect([session.id, await startOf(gateway, other)]).toEqual([warm.id, "cold"]);
@@ -212,11 +213,14 @@ test("a file that setup has linked from a cache may get other names, and no othe
 });
 
 test("where `start` may write, setup still runs over nothing that it did not make", async () => {
-  const app = { setup: "mkdir -p build/deps", start: "true" };
+  const library =
+    "git init -q lib; touch lib/code; git -C lib add code; git -C lib -c user.name=a -c user.email=a@example.com commit -qm a";
+  const app = { setup: `mkdir -p build/deps; [ -d lib ] || { ${library}; }`, start: "true" };
   const { remote, gateway, open, openLikeCold } = await withWarm(app);
   await open();
   for (const spoil of [
     ({ cwd }) => writeFileSync(join(cwd, "planted.txt"), ""),
+    ({ cwd }) => writeFileSync(join(cwd, "lib/code"), "planted"),
     ({ cwd }) => rmSync(join(cwd, "build/deps"), { recursive: true }),
     ({ cwd }) => {
       writeFileSync(join(cwd, "build/planted"), "");

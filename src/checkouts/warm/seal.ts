@@ -26,8 +26,9 @@ const LIST = `
   }
   not_ignored() {
     list ./.git
-    git_of . ls-files -z --cached --others --exclude-standard > "$TMPDIR/names"
-    xargs -0 -r stat -c '%i %s %z %n' -- < "$TMPDIR/names" 2>&1 || :
+    git_of . ls-files -z --cached --others --exclude-standard | sed -z 's,^,./,' > "$TMPDIR/names"
+    # A submodule, or another repository, is one name here, and counts with all that it holds.
+    xargs -0 -r sh -c 'find "$@" -path "*/.git/index" -o ! -type d -printf "%i %s %C@ %p\\n"' sh < "$TMPDIR/names" 2>&1 || :
   }`;
 
 const SEAL = `${LIST}
