@@ -1,6 +1,9 @@
 # GitHub Copilot CLI: npm install --global @github/copilot
 command: copilot
 args: [--acp, --no-auto-update, --no-remote-export]
+env:
+  # It unpacks over 200 MB of itself, which would else go into each task's home.
+  COPILOT_PKG_CACHE_HOME: "{home}/.cache/copilot"
 credentials: [COPILOT_PROVIDER_API_KEY]
 envWithCredentials:
   # With a model provider of its own it needs no login, and nothing else from GitHub.

@@ -26,6 +26,8 @@ export interface WorkerPlan extends LaunchSpec {
   cwd: string;
   /** Present if it sees only this part of the workspace. */
   checkout?: string;
+  /** Why a task sees all of the workspace: the agent needs this path there. */
+  needed?: string;
   env: Record<string, string>;
   /** The managed home. */
   home: string;
@@ -79,9 +81,15 @@ export async function confine(worker: WorkerPlan, backend: Backend): Promise<Con
     temp,
   };
   // What a checkout holds is in the repository, or was put there for the task.
-  if (!backend.canMask || checkout) return { files, variables };
-  const { masks, warning } = await masksFor({ ...worker, env: variables }, backend, files);
-  return { files: { ...files, masks }, variables, warning };
+  if (checkout) return { files, variables };
+  const masked = backend.canMask ? await masksFor({ ...worker, env: variables }, backend, files) : undefined;
+  const seesAll =
+    worker.needed && `This task sees the whole workspace, since its agent needs ${worker.needed}.`;
+  return {
+    files: { ...files, masks: masked?.masks },
+    variables,
+    warning: [seesAll, masked?.warning].filter(Boolean).join(" ") || undefined,
+  };
 }
 
 async function masksFor({ user, env, task, masks: patterns }: WorkerPlan, backend: Backend, files: Files) {

@@ -18,7 +18,7 @@ import { PROXY_PORT, withProxy } from "./network.ts";
 import { fillPlaceholders, type ListenerAddress } from "./placeholders.ts";
 import { BASE_PATH, interpreterFor, searchPathOf } from "./search-path.ts";
 import type { LaunchSpec } from "./spec.ts";
-import { needsWorkspace } from "./task-files.ts";
+import { neededInWorkspace } from "./task-files.ts";
 import { variablesOf } from "./variables.ts";
 
 /** An open environment with an agent's files in place, and the command that starts the agent there. */
@@ -100,7 +100,7 @@ async function prepare(
   const { HOME: usualHome = home, PATH: agentPath = "" } = usual;
   const basePath = runsImages ? BASE_PATH : agentPath;
   const HOME = task?.home ?? usualHome;
-  // For a script, `home` is shared by all of the user's. Beside a task's own, it serves only for the downloads of `setup`.
+  // A script's managed home is shared between tasks. Beside a task's own, it serves only for the downloads of `setup`.
   const hasCaches = script?.name === "setup" && task?.home !== undefined;
   const given = {
     ...usual,
@@ -115,12 +115,13 @@ async function prepare(
   await mkdir(user.workspace, { recursive: true });
   await resetHome(home, { ...agent.home, files: settings });
 
-  const checkout = task && !needsWorkspace(agent, user, { program, env }) ? task.folder : undefined;
+  const needed = task && neededInWorkspace(agent, user, { program, env });
+  const checkout = needed ? undefined : task?.folder;
   if (agent.cwd && !locate(agent.cwd)?.isFolder)
     throw new Error(`${agent.cwd} is not a folder. Mend agents.${agent.name}.cwd.`);
   const cwd = agent.cwd ?? checkout ?? (await realpath(user.workspace));
   const homes = task?.home ? [task.home, ...(script && !hasCaches ? [] : [home])] : [home];
-  return { ...worker, program, agentPath, cwd, checkout, env, homes, usualHome };
+  return { ...worker, program, agentPath, cwd, checkout, needed, env, homes, usualHome };
 }
 
 /** Undefined where the image must have it. */

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
@@ -46,9 +47,10 @@ function caches({ home, task, isGranted }: ToolsPlan): Tools {
   return { env, read: [] };
 }
 
-/** The `cargo` on PATH is usually rustup, which looks for the real one under HOME. */
-function rustup({ env }: ToolsPlan): Tools {
-  if (!findProgram("rustup", env.PATH ?? "")) return { env: {}, read: [] };
+/** The `cargo` on PATH is usually rustup, which looks for the real one under HOME. A `setup` may have put one there. */
+function rustup({ env, task }: ToolsPlan): Tools {
+  const hasOwn = task?.home !== undefined && existsSync(path.join(task.home, ".rustup"));
+  if (hasOwn || !findProgram("rustup", env.PATH ?? "")) return { env: {}, read: [] };
   const toolchains = env.RUSTUP_HOME ?? (process.env.RUSTUP_HOME || path.join(homedir(), ".rustup"));
   return { env: { RUSTUP_HOME: toolchains }, read: [toolchains] };
 }

@@ -162,6 +162,49 @@ function everywhere(sandbox) {
     expect((await statusOf(gateway)).breaker.state).toBe("closed");
   });
 
+  test("start gets the repository's variables, and none of the agent's secrets", async () => {
+    const { open } = await withRepository({
+      sandbox,
+      agents: { scripted: scripted({ env: { SERVICE_TOKEN: TOKEN } }) },
+      app: { env: { MODE: "test" }, start: 'env | grep -E "^(MODE|SERVICE_TOKEN)=" > "$TMPDIR/seen"' },
+    });
+    expect(await (await open()).shell('cat "$TMPDIR/seen"; echo $SERVICE_TOKEN')).toBe(
+      `MODE=test\n${TOKEN}\n`,
+    );
+  });
+
+  test("what setup has installed works in a fork, and is the fork's own", async () => {
+    const { gateway, client, open } = await withRepository({
+      sandbox,
+      auth: TEAM,
+      app: {
+        setup: `mkdir build ~/bin; echo "cat $PWD/a.txt $HOME/link" > build/tool; chmod +x build/tool
+          ln -s "$PWD/src/b.txt" ~/link; echo "$PWD/build/tool" > ~/bin/tool; chmod +x ~/bin/tool`,
+      },
+    });
+    const source = await open();
+    await source.shell("pwd > notes");
+    const answer = await client.call("session/fork", { sessionId: source.id, cwd: "/", mcpServers: [] });
+    const fork = sessionOn(gateway, client, answer, "owner");
+    expect(await fork.shell("echo first > a.txt; echo second > src/b.txt; tool")).toBe("first\nsecond\n");
+    expect(fork.read("notes")).toBe(`${source.cwd}\n`);
+    expect(await source.shell("tool")).toBe("one\ntwo\nbee\n");
+  });
+
+  test("an agent that does not say where its login is still finds it in a task's home", async () => {
+    const { client, open } = await withRepository({
+      sandbox,
+      auth: TEAM,
+      app: { setup: "mkdir -p ~/.config/tool; echo setup > ~/.config/tool/rc" },
+    });
+    const signIn =
+      "mkdir -p ~/.config/agent ~/.config/tool; echo one > ~/.login; echo two > ~/.config/agent/login";
+    await client.prompt(await client.newSession(), script(["shell", signIn]));
+    expect(await (await open()).shell("cat ~/.login ~/.config/agent/login ~/.config/tool/rc")).toBe(
+      "one\ntwo\nsetup\n",
+    );
+  });
+
   test("a forwarded port leads to its host for setup, two agents and verify, and is audited", async () => {
     const [database, port] = [await namedServer("database"), await freePort()];
     const ask = `node ask.cjs ${port}`;
@@ -222,6 +265,36 @@ function confined(sandbox) {
     await expect(client.prompt(mine.id, "hello")).rejects.toThrow(/replaced by a link/);
   });
 
+  test("only a repository's own setup sees what it has downloaded", async () => {
+    const { gateway, open, repositories } = await withRepository({
+      sandbox,
+      auth: TEAM,
+      app: {
+        setup:
+          'mkdir -p "$PIP_CACHE_DIR"; echo private > "$PIP_CACHE_DIR/url"; echo "$PIP_CACHE_DIR" > place',
+      },
+    });
+    const file = `${(await open()).read("place").trim()}/url`;
+    expect(readFileSync(file, "utf8")).toBe("private\n");
+    const look = `! cat ${file}`;
+    const others = { plain: { verify: look }, other: { setup: look, verify: look } };
+    for (const [name, keys] of Object.entries(others))
+      repositories[name] = { ...repositories.app, setup: undefined, ...keys };
+    await gateway.reload({ sandbox, auth: TEAM, repositories });
+    for (const repository of Object.keys(others))
+      expect(await (await open({ repository })).verify()).toMatchObject({ exitCode: 0 });
+  });
+
+  test("a file in the workspace that is named like an agent's subcommand shows a task nothing more", async () => {
+    const { gateway, open } = await withRepository({
+      sandbox,
+      agents: { scripted: scripted({ args: [...scripted().args, "acp"] }) },
+    });
+    const file = join(gateway.workspace, "acp");
+    writeFileSync(file, "seen");
+    expect(await (await open()).shell(`cat ${file} 2> /dev/null || echo hidden`)).toBe("hidden\n");
+  });
+
   test("a lone user's task finds their login, grants and git settings from its own home", async () => {
     const folder = folderWith({
       "home/.agent/login": "login",
@@ -245,12 +318,13 @@ function confined(sandbox) {
 
   test("an agent that is installed in the workspace still starts for a task", async () => {
     const folder = folderWith({ "workspace/agent.mjs": `import ${JSON.stringify(scripted().args[0])};` });
-    const { open } = await withRepository({
+    const { gateway, open } = await withRepository({
       sandbox,
       start: (config) => serve(config, { folder }),
       agents: { scripted: scripted({ args: ["agent.mjs", ...scripted().args] }) },
     });
     expect(await (await open()).shell("cat src/b.txt")).toBe("bee\n");
+    expect(gateway.stderr).toMatch(/sees the whole workspace, since its agent needs .*agent.mjs/);
   });
 
   test("on an open network, each task and each verify has its own servers on one port", async () => {
@@ -330,6 +404,18 @@ describe.skipIf(ENGINE)("with no sandbox", () => {
       "the project\n",
       "the project\n",
     ]);
+  });
+
+  test("a Rust toolchain that setup has put in the task's home comes before the machine's", async () => {
+    const folder = folderWith({});
+    writeFileSync(join(folder, "rustup"), '#!/bin/sh\ncat "${RUSTUP_HOME:-$HOME/.rustup}/name"', {
+      mode: 0o755,
+    });
+    const { open } = await withRepository({
+      auth: TEAM,
+      app: { env: { PATH: `${folder}:$PATH` }, setup: "mkdir ~/.rustup; echo own > ~/.rustup/name" },
+    });
+    expect(await (await open()).shell("rustup")).toBe("own\n");
   });
 
   test("a task takes no ordinary spare, and its fork gets a worker of its own", async () => {
