@@ -4,6 +4,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: acp-gateway-data # the agents' homes, mirrors, and a copy of Node and the agents
 spec:
+  # storageClassName: shared-files
   accessModes: [ReadWriteMany]
   resources:
     requests: { storage: 20Gi }
@@ -13,6 +14,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: acp-gateway-workspace
 spec:
+  # storageClassName: shared-files
   accessModes: [ReadWriteMany]
   resources:
     requests: { storage: 200Gi }

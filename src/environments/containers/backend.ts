@@ -1,4 +1,3 @@
-import path from "node:path";
 import { ignore } from "../../async/waiting.ts";
 import type { Backend, LocalBackend } from "../environment.ts";
 import { removeTree } from "../run.ts";
@@ -13,10 +12,6 @@ export async function containerBackend(
   { dataDir, image }: EngineSettings,
 ): Promise<Backend> {
   const instance = await Instance.of(dataDir, engine);
-  if (!engine.canMount(path.dirname(instance.folder))) {
-    instance.close();
-    throw new Error(`Containers cannot be given dataDir, ${dataDir}. ${engine.mountAdvice}`);
-  }
   await instance.sweep().catch(ignore);
   let failedAt = Number.NEGATIVE_INFINITY;
   const backend: Backend = {
@@ -41,6 +36,8 @@ export async function containerBackend(
     close: () => instance.close(),
   };
   await engine.prove?.((signal) => tryOne(backend, signal));
+  // Only now, since a reload that is refused must change nothing.
+  instance.engine = engine;
   return backend;
 }
 

@@ -16,6 +16,7 @@ import path from "node:path";
 import { MINUTE } from "../../../client/durations.ts";
 import { attempt } from "../../async/slices.ts";
 import { ignore } from "../../async/waiting.ts";
+import { messageOf } from "../../rpc/errors.ts";
 import { removeTree } from "../run.ts";
 import { Copies } from "./copies.ts";
 import type { Engine } from "./engine.ts";
@@ -44,14 +45,15 @@ export class Instance {
   private readonly timer = setInterval(() => this.beat(), HEARTBEAT).unref();
   private sweeping?: Promise<void>;
 
-  /** It outlives a reload, as its containers do. */
+  /** It outlives a reload, as its containers do. Throws if the engine cannot mount its folder. */
   static async of(dataDir: string, engine: Engine): Promise<Instance> {
     await mkdir(path.join(dataDir, "containers"), { recursive: true, mode: 0o700 });
     const root = await realpath(path.join(dataDir, "containers"));
+    if (!engine.canMount(root))
+      throw new Error(`Containers cannot be given dataDir, ${dataDir}. ${engine.mountAdvice}`);
     const gatewayId = await gatewayIdIn(root);
     const instance = instances.get(root) ?? new Instance(root, gatewayId, engine);
     instances.set(root, instance);
-    instance.engine = engine;
     await mkdir(instance.folder, { recursive: true });
     return instance;
   }
@@ -59,7 +61,8 @@ export class Instance {
   private constructor(
     private readonly root: string,
     private readonly gatewayId: string,
-    private engine: Engine,
+    /** The one that is swept. */
+    public engine: Engine,
   ) {
     this.folder = path.join(root, this.id);
     this.copies = new Copies(path.join(root, "copies"), () => this.makeTemp());
@@ -110,7 +113,8 @@ export class Instance {
       if (owner === this.id ? !this.wanted.has(name) : container.hasEnded || (await this.isDead(owner)))
         await container.remove();
     });
-    await Promise.all(removals);
+    // One that will not go must not keep the folders from going.
+    await Promise.allSettled(removals);
     for (const name of await readdir(this.root))
       if (INSTANCE_ID.test(name) && name !== this.id && (await this.isDead(name)))
         await removeTree(path.join(this.root, name));
@@ -133,9 +137,15 @@ async function gatewayIdIn(root: string): Promise<string> {
   if (known) return known;
   const draft = `${file}.${randomId(8)}`;
   await writeFile(draft, randomId(16));
-  // Of the nodes that start together, the first wins.
-  await link(draft, file).catch(ignore);
-  await rm(draft);
+  try {
+    await link(draft, file);
+  } catch (error) {
+    // Of the nodes that start together, the first wins.
+    if ((error as NodeJS.ErrnoException).code !== "EEXIST")
+      throw new Error(`${root} must be on a file system that has hard links: ${messageOf(error)}`);
+  } finally {
+    await rm(draft);
+  }
   return readFile(file, "utf8");
 }
 

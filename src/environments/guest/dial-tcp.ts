@@ -22,18 +22,24 @@ export async function dialTcp(address: string): Promise<Socket> {
   const decoyPort = Number(searchParams.get("decoy"));
   const deadline = performance.now() + PATIENCE;
   while (performance.now() < deadline) {
-    const decoy = decoyPort ? connect({ host, port: decoyPort }).on("error", ignore) : undefined;
     let isDecoyOpen = false;
-    decoy?.once("connect", () => {
-      isDecoyOpen = true;
-      decoy.end(`${token}\n`);
-    });
+    const knock = () => {
+      const decoy = connect({ host, port: decoyPort }).on("error", ignore);
+      return decoy.once("connect", () => {
+        isDecoyOpen = true;
+        decoy.end(`${token}\n`);
+      });
+    };
+    const decoys = decoyPort ? [knock()] : [];
     const socket = connect({ host, port: Number(port), noDelay: true }).on("error", ignore);
     const roundTrip = await timeToConnect(socket);
-    // A forbidden packet is usually dropped, so there is no answer to wait for.
-    if (decoy?.connecting && roundTrip !== undefined)
+    if (decoyPort && roundTrip !== undefined && !isDecoyOpen) {
+      // The first knock may have been lost, or have come before the pod had a network.
+      decoys.push(knock());
+      // A forbidden packet is usually dropped, so there is no answer to wait for.
       await setTimeout(20 + 3 * Math.min(roundTrip, LONGEST_TRIP)).then(() => setImmediate());
-    if (!isDecoyOpen) decoy?.destroy();
+    }
+    for (const decoy of decoys) if (decoy.connecting) decoy.destroy();
     if (roundTrip !== undefined && !isDecoyOpen && socket.writable) {
       socket.setKeepAlive(true, KEEP_ALIVE).write(`${token}\n`);
       return socket;

@@ -60,11 +60,15 @@ export async function createEngine({
       return startPod(api, manifest, invitationIn(spec.variables), hooks);
     },
     async list(label, value) {
-      return (await api.listPods({ labelSelector: `${label}=${value}` })).map((pod) => ({
-        labels: pod.metadata?.labels ?? {},
-        hasEnded: hasEnded(pod),
-        remove: () => new Pod(api, pod.metadata?.name ?? "").remove(),
-      }));
+      const pods = await api.listPods({ labelSelector: `${label}=${value}` });
+      // On a node that is down, a deleted pod stays listed.
+      return pods
+        .filter((pod) => !pod.metadata?.deletionTimestamp)
+        .map((pod) => ({
+          labels: pod.metadata?.labels ?? {},
+          hasEnded: hasEnded(pod),
+          remove: () => new Pod(api, pod.metadata?.name ?? "").remove(),
+        }));
     },
   };
 }
