@@ -8,11 +8,19 @@ const RELOCATE = `
   old=/$1 swap="s,/$1,/$2,g" home=$3
   naming_old() { find "$1" -name .git -prune -o -type l -lname "*$old*" -print -o -type f -exec grep -IlF "$old" {} + || :; }
   git_of . ls-files -z --others --ignored --exclude-standard | tr '\\0' '\\n' | sed 's,^,./,' > "$TMPDIR/ignored"
-  { naming_old . | grep -Fxf "$TMPDIR/ignored" || :; [ -z "$home" ] || naming_old "$home"; } > "$TMPDIR/files"
+  {
+    naming_old . | grep -Fxf "$TMPDIR/ignored" || :
+    # Git lists another repository as one folder.
+    grep '/$' "$TMPDIR/ignored" | while IFS= read -r folder; do naming_old "$folder"; done
+    for folder in ./.git/hooks "$home"; do [ ! -d "$folder" ] || naming_old "$folder"; done
+  } > "$TMPDIR/files"
+  # A build must not take the file for new, nor a cache of bytecode for unchanged.
+  rewrite() {
+    sed "$swap" < "$1" > "$TMPDIR/text" && touch -r "$1" "$TMPDIR/text" && cat "$TMPDIR/text" > "$1" &&
+      touch -r "$TMPDIR/text" -d '+1 second' "$1"
+  }
   while IFS= read -r file; do
-    if [ -L "$file" ]; then ln -sfn "$(readlink "$file" | sed "$swap")" "$file"
-    else sed "$swap" < "$file" > "$TMPDIR/text" && cat "$TMPDIR/text" > "$file"
-    fi || :
+    if [ -L "$file" ]; then ln -sfn "$(readlink "$file" | sed "$swap")" "$file"; else rewrite "$file"; fi || :
   done < "$TMPDIR/files"`;
 
 /**

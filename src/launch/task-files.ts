@@ -20,7 +20,7 @@ export function neededInWorkspace(
   const inArgs = args
     .map((arg) => arg.replace(/^--[\w-]+=/, ""))
     // A plain word is a subcommand or a value, even if some session has left a file of that name.
-    .filter((arg) => arg.includes("/") || /\.[a-z]+$/.test(arg))
+    .filter((arg) => arg.includes("/") || /\.[a-z]\w*$/i.test(arg))
     .map((arg) => path.resolve(cwd ?? workspace, arg));
   const inVariables = [...CERTIFICATES, ...credentials].flatMap((name) => env[name] ?? []);
   const files = [...inArgs, ...inVariables].filter(

@@ -1,7 +1,8 @@
-import { existsSync } from "node:fs";
+import { lstatSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import path from "node:path";
+import { attempt } from "../async/slices.ts";
 import { absolute } from "../config/resolve.ts";
 import { findProgram } from "../files/programs.ts";
 import { locate } from "../files/real-path.ts";
@@ -49,7 +50,9 @@ function caches({ home, task, isGranted }: ToolsPlan): Tools {
 
 /** The `cargo` on PATH is usually rustup, which looks for the real one under HOME. A `setup` may have put one there. */
 function rustup({ env, task }: ToolsPlan): Tools {
-  const hasOwn = task?.home !== undefined && existsSync(path.join(task.home, ".rustup"));
+  const home = task?.home;
+  // A link there is the gateway's, to a lone user's own.
+  const hasOwn = home && attempt(() => lstatSync(path.join(home, ".rustup")).isDirectory());
   if (hasOwn || !findProgram("rustup", env.PATH ?? "")) return { env: {}, read: [] };
   const toolchains = env.RUSTUP_HOME ?? (process.env.RUSTUP_HOME || path.join(homedir(), ".rustup"));
   return { env: { RUSTUP_HOME: toolchains }, read: [toolchains] };

@@ -62,13 +62,15 @@ export function credentialsIn(
   ofRepository: Record<string, string> = {},
 ): string[] {
   const named = [...agent.credentials, ...agent.modelKeys.map(({ variable }) => variable)];
-  const secrets = secretsOf(agent);
-  return (
-    Object.entries(variables)
-      .filter(([name, value]) => named.includes(name) || secrets.some((secret) => value.includes(secret)))
-      // The repository's own are for all of its programs. So is a proxy's address, although it may hold a password.
-      .filter(([name, value]) => ofRepository[name] !== value && !/_proxy$/i.test(name))
-      .map(([name]) => name)
+  const secrets = [...secretsOf(agent), "{modelKey}"];
+  const holdingOne = Object.entries(variablesOf(agent))
+    .filter(([, value]) => secrets.some((secret) => value.includes(secret)))
+    .map(([name]) => name)
+    // No program works without these, although a proxy's address may hold a password.
+    .filter((name) => !INHERITED.includes(name) && name !== "HOME");
+  // The repository's own are for all of its programs.
+  return [...new Set([...named, ...holdingOne])].filter(
+    (name) => variables[name] !== undefined && variables[name] !== ofRepository[name],
   );
 }
 

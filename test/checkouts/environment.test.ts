@@ -163,13 +163,20 @@ function everywhere(sandbox) {
   });
 
   test("start gets the repository's variables, and none of the agent's secrets", async () => {
+    const modelApi = { format: "openai", url: "http://127.0.0.1:1", key: "key-of-the-model" };
+    // This password is also a part of PATH.
+    const env = { SERVICE_TOKEN: TOKEN, DATABASE: "db://app:bin@db", URL: "{modelUrl}", MODEL: "{modelKey}" };
     const { open } = await withRepository({
       sandbox,
-      agents: { scripted: scripted({ env: { SERVICE_TOKEN: TOKEN } }) },
-      app: { env: { MODE: "test" }, start: 'env | grep -E "^(MODE|SERVICE_TOKEN)=" > "$TMPDIR/seen"' },
+      agents: { scripted: scripted({ modelApi, env }) },
+      app: {
+        env: { MODE: "test" },
+        start:
+          'env | grep -E "^(MODE|PATH|SERVICE_TOKEN|DATABASE|MODEL)=" | cut -d= -f1 | sort > "$TMPDIR/seen"',
+      },
     });
     expect(await (await open()).shell('cat "$TMPDIR/seen"; echo $SERVICE_TOKEN')).toBe(
-      `MODE=test\n${TOKEN}\n`,
+      `MODE\nPATH\n${TOKEN}\n`,
     );
   });
 
@@ -183,26 +190,34 @@ function everywhere(sandbox) {
       },
     });
     const source = await open();
-    await source.shell("pwd > notes");
+    await source.shell(
+      "pwd > notes; git init -q build/lib; pwd > build/lib/place; touch -d 2020-01-01 build/tool",
+    );
     const answer = await client.call("session/fork", { sessionId: source.id, cwd: "/", mcpServers: [] });
     const fork = sessionOn(gateway, client, answer, "owner");
     expect(await fork.shell("echo first > a.txt; echo second > src/b.txt; tool")).toBe("first\nsecond\n");
-    expect(fork.read("notes")).toBe(`${source.cwd}\n`);
+    expect([fork.read("notes"), fork.read("build/lib/place")]).toEqual([`${source.cwd}\n`, `${fork.cwd}\n`]);
+    expect(await fork.shell("date -r build/tool +%Y")).toBe("2020\n");
     expect(await source.shell("tool")).toBe("one\ntwo\nbee\n");
   });
 
-  test("an agent that does not say where its login is still finds it in a task's home", async () => {
+  test("an agent with no home.login keeps what is named after it, and leaves verify no dead link", async () => {
     const { client, open } = await withRepository({
       sandbox,
       auth: TEAM,
-      app: { setup: "mkdir -p ~/.config/tool; echo setup > ~/.config/tool/rc" },
+      agents: { scripted: scripted({ home: { remove: [".scripted/hooks"] } }) },
+      app: { setup: "true", verify: "mkdir -p ~/.npm/logs" },
     });
     const signIn =
-      "mkdir -p ~/.config/agent ~/.config/tool; echo one > ~/.login; echo two > ~/.config/agent/login";
+      "cd; mkdir -p .npm .config/scripted; echo one > .scripted/login; echo two > .config/scripted/login";
     await client.prompt(await client.newSession(), script(["shell", signIn]));
-    expect(await (await open()).shell("cat ~/.login ~/.config/agent/login ~/.config/tool/rc")).toBe(
-      "one\ntwo\nsetup\n",
-    );
+    const session = await open();
+    const look = "cat ~/.scripted/login ~/.config/scripted/login";
+    expect(await session.shell(look)).toBe("one\ntwo\n");
+    expect(await session.verify()).toMatchObject({ exitCode: 0 });
+    await client.call("session/close", { sessionId: session.id });
+    await client.load(session.id);
+    expect(await session.shell(look)).toBe("one\ntwo\n");
   });
 
   test("a forwarded port leads to its host for setup, two agents and verify, and is audited", async () => {
@@ -316,6 +331,26 @@ function confined(sandbox) {
     expect(existsSync(join(folder, "home/installed"))).toBe(false);
   });
 
+  test.skipIf(ENGINE)(
+    "a lone user's task keeps their Rust toolchain, unless setup installs another",
+    async () => {
+      const folder = folderWith({ "home/.rustup/name": "usual" });
+      const tools = folderWith({});
+      writeFileSync(join(tools, "rustup"), '#!/bin/sh\ncat "${RUSTUP_HOME:-$HOME/.rustup}/name"', {
+        mode: 0o755,
+      });
+      const { gateway, open, repositories } = await withRepository({
+        sandbox,
+        start: (config) => serve(config, { folder }),
+        app: { env: { PATH: `${tools}:$PATH` }, setup: "true" },
+      });
+      expect(await (await open()).shell("rustup")).toBe("usual");
+      const setup = "rm ~/.rustup; mkdir ~/.rustup; printf own > ~/.rustup/name";
+      await gateway.reload({ sandbox, repositories: { app: { ...repositories.app, setup } } });
+      expect(await (await open()).shell("rustup")).toBe("own");
+    },
+  );
+
   test("an agent that is installed in the workspace still starts for a task", async () => {
     const folder = folderWith({ "workspace/agent.mjs": `import ${JSON.stringify(scripted().args[0])};` });
     const { gateway, open } = await withRepository({
@@ -404,18 +439,6 @@ describe.skipIf(ENGINE)("with no sandbox", () => {
       "the project\n",
       "the project\n",
     ]);
-  });
-
-  test("a Rust toolchain that setup has put in the task's home comes before the machine's", async () => {
-    const folder = folderWith({});
-    writeFileSync(join(folder, "rustup"), '#!/bin/sh\ncat "${RUSTUP_HOME:-$HOME/.rustup}/name"', {
-      mode: 0o755,
-    });
-    const { open } = await withRepository({
-      auth: TEAM,
-      app: { env: { PATH: `${folder}:$PATH` }, setup: "mkdir ~/.rustup; echo own > ~/.rustup/name" },
-    });
-    expect(await (await open()).shell("rustup")).toBe("own\n");
   });
 
   test("a task takes no ordinary spare, and its fork gets a worker of its own", async () => {

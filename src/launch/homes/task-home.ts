@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { mkdir, readdir } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import path from "node:path";
 import { ignore } from "../../async/waiting.ts";
 import type { AgentConfig } from "../../config/agent-schema.ts";
@@ -22,7 +22,7 @@ interface UsualHome {
  */
 export async function linkUsualHome(
   home: string,
-  { home: paths }: AgentConfig,
+  { name: agent, home: paths }: AgentConfig,
   usual: UsualHome,
 ): Promise<void> {
   const logins = [...paths.login, ...paths.loginReadOnly];
@@ -33,9 +33,8 @@ export async function linkUsualHome(
   const ownLogins = typeof paths.own === "object" ? paths.own.logins.map(({ file }) => file) : [];
   // The gateway writes no settings into a real home.
   const managed = usual.isReal ? [] : [...Object.keys(paths.files), ...ownLogins, ...saved];
-  const isUndeclared = !usual.isReal && logins.length === 0;
-  const kept = isUndeclared ? await keptOnlyIn(usual.folder, home) : [];
-  const linked = outermost([...logins, ...managed, ...granted, ...kept]);
+  const guessed = usual.isReal || logins.length > 0 ? [] : namedAfter(agent, usual.folder);
+  const linked = outermost([...logins, ...managed, ...granted, ...guessed]);
 
   // What it could grant itself rights with. Behind a link, that is done to the usual home.
   for (const name of paths.remove)
@@ -51,17 +50,16 @@ export async function linkUsualHome(
   }
 }
 
-/** Folders in which many programs each have an entry. */
-const COMMON = [".config", ".local/share", ".local/state"];
-
-/** An agent that does not say where its login is may have it in anything that its usual home holds and `setup` has not made. */
-async function keptOnlyIn(usualHome: string, home: string): Promise<string[]> {
-  const names = (await readdir(usualHome)).filter((name) => ![".cache", ".config", ".local"].includes(name));
-  for (const folder of COMMON.filter((name) => existsSync(path.join(usualHome, name))))
-    await reach(usualHome, [...folder.split("/"), "."], async (opened) => {
-      names.push(...(await readdir(opened)).map((name) => `${folder}/${name}`));
-    });
-  return names.filter((name) => !existsSync(path.join(home, name)));
+/** For an agent with no `home.login`: the customary places for a program's own files, as far as it has used them. */
+function namedAfter(agent: string, usualHome: string): string[] {
+  const places = [
+    `.${agent}`,
+    `.${agent}.json`,
+    `.config/${agent}`,
+    `.local/share/${agent}`,
+    `.local/state/${agent}`,
+  ];
+  return places.filter((name) => existsSync(path.join(usualHome, name)));
 }
 
 /** The variables that send the downloads of a `setup` to caches in this folder. Nothing installed refers to them. */
