@@ -47,7 +47,7 @@ function lossesOf(agent: AgentConfig, preset: AgentConfig): string[] {
     ...changesIn(preset.sessionMeta, agent.sessionMeta, "sessionMeta"),
     ...changesIn(preset.home.files, agent.home.files, "home.files"),
   ];
-  const movesHome = new RegExp(`^(HOME|${preset.name}\\w*_(HOME|CONFIG_DIR))$`, "i");
+  const movesHome = new RegExp(`^(HOME|${preset.name}\\w*(?<!CACHE)_(HOME|CONFIG_DIR))$`, "i");
   const homes = [...Object.keys(agent.env), ...agent.inheritEnv].filter((name) => movesHome.test(name));
   const startsUnsafe = !agent.defaultMode || isRefusedMode({ ...agent, allowModes: [] }, agent.defaultMode);
   return [

@@ -10,8 +10,8 @@ import { exitOf } from "../support/processes.ts";
 
 const never = () => new AbortController().signal;
 
-async function spawn(command, args, onHandle) {
-  const child = await helper.spawn({ command, args, cwd: "/", env: {} }, onHandle);
+async function spawn(command, args, onServer) {
+  const child = await helper.spawn({ command, args, cwd: "/", env: {}, servers: onServer ? 1 : 0 }, onServer);
   onTestFinished(() => stopGroup(child.pid));
   return { ...child, stop: () => stopGroup(child.pid) };
 }

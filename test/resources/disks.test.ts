@@ -22,7 +22,7 @@ function teamIn(folder, settings = {}) {
     config: { dataDir: folder, auth: { tokens: [] } },
     users: { peek: (name) => users.get(name) },
     store: { sessions: { list: async () => ({ sessions: [] }), usage: async () => ({ bytes: 0 }) } },
-    checkouts: { placesOf: async () => [] },
+    checkouts: { placesOf: async () => [], dropWarm: async () => false },
     logger: { warn() {} },
   };
   const programOf = (name) => {
