@@ -22,8 +22,9 @@ const [program, ...args] = [...findCodex(), ...process.argv.slice(2)];
 const isServer = args.includes("app-server");
 if (isServer && process.env.CODEX_KEY_IS_STAND_IN)
   args.push(...gatewaySettings().flatMap((each) => ["-c", each]));
-// Debian's /etc/profile would replace the task's PATH.
-if (isServer && process.env.ACP_GATEWAY_REPOSITORY) args.push("-c", "allow_login_shell=false");
+// Debian's /etc/profile would replace the task's PATH, or the image's. Only a container has the gateway's Node there.
+const hasOwnPath = process.env.ACP_GATEWAY_REPOSITORY || process.execPath.startsWith("/.acp-gateway/");
+if (isServer && hasOwnPath) args.push("-c", "allow_login_shell=false");
 const codex = spawn(program, args, { stdio: isServer ? ["pipe", "pipe", "inherit"] : "inherit" });
 
 codex.on("error", ({ message }) => {

@@ -1,10 +1,13 @@
-import { readFileSync } from "node:fs";
+import { cpSync, readFileSync, realpathSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
+import { ENGINE } from "../support/engines/engine.ts";
 import { until } from "../support/gateway.ts";
 import { realSession, runCommand } from "../support/real-session.ts";
 import { describeUnder, describeUnderEachSandbox } from "../support/sandboxes.ts";
 import { downloads } from "../support/servers/downloads.ts";
 import { site } from "../support/servers/site.ts";
+import { systemProgram } from "../support/system-programs.ts";
 
 const AGENTS = ["gemini", "claude", "codex"];
 
@@ -13,8 +16,11 @@ describeUnderEachSandbox((sandbox) => {
     "%s installs and clones from allowed hosts, asks about another, and reaches no more",
     async (agent) => {
       const { policy, script, report, asked: askedHost, refused } = await downloads();
-      const files = { "owner/try.sh": script };
+      const files = { "owner/try.sh": (ENGINE ? 'npm() { node npm/bin/npm-cli.js "$@"; }\n' : "") + script };
       const { model, prompt, asked, workspace } = await realSession(agent, { sandbox, policy, files });
+      // The test image has no npm.
+      if (ENGINE)
+        cpSync(join(realpathSync(systemProgram("npm")), "../.."), `${workspace}/npm`, { recursive: true });
       model.answer(runCommand[agent]("sh try.sh"));
       expect(await prompt("Try them")).toMatchObject({ stopReason: "end_turn" });
       // Codex ends its turn while a slow command goes on.

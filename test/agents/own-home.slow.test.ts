@@ -6,6 +6,7 @@ import { text } from "node:stream/consumers";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
 import { connect } from "../support/clients/client.ts";
+import { ENGINE } from "../support/engines/engine.ts";
 import { folderWith, writeFiles } from "../support/folder.ts";
 import { serve, until } from "../support/gateway.ts";
 import { moreAgents, ownSettings, PROGRAMS_PATH, realAgents } from "../support/programs.ts";
@@ -67,7 +68,8 @@ for (const [backend, agents] of Object.entries({
 })) {
   describeUnder(backend, (sandbox) => {
     test.each(agents)(FOLLOWS, (agent) => followsButCannotChange(agent, sandbox), 180_000);
-    test.skipIf(!systemProgram("openssl")).each(agents.slice(0, 1))(
+    // The stub of the issuer is the agent's own proxy, which a container has no way to.
+    test.skipIf(ENGINE || !systemProgram("openssl")).each(agents.slice(0, 1))(
       RENEWS,
       (agent) => renews(agent, sandbox),
       120_000,

@@ -27,11 +27,15 @@ async function gatewayFor(users, agents, { env = {}, folder = folderWith(), sand
     { ...config, policy, auth: { tokens: USERS[users] } },
     { folder, env: { PATH: PROGRAMS_PATH, ...env } },
   );
-  const workers = () => gateway.logs.filter(({ msg }) => msg === "worker started");
+  const pools = async () =>
+    (await (await gateway.fetch("/v2/agents", { token: TOKEN })).json()).agents.map(({ pool }) => pool);
   return {
     gateway,
     join: () => connect(gateway, { token: TOKEN }),
-    hibernated: () => until(() => expect(() => process.kill(workers().at(-1).worker, 0)).toThrow("ESRCH")),
+    hibernated: () =>
+      until(async () =>
+        expect((await pools()).filter(({ processes, spares }) => processes > spares)).toEqual([]),
+      ),
   };
 }
 
@@ -216,7 +220,8 @@ describeUnder("landlock", (sandbox) => {
 
 describeUnderEachSandbox((sandbox) => {
   test("Claude reads a lone user's .claude.json, and cannot rewrite it in place", async () => {
-    const model = await startModel();
+    // In a container, 127.0.0.1 is its own.
+    const model = await startModel("127.0.0.2");
     const folder = folderWith(LOGINS.claude);
     const options = { env: { ANTHROPIC_BASE_URL: model.url }, folder, sandbox };
     await talkAcrossHibernation(await gatewayFor("a lone user", signedOut("claude", model), options), model);

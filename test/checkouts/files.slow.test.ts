@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { workspaceOnTheWay } from "../../src/launch/private-paths.ts";
 import { contentsOf, PROJECT, withRepository } from "../support/checkouts.ts";
+import { script } from "../support/clients/client.ts";
 import { scratch } from "../support/gateway.ts";
 import { describeUnderEachSandbox } from "../support/sandboxes.ts";
 import { gitIn, writeFiles } from "../support/servers/git-server.ts";
@@ -139,11 +140,11 @@ test("a link in one user's workspace does not put a repository in another's", ()
 
 describeUnderEachSandbox((sandbox) => {
   test("a repository in a workspace is read, but cannot be made to lead to one outside", async () => {
-    const { remote, gateway, open } = await withRepository({ sandbox });
+    const { remote, gateway, client, open } = await withRepository({ sandbox });
     const url = join(gateway.workspace, "it's mine");
     gitIn(gateway.workspace, "clone", remote.dir, url);
     await gateway.reload({ sandbox, repositories: { app: { url } } });
-    const session = await open();
+    await open();
     gitIn(url, "commit", "--allow-empty", "--message", "Later");
     expect((await open()).checkout.commit).toBe(gitIn(url, "rev-parse", "HEAD"));
 
@@ -151,7 +152,7 @@ describeUnderEachSandbox((sandbox) => {
       `mkdir "${url}"; echo "gitdir: ${remote.dir}" > "${url}/.git"`,
       `ln -s ${remote.dir} "${url}"`,
     ]) {
-      await session.shell(`rm -rf "${url}"; ${swap}`);
+      await client.prompt(await client.newSession(), script(["shell", `rm -rf "${url}"; ${swap}`]));
       await expect(open()).rejects.toMatchObject({ data: { code: "checkout_failed" } });
     }
   });
@@ -166,8 +167,8 @@ describeUnderEachSandbox((sandbox) => {
     expect(readFileSync(join(session.cwd, "build/env"), "utf8")).not.toContain(remote.token);
     await expect(session.shell(`ls ${gateway.dataDir}/mirrors/*`)).rejects.toThrow();
 
-    // It leaves a mark in the workspace if it runs confined, and one outside as well if it does not.
-    const [trap, mark] = [join(gateway.workspace, "trap"), join(gateway.workspace, "ran")];
+    // It leaves a mark in the checkout if it runs confined, and one outside as well if it does not.
+    const [trap, mark] = [join(session.cwd, "build/trap"), join(session.cwd, "build/ran")];
     writeFileSync(trap, `#!/bin/sh\ntouch ${mark} ${outside}/escaped\n`, { mode: 0o755 });
     const keys =
       "core.fsmonitor core.sshCommand core.pager core.alternateRefsCommand diff.external diff.x.textconv filter.x.clean filter.x.smudge uploadpack.packObjectsHook gpg.program credential.helper";

@@ -1,6 +1,7 @@
 import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
+import { ENGINE, engineConfig } from "./engines/engine.ts";
 import { GatewayProcess, isScripted, newFolder, scratch, scripted } from "./gateway.ts";
 import { onWorkerEnd } from "./vitest-worker.ts";
 
@@ -118,7 +119,9 @@ class SharedProcess extends GatewayProcess {
   complete(config) {
     const { auth = { tokens: [{ name: "local", token: this.token, admin: true }] } } = config;
     const tokens = auth.tokens?.map((entry) => ({ ...entry, name: this.nameOf(entry.name) }));
-    const whole = super.complete({ ...this.fixedConfig, ...config, auth: { ...auth, tokens } });
+    // A reload cannot change where pods dial it.
+    const { nodeUrl } = engineConfig(ENGINE);
+    const whole = super.complete({ nodeUrl, ...this.fixedConfig, ...config, auth: { ...auth, tokens } });
     // The gateway remembers each command line's answer to `initialize`, and a scripted agent's depends on its test.
     const marked = (agent) =>
       isScripted(agent) ? { ...agent, args: [...agent.args, `test-${this.number}`] } : agent;

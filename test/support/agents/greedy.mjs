@@ -7,7 +7,11 @@ const EXCESSES = {
   // Each child stays under the tests' limit, and has left the process group.
   memory() {
     const hold = "globalThis.held = Buffer.alloc(100 * 2 ** 20, 1); process.stdin.resume()";
-    for (let child = 0; child < 3; child++) spawn(process.execPath, ["-e", hold], { detached: true });
+    // In a container the kernel kills only a child, and the agent then takes too much itself.
+    for (let child = 0; child < 3; child++)
+      spawn(process.execPath, ["-e", hold], { detached: true }).on("exit", () =>
+        Buffer.alloc(400 * 2 ** 20, 1),
+      );
   },
   cpu() {
     while (process.cpuUsage().user < 30e6);

@@ -5,14 +5,26 @@ import { ENGINE, IS_PODMAN } from "./engine.ts";
 
 const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
 
-/**
- * The tests that run beside an engine: test/engines, but for files named after another engine, and every suite
- * of `describeUnder`. Podman differs from Docker only in its API, so it runs less.
- */
+/** Every suite takes the same way to a container, and a pod is slow to start, so these engines run fewer. */
+const SOME_SUITES = {
+  podman: ["environments/every-backend"],
+  kubernetes: [
+    "environments/every-backend",
+    "environments/confinement",
+    "environments/neighbours",
+    "checkouts/environment",
+    "egress/network.slow",
+    "agents/model-key.slow",
+    "cli/shell-and-forward.slow",
+  ],
+};
+
+/** The tests that run beside an engine: test/engines, but for files named after another, and suites of `describeUnder`. */
 export function engineProject() {
   const name = IS_PODMAN ? "podman" : ENGINE;
   const others = ["docker", "podman", "kubernetes"].filter((engine) => engine !== name);
-  const shared = IS_PODMAN ? ["test/environments/every-backend.test.ts"] : filesWithSandboxSuites();
+  const some = process.env.ALL_SUITES ? undefined : SOME_SUITES[name];
+  const shared = some?.map((suite) => `test/${suite}.test.ts`) ?? filesWithSandboxSuites();
   return {
     name,
     include: ["test/engines/*.test.ts", ...shared],
