@@ -107,9 +107,10 @@ function inAnEnvironment(sandbox) {
 
     stuck.destroy();
     server.shell.child.kill();
-    await until(async () => {
-      await expect(text((await forward.dial()).end())).rejects.toThrow("ECONNRESET");
-    });
+    const isReset = async () => expect(text((await forward.dial()).end())).rejects.toThrow("ECONNRESET");
+    // The first may have met the server as it died.
+    await until(isReset);
+    await isReset();
     await forward.said(`Nothing listens on port ${server.port}`);
     forward.child.kill("SIGINT");
     expect((await forward.child).exitCode).toBe(0);

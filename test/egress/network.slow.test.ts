@@ -63,7 +63,8 @@ describeUnderEachSandbox((sandbox) => {
       sessionId,
       script(["shell", "grep -E '^Cap(Prm|Amb)' /proc/self/status; grep -c : /proc/net/dev"]),
     );
-    expect(powers).toMatch(/^CapPrm:\s0+\nCapAmb:\s0+\n1\n$/);
+    // A pod has a second interface, which the NetworkPolicy closes.
+    expect(powers).toMatch(new RegExp(`^CapPrm:\\s0+\nCapAmb:\\s0+\n${sandbox === "kubernetes" ? 2 : 1}\n$`));
   });
 });
 

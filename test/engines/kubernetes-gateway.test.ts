@@ -1,3 +1,5 @@
+import { readdirSync, statSync, utimesSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { connect, script } from "../support/clients/client.ts";
 import { check } from "../support/clients/command.ts";
@@ -88,4 +90,14 @@ test("a gateway outside the cluster is told what it lacks", async () => {
   };
   expect(await failureWith({ nodeUrl: undefined })).toMatch(/not in a pod.*Set nodeUrl/);
   expect(await failureWith({ kubernetes: {} })).toMatch(/cannot be given dataDir.*podTemplate/);
+});
+
+test("after a reload that is refused, the gateway still shows other nodes that it lives", async () => {
+  const config = configFor("default");
+  const gateway = await serve(config);
+  const root = join(gateway.dataDir, "containers");
+  const [own] = readdirSync(root).filter((name) => /^[\da-f]{8}$/.test(name));
+  expect((await gateway.reload({ ...config, kubernetes: {} })).reason).toMatch(/cannot be given dataDir/);
+  utimesSync(join(root, own), 0, 0);
+  await until(() => expect(statSync(join(root, own)).mtimeMs).toBeGreaterThan(0), 30_000);
 });
