@@ -100,10 +100,13 @@ test.skipIf(!hasSmallDisks)(
       agents: { scripted: scripted() },
       start,
     });
+    const temps = () => readdirSync(join(disk.fromOutside, "tmp"));
+    // That of the worker which has answered `initialize`, and serves no task.
+    const earlier = temps();
     const session = await open();
     await session.shell("seq 100 | xargs touch");
     await client.call("session/close", { sessionId: session.id });
-    await until(() => expect(readdirSync(join(disk.fromOutside, "tmp"))).toEqual([]));
+    await until(() => expect(temps().filter((name) => !earlier.includes(name))).toEqual([]));
     disk.fillInodes();
     expect((await gateway.fetch("/v2/ready")).status).toBe(503);
 
