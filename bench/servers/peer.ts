@@ -9,7 +9,7 @@ import type { Server } from "./gateway.ts";
 import { afterSuite, scratch } from "./scratch.ts";
 
 const BINARY = resolve(
-  `bench/node_modules/@sandbox-agent/cli-${process.platform}-${process.arch}/bin/sandbox-agent`,
+  `bench/peer/node_modules/@sandbox-agent/cli-${process.platform}-${process.arch}/bin/sandbox-agent`,
 );
 const START_TRIES = 200;
 
