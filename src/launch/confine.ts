@@ -88,7 +88,7 @@ export async function confine(worker: WorkerPlan, backend: Backend): Promise<Con
   return {
     files: { ...files, masks: masked?.masks },
     variables,
-    warning: [seesAll, masked?.warning].filter(Boolean).join(" ") || undefined,
+    warning: [seesAll, ...(masked?.warnings ?? [])].filter(Boolean).join(" ") || undefined,
   };
 }
 
@@ -99,7 +99,7 @@ async function masksFor({ user, env, task, masks: patterns }: WorkerPlan, backen
   const masks = found.files.map((file) => ({ path: file }));
   const config = env.GIT_CONFIG_GLOBAL;
   const mayHaveGit = backend.runsImages || findProgram("git", env.PATH ?? "");
-  if (!config || !mayHaveGit) return { masks, warning: found.warning };
+  if (!config || !mayHaveGit) return { masks, warnings: [found.warning] };
 
   const place = { workspace, folder: path.dirname(config), config };
   const inspect = inspector(backend, { ...files, masks }, env, task?.image);
@@ -107,10 +107,7 @@ async function masksFor({ user, env, task, masks: patterns }: WorkerPlan, backen
     masks,
     warning: `Git did not say which secret files in ${workspace} it tracks, so it may fail on their masks.`,
   }));
-  return {
-    masks: fitted.masks,
-    warning: [found.warning, fitted.warning].filter(Boolean).join(" ") || undefined,
-  };
+  return { masks: fitted.masks, warnings: [found.warning, fitted.warning] };
 }
 
 function linkHome(
