@@ -6,14 +6,13 @@ const RELOCATE = `
   enter
   export LC_ALL=C
   old=/$1 swap="s,/$1,/$2,g" home=$3
-  naming_old() { find "$1" -name .git -prune -o -type l -lname "*$old*" -print -o -type f -exec grep -IlF "$old" {} + || :; }
-  git_of . ls-files -z --others --ignored --exclude-standard | tr '\\0' '\\n' | sed 's,^,./,' > "$TMPDIR/ignored"
   {
-    naming_old . | grep -Fxf "$TMPDIR/ignored" || :
-    # Git lists another repository as one folder.
-    grep '/$' "$TMPDIR/ignored" | while IFS= read -r folder; do naming_old "$folder"; done
-    for folder in ./.git/hooks "$home"; do [ ! -d "$folder" ] || naming_old "$folder"; done
-  } > "$TMPDIR/files"
+    git_of . ls-files -z --others --ignored --exclude-standard | sed -z 's,^,./,'
+    for folder in ./.git/hooks "$home"; do [ ! -d "$folder" ] || printf '%s\\0' "$folder"; done
+  } > "$TMPDIR/places"
+  # Git lists another repository as one folder, which find enters.
+  naming_old='find "$@" -name .git -prune -o -type l -lname "*$0*" -print -o -type f -exec grep -IlF "$0" {} +'
+  xargs -0 -r sh -c "$naming_old" "$old" < "$TMPDIR/places" > "$TMPDIR/files" || :
   # A build must not take the file for new, nor a cache of bytecode for unchanged.
   rewrite() {
     sed "$swap" < "$1" > "$TMPDIR/text" && touch -r "$1" "$TMPDIR/text" && cat "$TMPDIR/text" > "$1" &&
