@@ -5,7 +5,7 @@ import { isOutdated, type LaunchSpec } from "../launch/spec.ts";
 import type { Task } from "../launch/task.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
-import { mayUse, type User, userRemoved } from "../users/user.ts";
+import { type User, userRemoved } from "../users/user.ts";
 import { type Breaker, Breakers } from "./breakers.ts";
 import type { WorkerContext } from "./context.ts";
 import { type LastFailure, lastFailureOf } from "./failure.ts";
@@ -26,7 +26,7 @@ import {
 import { programStamp } from "./program-stamp.ts";
 import { SignIns } from "./sign-ins.ts";
 import type { Slot } from "./slot.ts";
-import { type PreparedTask, TaskSpares } from "./task-spares.ts";
+import { Spares } from "./spares.ts";
 import { type Booking, Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */
@@ -49,10 +49,7 @@ export class Pool {
   lastStart?: { at: number; version: string | null };
   lastFailure?: LastFailure;
   private readonly queue = new FairQueue<Waiter>();
-  /** When each user last needed a worker. */
-  private readonly recentUsers = new Map<string, number>();
-  private readonly failedSpares = new Map<string, number>();
-  private readonly tasks = new TaskSpares();
+  private readonly spares: Spares;
   /** Why each session's worker was stopped between turns. Its next use fails with that, once. */
   private readonly unnoticedStops = new LRUCache<string, Refusal>({ max: 1000 });
   private spec: LaunchSpec;
@@ -66,6 +63,7 @@ export class Pool {
     private readonly context: WorkerContext,
   ) {
     this.breakers = new Breakers(agent.name, () => context.config.breaker);
+    this.spares = new Spares(agent.name, context);
     this.initializeCache = new InitializeCache(context.store.initializeResults);
     this.stamp = programStamp(agent);
     this.spec = context.launcher.specOf(agent, ANY_USER);
@@ -92,7 +90,7 @@ export class Pool {
     }
     if (this.signIns.isSignedOut(need.user.name))
       for (const worker of this.workersFor(need.user)) if (worker.slots.size === 0) worker.retire();
-    this.tasks.note(need);
+    this.spares.note(need);
     if (!need.task) this.expect(need.user);
     const { slot, ready } = await this.waitForSlot(need, signal);
     using _progress = slot.worker.progress.watch(need.onStep);
@@ -112,7 +110,7 @@ export class Pool {
 
   /** Keeps spares for this user for a while. */
   expect(user: User): void {
-    this.recentUsers.set(user.name, Date.now());
+    this.spares.expect(user);
     this.spareTimer ??= setTimeout(() => {
       this.spareTimer = undefined;
       this.keepWarm();
@@ -124,50 +122,34 @@ export class Pool {
    * spare, unless a session has taken it. So a session's checkout keeps this until the session has opened.
    */
   prepare(user: User, task: Task): Disposable & AsyncDisposable {
-    const { prepared } = this.tasks;
-    const entry = { user, task };
-    prepared.set(task.folder, entry);
+    const stillWaits = this.spares.prepare(user, task);
     this.keepWarm();
     const dispose = async () => {
-      if (prepared.get(task.folder) === entry) await this.stopTask(task);
+      if (stillWaits()) await this.stopTask(task);
     };
     return { [Symbol.dispose]: () => void dispose(), [Symbol.asyncDispose]: dispose };
   }
 
   /** Resolves when no worker runs in this checkout. */
   async stopTask(task: Pick<Task, "folder">): Promise<void> {
-    this.tasks.prepared.delete(task.folder);
+    this.spares.withdraw(task);
     await Promise.all(this.workers.filter((worker) => isFor(worker, task)).map((worker) => worker.stop()));
   }
 
   keepWarm(): void {
     if (this.closedWith || this.context.draining || this.queue.size > 0) return;
-    const { breaker, timeouts } = this.context.config;
-    for (const user of this.warmUsers()) {
-      const hasFailed = (this.failedSpares.get(user.name) ?? 0) >= breaker.failures;
-      if (!hasFailed && !this.tasks.hasOnlyTasks(user, timeouts.idle))
-        this.keepSpares(user, this.agent.pool.warm);
-    }
-    for (const { user, task, hasFailed } of this.preparedTasks())
-      if (!hasFailed) this.keepSpares(user, 1, task);
+    for (const { user, task, mayStart } of this.spares.demands())
+      if (mayStart) this.keepSpares(user, task ? 1 : this.agent.pool.warm, task);
   }
 
   sweep(now: number): void {
     const { idle } = this.context.config.timeouts;
-    for (const [name, at] of this.recentUsers) {
-      if (now - at <= idle) continue;
-      this.recentUsers.delete(name);
-      if (!this.context.users.lone) this.failedSpares.delete(name);
-    }
+    this.spares.sweep(now);
     this.breakers.sweep(now);
-    const usable = (user: User, task?: Task) =>
-      sparesOf(this.workers, user, task).filter((spare) =>
-        spare.isSpareFor(this.usualProfiles.of(user.name)),
-      );
-    const wanted = [
-      ...this.warmUsers().flatMap((user) => usable(user)),
-      ...this.preparedTasks().flatMap(({ user, task }) => usable(user, task)),
-    ];
+    const wanted = this.spares
+      .demands()
+      .flatMap(({ user, task }) => sparesOf(this.workers, user, task))
+      .filter((spare) => spare.isSpareFor(this.usualProfiles.of(spare.user.name)));
     for (const worker of this.workers) {
       const unused =
         worker.state.type === "spare" ? !wanted.includes(worker) : now - worker.emptySince > idle;
@@ -189,12 +171,11 @@ export class Pool {
       if (affectsAll || isOutdated(worker.spec, launcher.specOf(agent, user, worker.spec.task)))
         worker.retire();
     }
-    for (const prepared of this.tasks.prepared.values()) prepared.hasFailed = false;
+    this.spares.tryAgain(affectsAll);
     this.freed();
     if (!affectsAll) return;
     this.lastStart = this.lastFailure = undefined;
     this.usualProfiles = new UsualProfiles();
-    this.failedSpares.clear();
     this.breakers.closeAll();
   }
 
@@ -207,8 +188,7 @@ export class Pool {
 
   /** Resolves when the user's workers are gone. */
   async dismiss(name: string, reason: Refusal): Promise<void> {
-    this.recentUsers.delete(name);
-    this.tasks.forget(name);
+    this.spares.forget(name);
     this.signIns.forget(name);
     for (const waiter of this.queue.inOrder())
       if (waiter.need.user.name === name) this.refuse(waiter, reason);
@@ -220,7 +200,7 @@ export class Pool {
   private observerFor({ name }: User, task?: Task): WorkerObserver {
     return {
       started: (worker, profile) => {
-        this.failedSpares.delete(name);
+        this.spares.started(name);
         this.breakers.started(name);
         this.usualProfiles.note(name, profile);
         const { version } = fieldsOf(worker.initializeResult?.agentInfo);
@@ -233,10 +213,8 @@ export class Pool {
       },
       failed: (phase, summary, error) => {
         this.lastFailure = lastFailureOf(name, summary, error);
-        const prepared = task && this.tasks.prepared.get(task.folder);
-        if (prepared) prepared.hasFailed = true;
         // A spare's death opens no circuit: its user should hear the agent's own last words.
-        else if (phase === "spare") this.failedSpares.set(name, (this.failedSpares.get(name) ?? 0) + 1);
+        if (phase === "spare" || this.spares.isPrepared(task)) this.spares.failed(name, task);
         else if (phase) this.breakers.failed(name, phase, summary);
       },
       stoppedUnnoticed: (sessionId, reason) => this.unnoticedStops.set(sessionId, reason),
@@ -364,22 +342,6 @@ export class Pool {
     const worker = new Worker(this.agent, user, this.context, this.observerFor(user, task), { task, after });
     this.workers.push(worker);
     return worker;
-  }
-
-  /** With their users as the config has them now. */
-  private preparedTasks(): PreparedTask[] {
-    const { users } = this.context;
-    return [...this.tasks.prepared.values()].flatMap((prepared) => {
-      const user = users.peek(prepared.user.name);
-      return user && mayUse(user, this.agent.name) ? { ...prepared, user } : [];
-    });
-  }
-
-  private warmUsers(): User[] {
-    const { users } = this.context;
-    // As the config has them now: a reload may have moved or removed a user.
-    const recent = [...this.recentUsers.keys()].flatMap((name) => users.peek(name) ?? []);
-    return (users.lone ? [users.lone] : recent).filter((user) => mayUse(user, this.agent.name));
   }
 
   private isFull(): boolean {
