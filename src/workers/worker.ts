@@ -5,20 +5,21 @@ import type { AgentConfig } from "../config/agent-schema.ts";
 import { type Egress, openEgress } from "../egress/egress.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
-import type { Backend, Environment, Exit } from "../environments/environment.ts";
+import type { Backend, Environment } from "../environments/environment.ts";
 import { type Launch, launch } from "../launch/launch.ts";
 import { namedLimitsOf } from "../launch/limits.ts";
 import type { LaunchSpec } from "../launch/spec.ts";
-import { hasSettings, secretsOfRepository, type Task } from "../launch/task.ts";
+import { secretsOfRepository, type Task } from "../launch/task.ts";
 import { credentialsIn, secretsOf } from "../launch/variables.ts";
-import { isRefusal, logIfFault, messageOf, Refusal } from "../rpc/errors.ts";
+import { logIfFault, Refusal } from "../rpc/errors.ts";
 import { fieldsOf, type Params, stringOf } from "../rpc/message.ts";
 import type { Share } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import { BackgroundJobs } from "./background-jobs.ts";
 import type { WorkerContext } from "./context.ts";
-import { AgentFailure, causeOf, explainExit } from "./failure.ts";
-import { AgentProcess, STDERR_TAIL_LENGTH } from "./process.ts";
+import { Diagnosis, type Verdict } from "./diagnosis.ts";
+import { AgentFailure, causeOf } from "./failure.ts";
+import { AgentProcess } from "./process.ts";
 import { StartProgress } from "./progress.ts";
 import { Router } from "./router.ts";
 import { runScript, startFailed } from "./scripts.ts";
@@ -42,8 +43,7 @@ export interface Booking {
 
 export interface WorkerObserver {
   started(worker: Worker, profile: string): void;
-  /** With no phase, the agent was not at fault. */
-  failed(phase: "spare" | "start" | "run" | undefined, summary: string, error?: Refusal): void;
+  failed(phase: Verdict["phase"], summary: string, error?: Refusal): void;
   /** It was stopped between this session's turns, so its user has not heard why. */
   stoppedUnnoticed(sessionId: string, reason: Refusal): void;
   finishedTurn(): void;
@@ -75,6 +75,7 @@ export class Worker {
   process?: AgentProcess;
   egress?: Egress;
   private readonly backend: Backend;
+  private readonly diagnosis: Diagnosis;
   private readonly started: Promise<void>;
   /** Ends the pull of an image, or the repository's `start`. */
   private readonly stopping = new AbortController();
@@ -97,6 +98,7 @@ export class Worker {
     this.sessionsLeft = retireAfter ?? (sessionsPerProcess === 1 ? 1 : 8 * sessionsPerProcess);
     this.spec = context.launcher.specOf(agent, user, task);
     this.backend = context.launcher.backendOf(this.spec);
+    this.diagnosis = new Diagnosis(this, this.backend, context);
     this.share = context.shares.of(user.name);
     this.scrubber.learn([secretsOf(agent), task && secretsOfRepository(context.config, task.repository)]);
     this.router = new Router(this, agent.trace ? new Wiretap(this.scrubber) : undefined);
@@ -211,13 +213,11 @@ export class Worker {
   }
 
   giveUpOn(slot: Slot, method: string): Refusal {
-    const summary = `it did not answer ${method} within ${this.startTimeout / 1000} s`;
-    const fix = "If it is only slow, raise timeouts.start; else check that its command speaks ACP on stdio.";
-    const error = this.failure(summary, fix, { stderr: this.process?.stderrTail });
+    const verdict = this.diagnosis.ofSilence(method);
     const hasNeighbours = [...this.slots].some((other) => other !== slot && other.session && other.sessionId);
     if (hasNeighbours) this.retire();
-    else this.die(error, summary, { phase: "start" });
-    return error;
+    else this.die(verdict);
+    return verdict.error;
   }
 
   /** Open requests fail at once with the reason. Resolves when all its processes are gone. */
@@ -298,15 +298,9 @@ export class Worker {
       this.process = new AgentProcess(await environment.start(command), environment, this);
       logger.debug(this.logFields(), "worker started");
       if (warning) logger.warn(this.logFields(), warning);
-      void this.process.exited.then((exit) => this.onExit(exit));
+      void this.process.exited.then((exit) => this.die(this.diagnosis.ofExit(exit)));
     } catch (error) {
-      const summary = "it could not be started";
-      const refusal =
-        error instanceof Refusal ? error : this.failure(summary, this.scrubber.scrub(messageOf(error)));
-      const isExcused = backend.wasInterruptedSince(this.startedAt) || resources.wasExhausted();
-      // Its image is missing, say, or its checkout. That still counts for a spare, or one would follow another for ever.
-      const isBeforeAgent = !this.launch && (runsImages || isRefusal(refusal, "checkout_failed"));
-      this.die(refusal, summary, { isExcused: isExcused && !isBeforeAgent, isBeforeAgent });
+      this.die(this.diagnosis.ofStart(error, this.launch !== undefined));
     } finally {
       this.progress.end();
     }
@@ -330,11 +324,9 @@ export class Worker {
 
   private checkVersion(spoken: unknown, wanted: unknown): void {
     if (spoken === undefined || stringOf(spoken) === stringOf(wanted)) return;
-    const summary = `it speaks ACP version ${stringOf(spoken).slice(0, 20)}, and the gateway speaks ${wanted}`;
-    const fix = `Install a release of it that speaks version ${wanted}.`;
-    const error = this.failure(summary, fix);
-    this.die(error, summary, { phase: "start" });
-    throw error;
+    const verdict = this.diagnosis.ofVersion(spoken, wanted);
+    this.die(verdict);
+    throw verdict.error;
   }
 
   private closeSession(sessionId: string): void {
@@ -348,59 +340,13 @@ export class Worker {
     void this.stop(reason);
   }
 
-  private onExit(exit: Exit): void {
-    if (exit.interruption) {
-      const error = this.failure(
-        exit.interruption,
-        "The agent is not at fault. Send the request again.",
-        exit,
-      );
-      this.die(error, exit.interruption, { isExcused: true });
-      return;
-    }
-    const summary = exit.signal ? `it was killed by ${exit.signal}` : `it exited with status ${exit.code}`;
-    const started = this.initializeResult !== undefined;
-    const fix = explainExit({ ...exit, started }, this.spec, this.backend.runsImages);
-    const isShort = !exit.isOutOfMemory && this.context.resources.wasExhausted();
-    const shortage = `The machine is short of memory, processes or disk space. ${fix ?? "Try again shortly."}`;
-    const isExcused = isShort || (exit.isOutOfMemory && this.state.type !== "spare");
-    this.die(this.failure(summary, isShort ? shortage : fix, exit), summary, { isExcused });
-  }
-
-  /**
-   * `isExcused`: the gateway or the machine has failed it, so it counts toward no circuit breaker. Nor does a start that
-   * may have failed of an image or a repository's settings, since the agent may work well with others.
-   */
-  private die(
-    error: Refusal,
-    summary: string,
-    {
-      phase = this.initializeResult ? "run" : "start",
-      isExcused,
-      isBeforeAgent,
-    }: { phase?: "start" | "run"; isExcused?: boolean; isBeforeAgent?: boolean },
-  ): void {
+  private die({ error, summary, phase }: Verdict): void {
     if (this.state.type === "stopping") return;
     // Nobody else hears why a spare has not started.
     const reason = error instanceof AgentFailure ? undefined : causeOf(error);
     this.context.logger.warn({ ...this.logFields(), reason }, `worker failed: ${summary}`);
-    const { task } = this.spec;
-    const counted = isBeforeAgent || (phase === "start" && task && hasSettings(task)) ? undefined : phase;
-    this.observer.failed(
-      isExcused ? undefined : this.state.type === "spare" ? "spare" : counted,
-      summary,
-      error,
-    );
+    this.observer.failed(phase, summary, error);
     void this.stop(error);
-  }
-
-  private failure(summary: string, fix: string | undefined, exit: Partial<Exit> = {}): Refusal {
-    const { stderr: tail = "" } = exit;
-    const stderr = this.scrubber.scrubTail(tail, STDERR_TAIL_LENGTH).trim();
-    const advice =
-      fix ??
-      (this.initializeResult ? "Send the request again to start it afresh." : "Run `acp-gateway check`.");
-    return new AgentFailure(this.agent.name, summary, advice, { code: null, signal: null, ...exit, stderr });
   }
 
   private logFields(): object {
