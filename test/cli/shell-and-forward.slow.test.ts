@@ -97,17 +97,17 @@ function inAnEnvironment(sandbox) {
     const { gateway, id } = await withSession(await sharedGateway({ sandbox, policy }));
     const server = await echoServerIn(gateway, id);
     const forward = await openForward(gateway, id, server.port);
-    const stuck = await forward.dial();
+    const stuck = forward.dial();
     // Nobody reads the echo, so only the buffers on the way can fill.
     expect(await fill(stuck, 256 * MB)).toBeLessThan(128 * MB);
 
     const sent = randomBytes(3 * MB);
-    const echoes = await Promise.all([1, 2, 3].map(async () => buffer((await forward.dial()).end(sent))));
+    const echoes = await Promise.all([1, 2, 3].map(() => buffer(forward.dial().end(sent))));
     for (const echo of echoes) expect(echo.equals(Buffer.concat([sent, Buffer.from("bye")]))).toBe(true);
 
     stuck.destroy();
     server.shell.child.kill();
-    const isReset = async () => expect(text((await forward.dial()).end())).rejects.toThrow("ECONNRESET");
+    const isReset = () => expect(text(forward.dial().end())).rejects.toThrow("ECONNRESET");
     // The first may have met the server as it died.
     await until(isReset);
     await isReset();
@@ -131,7 +131,7 @@ function inAnEnvironment(sandbox) {
     } else {
       expect(await refusalAt(24681)).toContain("is the gateway's own");
       const forward = await openForward(as, id, port);
-      await forward.dial();
+      forward.dial();
       await forward.said("Nothing listens");
     }
     const { records } = await gateway.audit("owner", { decision: "deny" });

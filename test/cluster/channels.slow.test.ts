@@ -23,7 +23,7 @@ test.skipIf(!hasPostgres)(
     // The server would end with its environment, if the second node took the session.
     const server = await echoServerIn(first, id);
     const forward = await openForward(second, id, server.port);
-    expect(await text((await forward.dial()).end("hello "))).toBe("hello bye");
+    expect(await text(forward.dial().end("hello "))).toBe("hello bye");
     expect(await inShell(second, id, "echo relayed; exit 2")).toMatchObject({
       stdout: "relayed",
       exitCode: 2,

@@ -1,4 +1,3 @@
-import { once } from "node:events";
 import { connect } from "node:net";
 import { execa } from "execa";
 import { spawn } from "node-pty";
@@ -34,14 +33,16 @@ export async function openShell(gateway, id) {
   return shell;
 }
 
-/** A forward from any free port. `dial` opens a connection through it. */
+/**
+ * A forward from any free port. `dial` opens a connection through it, and does not wait for that:
+ * the forward's reset can come first, and then belongs to whoever reads the socket.
+ */
 export async function openForward(gateway, id, remote) {
   const forward = startCommand(gateway, ["forward", id, `0:${remote}`]);
   const port = Number(/127\.0\.0\.1:(\d+)/.exec(await forward.said("Forwarding"))[1]);
-  const dial = async () => {
+  const dial = () => {
     const socket = connect({ port, host: "127.0.0.1", allowHalfOpen: true });
     onTestFinished(() => void socket.destroy());
-    await once(socket, "connect");
     return socket.on("error", () => {});
   };
   return { ...forward, port, dial };
