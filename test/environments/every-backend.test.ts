@@ -287,6 +287,17 @@ for (const local of Object.keys(BACKENDS)) {
           expect(answers).toEqual([`gateway ${EGRESS_PORT}`, "gateway 5432", "echo", "ECONNREFUSED\n"]);
         });
 
+        test("a program that connects at once is answered, although the gateway is busy as it starts", async () => {
+          const onConnection = (_port, connection) => connection.end("answer");
+          const { run } = await open(isolated, { onConnection });
+          const running = run(
+            node(`net.connect(5432, "127.0.0.1").setTimeout(20_000, process.exit).pipe(process.stdout)`),
+          );
+          // Holds this event loop, as a heavy request would.
+          spawnSync("sleep", ["0.5"]);
+          expect((await running).stdout).toBe("answer");
+        });
+
         test("the gateway can hang up on thousands of connections, and each gets all that it was sent", async () => {
           const onConnection = (_port, connection) => {
             connection.on("error", () => {}).write("x".repeat(1000));

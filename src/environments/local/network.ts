@@ -4,12 +4,15 @@ import type { Hooks } from "../environment.ts";
 
 /* The ways out of a network namespace that has only a loopback. */
 
-/** A socket stays in the namespace where it was opened, whichever process then holds it. */
-const handOver = (ports: number[]) => `let left = ${ports.length};
+/**
+ * A socket stays in the namespace where it was opened, whichever process then holds it. This ends only when the helper
+ * process disconnects. Until then the helper listens too, and would take a connection that nobody serves.
+ */
+const handOver = (ports: number[]) => `process.on("disconnect", () => process.exit());
 for (const port of ${JSON.stringify(ports)}) {
   const server = require("node:net").createServer();
   server.on("error", ({ message }) => { console.error(message); process.exit(1); });
-  server.listen(port, "127.0.0.1", () => process.send("", server, () => --left || process.exit()));
+  server.listen(port, "127.0.0.1", () => process.send("", server));
 }`;
 
 /** Shell lines that send the gateway a server for each port, on Node's IPC channel. `$0` is Node. */

@@ -1,7 +1,8 @@
-import { type SendHandle, spawn } from "node:child_process";
+import { type ChildProcess, type SendHandle, spawn } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { Server, type Socket } from "node:net";
 import { attempt } from "../../../async/slices.ts";
+import { ignore } from "../../../async/waiting.ts";
 import { MARKER_VARIABLE } from "./descendants.ts";
 import { type Deadline, LAPSED, monotonicNow, type Order, type Report } from "./messages.ts";
 import { refuseDebugger, send, stopGroup } from "./signals.ts";
@@ -75,11 +76,7 @@ function start({ id, command, args, cwd, env, servers, hasControl }: Order): voi
   // Node would close it at the exit, which can come before the gateway has it.
   child.stdin = null;
   report({ id, type: "started", pid });
-  let received = 0;
-  child.on("message", (_message, handle) => {
-    if (handle) report({ id, type: "handle" }, handle);
-    if (++received >= servers && child.connected) child.disconnect();
-  });
+  passServersOn(id, child, servers);
   child.on("exit", (code, signal) => {
     report({ id, type: "exited", code, signal, interruption: running.get(pid)?.interruption });
     running.delete(pid);
@@ -92,9 +89,22 @@ function handOver(id: number, pipe: Socket): void {
   report({ id, type: "pipe" }, pipe);
 }
 
-function report(message: Report, handle?: SendHandle): void {
-  // With a callback, a gateway that has just gone is no error. Unlike a socket, a server stays open here too.
-  process.send?.(message, handle, {}, () => handle instanceof Server && handle.close());
+/** Disconnects from the child once this process listens on none of them, so that the child can go on. */
+function passServersOn(id: number, child: ChildProcess, count: number): void {
+  let left = count;
+  child.on("message", (_message, server) => {
+    if (!(server instanceof Server)) return;
+    report({ id, type: "handle" }, server, () => {
+      // Unlike a socket, a server that was sent stays open here too.
+      server.close();
+      if (--left === 0 && child.connected) child.disconnect();
+    });
+  });
+}
+
+/** With a callback, a gateway that has just gone is no error. */
+function report(message: Report, handle?: SendHandle, onSent: () => void = ignore): void {
+  process.send?.(message, handle, {}, onSent);
 }
 
 /**
