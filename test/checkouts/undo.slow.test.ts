@@ -214,19 +214,14 @@ test("an undo that kill -9 cuts is finished when it is sent again, and keeps the
     [session.redo, end],
   ]) {
     const wasThere = has(session, "last");
-    const unmoved = () =>
-      readdirSync(`${session.cwd}.restoring`, { recursive: true }).filter((name) => name.endsWith("file"))
-        .length;
+    // The file system decides their order, so any one file might be the last.
+    const moved = () =>
+      readdirSync(join(session.cwd, "many")).filter(
+        (folder) => session.read(`many/${folder}/file`).includes("more") !== wasThere,
+      ).length;
     send().catch(() => {});
-    await expect
-      .poll(
-        () =>
-          contentsOf(join(session.cwd, "many/1")).length &&
-          unmoved() < 300 &&
-          session.read("many/1/file").includes("more") !== wasThere,
-        { interval: 1, timeout: 20_000 },
-      )
-      .toBe(true);
+    await expect.poll(moved, { interval: 1, timeout: 20_000 }).toBeGreaterThan(0);
+    expect(moved()).toBeLessThan(300);
     await gateway.restart("SIGKILL");
     expect(await send()).toMatchObject({ turn: 2 });
     expect(contentsOf(session.cwd)).toEqual(expected);
