@@ -14,7 +14,7 @@ import { basename, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { managedHome, taskHome } from "../../src/users/folder-name.ts";
 import { PROJECT, sessionOn, withRepository } from "../support/checkouts.ts";
-import { connect, refusal, report, script } from "../support/clients/client.ts";
+import { refusal, report, script } from "../support/clients/client.ts";
 import { ENGINE } from "../support/engines/engine.ts";
 import { folderWith } from "../support/folder.ts";
 import { scripted, serve, until } from "../support/gateway.ts";
@@ -467,7 +467,9 @@ describe.skipIf(ENGINE)("with no sandbox", () => {
       timeouts: { sweep: "50ms" },
       agents: { scripted: scripted({ env: { STARTS: starts, ...env }, pool: { warm: 1, maxProcesses: 4 } }) },
     });
-    const { gateway, open, repositories } = await withRepository({ ...config({}), app: { warm: 1 } });
+    const { gateway, open, remote, ...first } = await withRepository({ ...config({}), app: { warm: 1 } });
+    const repositories = { ...first.repositories, cold: { url: remote.url, token: remote.token, warm: 0 } };
+    await gateway.reload({ ...config({}), repositories });
     const folderOf = (pid) => (existsSync(`/proc/${pid}/cwd`) ? readlinkSync(`/proc/${pid}/cwd`) : []);
     const running = () => readFileSync(starts, "utf8").trim().split("\n").flatMap(folderOf).sort();
     const { workspace } = gateway;
@@ -475,13 +477,14 @@ describe.skipIf(ENGINE)("with no sandbox", () => {
     await until(() => expect(running()).toEqual([workspace, workspace]));
     const { cwd } = await open();
     await until(() => expect(running()).toHaveLength(4));
-    // Another client's `initialize` needs a worker of its own.
-    await connect(gateway, { hello: { clientCapabilities: { terminal: true } } });
-    expect(running()).toEqual([workspace, workspace, workspace, cwd]);
+    // The pool is full, and no spare suits this task.
+    const cold = await open({ repository: "cold" });
+    expect(running()).toEqual([workspace, workspace, cwd, cold.cwd].sort());
 
     await gateway.reload({ ...config({ CHANGED: "1" }), repositories });
+    const taken = [cwd, cold.cwd].map((folder) => basename(folder)).join("|");
     await until(() =>
-      expect(running()).toEqual([expect.stringMatching(`${workspace}/.checkouts/(?!${basename(cwd)})`)]),
+      expect(running()).toEqual([expect.stringMatching(`${workspace}/.checkouts/(?!${taken})`)]),
     );
     expect((await statusOf(gateway)).pool.spares).toBe(1);
   });
