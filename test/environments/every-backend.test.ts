@@ -20,7 +20,13 @@ const MB = 2 ** 20;
 const EGRESS_PORT = 24681;
 const shell = (script) => ["/bin/sh", "-c", script];
 const node = (code) => [process.execPath, "-e", code];
-const firstLine = async ({ stdout }) => (await once(createInterface(stdout), "line"))[0];
+
+async function firstLine({ stdout, stderr }) {
+  const lines = createInterface(stdout);
+  const [line] = await Promise.race([once(lines, "line"), once(lines, "close")]);
+  if (line === undefined) throw new Error(`The program ended before its first line: ${await text(stderr)}`);
+  return line;
+}
 
 /** Leaves its parent, its session and its pipes, and ignores SIGTERM. It holds a lock while it lives. */
 const DAEMON = `(setsid sh -c 'trap "" TERM; exec 9> lock; flock 9; echo > started; sleep 100' < /dev/null > /dev/null 2>&1 &)`;

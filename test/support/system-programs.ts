@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { delimiter, join } from "node:path";
+import { PROXY_PORT } from "../../src/config/host.ts";
 
 /** The program's path. Without it a laptop skips its tests, with a notice, and CI fails. */
 export function systemProgram(name: string, otherFolders: string[] = []): string | undefined {
@@ -17,6 +18,8 @@ export function systemProgram(name: string, otherFolders: string[] = []): string
 export async function freePort(): Promise<number> {
   for (;;) {
     const port = 15_000 + Math.floor(Math.random() * 15_000);
+    // It is free here, but taken inside a sandbox.
+    if (port === PROXY_PORT) continue;
     const server = createServer().listen(port, "127.0.0.1");
     if (await once(server, "listening").catch(() => false))
       return new Promise((resolve) => server.close(() => resolve(port)));
