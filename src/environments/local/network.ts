@@ -5,8 +5,8 @@ import type { Hooks } from "../environment.ts";
 /* The ways out of a network namespace that has only a loopback. */
 
 /**
- * A socket stays in the namespace where it was opened, whichever process then holds it. This ends only when the helper
- * process disconnects. Until then the helper listens too, and would take a connection that nobody serves.
+ * A socket stays in the namespace where it was opened, whichever process then holds it. The helper process listens on
+ * each socket until it has passed it on, and serves nobody. So this script holds the program back until the helper disconnects.
  */
 const handOver = (ports: number[]) => `process.on("disconnect", () => process.exit());
 for (const port of ${JSON.stringify(ports)}) {

@@ -89,7 +89,7 @@ function handOver(id: number, pipe: Socket): void {
   report({ id, type: "pipe" }, pipe);
 }
 
-/** Disconnects from the child once this process listens on none of them, so that the child can go on. */
+/** Sends the child's listening sockets to the gateway, and then disconnects, which lets the child's program start. */
 function passServersOn(id: number, child: ChildProcess, count: number): void {
   let left = count;
   child.on("message", (_message, server) => {
