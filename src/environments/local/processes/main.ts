@@ -2,7 +2,6 @@ import { type ChildProcess, type SendHandle, spawn } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { Server, type Socket } from "node:net";
 import { attempt } from "../../../async/slices.ts";
-import { ignore } from "../../../async/waiting.ts";
 import { MARKER_VARIABLE } from "./descendants.ts";
 import { type Deadline, LAPSED, monotonicNow, type Order, type Report } from "./messages.ts";
 import { refuseDebugger, send, stopGroup } from "./signals.ts";
@@ -103,7 +102,7 @@ function passServersOn(id: number, child: ChildProcess, count: number): void {
 }
 
 /** With a callback, a gateway that has just gone is no error. */
-function report(message: Report, handle?: SendHandle, onSent: () => void = ignore): void {
+function report(message: Report, handle?: SendHandle, onSent = (): void => {}): void {
   process.send?.(message, handle, {}, onSent);
 }
 
