@@ -50,7 +50,8 @@ export async function openForward(gateway, id, remote) {
 
 /** Runs a line of sh on a terminal, in which "$@" is `acp-gateway shell ID`. */
 export function onTerminal(gateway, id, line = 'exec "$@"') {
-  const args = ["-c", line, "sh", process.execPath, CLI, "shell", id];
+  // node-pty can drop the last output of a program that exits, so sh stays until the test ends.
+  const args = ["-c", `${line}; read -r _`, "sh", process.execPath, CLI, "shell", id];
   const terminal = spawn("/bin/sh", args, { env: variablesFor(gateway), cols: 100, rows: 30 });
   onTestFinished(() => terminal.kill("SIGKILL"));
   const { add, holds } = transcript();
