@@ -55,10 +55,12 @@ export class StorageLimits {
   async admit(user: User, programs: UserProgram[], bytes: number): Promise<void> {
     if (user.maxStorage === undefined) return;
     const account = this.accountOf(user.name);
+    const limit = user.maxStorage - bytes;
+    // The store knows of a new checkout at once. The disks may show no loss, as when others free as much.
+    const stored = await this.context.store.sessions.usage(user.name);
     await account.measuring;
-    if (this.mayExceed(account, user.maxStorage - bytes)) await this.measure(user, programs, account);
-    if (account.bytes + bytes > user.maxStorage)
-      throw overuse("maxStorage", `There is no room: ${usage(account, user)}`);
+    if (stored.bytes > limit || this.mayExceed(account, limit)) await this.measure(user, programs, account);
+    if (account.bytes > limit) throw overuse("maxStorage", `There is no room: ${usage(account, user)}`);
     account.bytes += bytes;
   }
 

@@ -130,3 +130,15 @@ test("a user who was over maxStorage before the gateway started is stopped only 
   disks.consumed += 5 * MB;
   await expect.poll(() => limits.check([ann]) ?? stopped, { timeout: 15_000 }).toContain("ann");
 });
+
+test("a new checkout counts at once, although the disks show no loss", async () => {
+  const { context, stop, programOf } = teamIn(scratch(), { maxStorage: 10 * MB });
+  const ann = programOf("ann");
+  const limits = new StorageLimits(context, { consumed: 0 }, stop);
+  await limits.admit(ann.user, [], 0);
+  ann.write("cloned", 4);
+  context.store.sessions.usage = async () => ({ bytes: 4 * MB });
+  context.checkouts.placesOf = async () => [{ folder: ann.user.workspace, bytes: 4 * MB }];
+  await expect(limits.admit(ann.user, [], 8 * MB)).rejects.toThrow("no room");
+  await limits.admit(ann.user, [], 5 * MB);
+});
