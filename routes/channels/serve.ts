@@ -11,8 +11,12 @@ import { openShell } from "../../src/sessions/holds/shell.ts";
 import type { Session } from "../../src/sessions/session.ts";
 import type { ChannelSocket } from "./socket.ts";
 
-/** How long output may pause once the shell has exited. A job in the background can hold the pipes for ever. */
-const LAST_WORDS_GRACE = 200;
+/**
+ * Once the shell has exited, its output may pause for this many checks, since a job in the background can hold the
+ * pipes for ever. With one long wait instead, a stall of this process would pass for silence.
+ */
+const QUIET_CHECKS = 10;
+const CHECK_INTERVAL = 200;
 /** More than the pipes hold, so whatever comes after this is such a job's. */
 const MAX_LAST_BYTES = 8 * 2 ** 20;
 /** A program and its environment end together, and the environment knows why. */
@@ -37,10 +41,10 @@ export async function serveShell(
   ]);
   const exit = await unlessAborted(exited, socket.ended);
   const limit = progress.bytes + MAX_LAST_BYTES;
-  while (!socket.ended.aborted && progress.bytes < limit) {
+  for (let quiet = 0; quiet < QUIET_CHECKS && !socket.ended.aborted && progress.bytes < limit; ) {
     const { bytes, writing } = progress;
-    if (await endsWithin(output, LAST_WORDS_GRACE)) break;
-    if (writing === 0 && progress.bytes === bytes) break;
+    if (await endsWithin(output, CHECK_INTERVAL)) break;
+    quiet = writing === 0 && progress.bytes === bytes ? quiet + 1 : 0;
   }
   const status = statusOf(exit);
   if (exit.interruption || STOPPED.includes(status)) await unlessAborted(sleep(REASON_GRACE), socket.ended);

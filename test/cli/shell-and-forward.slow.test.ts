@@ -163,9 +163,9 @@ describeUnderEachSandbox(inAnEnvironment);
 
 test("a forward with no connection keeps its session awake, even in a full pool, and only until it ends", async () => {
   const agents = { scripted: scripted({ env: { RESTORE: "load" }, pool: { maxProcesses: 1 } }) };
-  const config = { agents, timeouts: { idle: "300ms", queue: "1s" } };
-  const { gateway, client, id } = await withSession(await sharedGateway(config));
+  const { gateway, client, id } = await withSession(await sharedGateway({ agents }));
   const forward = await openForward(gateway, id, 3000);
+  await gateway.reload({ agents, timeouts: { idle: "300ms", queue: "1s" } });
   const { pid } = await report(client, id);
   await expect(client.newSession()).rejects.toMatchObject({ data: { code: "pool_exhausted" } });
   expect((await report(client, id)).pid).toBe(pid);
@@ -208,7 +208,7 @@ test("only the owner gets in, until the token is revoked, the policy changes or 
     { action: "opened" },
   ]);
 
-  const brief = await newToken({ name: "brief", expiresIn: "5s" });
+  const brief = await newToken({ name: "brief", expiresIn: "10s" });
   expect(await reasonsAfter(() => {}, { ...as, token: brief.token })).toEqual(both("Your token has expired"));
   expect(await reasonsAfter(() => gateway.reload({ ...config, policy: {} }))).toEqual(
     both("policy.shell: true"),
@@ -232,6 +232,11 @@ test("a drain does not wait for a shell, and a gateway that dies is reported as 
     exitCode: 1,
   });
   expect((await inShell(gateway, id, "true")).stderr).toContain("cannot be reached");
+});
+
+test("a pause in a shell's last output does not cut it off", async () => {
+  const { gateway, id } = await withSession(await sharedGateway());
+  expect((await inShell(gateway, id, "(sleep 0.5; echo late) &")).stdout).toBe("late");
 });
 
 test("forward names a bad port and a local port that is taken", async () => {

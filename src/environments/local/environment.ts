@@ -39,7 +39,7 @@ export interface Prefixes {
 type Variables = Record<string, string>;
 
 const KILLED: ExitStatus = { code: null, signal: "SIGKILL" };
-const EXIT_GRACE = 1000;
+const EXIT_GRACE = 5000;
 
 /** The dynamic loader obeys these, so they could have the sandbox's own program run what an agent has written. */
 const OF_THE_LOADER = /^(LD_|GCONV_PATH$)/;
