@@ -1,10 +1,13 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
 import { createConnection, createServer } from "node:net";
 import { join } from "node:path";
+import Docker from "dockerode";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
+import { watch } from "../../src/environments/containers/docker/container.ts";
 import { allowProgramsFor } from "../../src/environments/host.ts";
 import { finish } from "../../src/environments/run.ts";
 import { withRepository } from "../support/checkouts.ts";
@@ -59,7 +62,7 @@ test("a container has no network, capability, socket or writable root, and the i
   );
   // An orphan that nobody reaped would stay as a zombie.
   await output("(sleep 0.1 &); sleep 0.3");
-  expect(await output("ps -e -o stat= | grep -c Z")).toBe("0\n");
+  await until(async () => expect(await output("ps -e -o stat= | grep -c Z")).toBe("0\n"));
 });
 
 test("its hard limits end a memory hog alone, and refuse more processes", async () => {
@@ -152,27 +155,52 @@ test("a session whose container is killed in a turn is told, and goes on at its 
   expect(readdirSync(join(gateway.dataDir, "containers"))).toEqual(["id"]);
 });
 
-test("while the engine is away a prompt is told so, and afterwards the session goes on and nothing is left", async () => {
-  // Other tests share the engine, so this one cuts only its own gateway's way there.
+/** Other tests share the engine, so one that wants it gone cuts only its own way there. */
+function wayToEngine() {
   const [address, sockets] = [`${scratch()}/docker.sock`, new Set()];
-  const way = createServer((near) => {
+  const server = createServer((near) => {
     const far = createConnection(new URL(process.env.DOCKER_HOST).pathname);
     for (const socket of [near, far]) sockets.add(socket.on("error", () => {}));
     near.pipe(far).pipe(near);
+    far.once("data", () => server.emit("answer"));
   }).listen(address);
-  onTestFinished(() => void way.close());
-  const gateway = await serve(CONFIG, { env: { DOCKER_HOST: `unix://${address}` } });
+  onTestFinished(() => void server.close());
+  return {
+    address,
+    nextAnswer: () => once(server, "answer"),
+    cut() {
+      server.close();
+      for (const socket of sockets) socket.destroy();
+    },
+    mend: () => server.listen(address),
+  };
+}
+
+test("a container that outlives a restart of its engine still says how it ended", async () => {
+  const way = wayToEngine();
+  const id = await docker("run", "--detach", "--network", "none", IMAGES.plain, "sleep", "100");
+  const container = watch(new Docker({ socketPath: way.address }).getContainer(id));
+  onTestFinished(() => container.remove());
+  await way.nextAnswer();
+  way.cut();
+  way.mend();
+  await docker("kill", id);
+  expect((await container.ended).reason).toBe("its container ended with status 137");
+});
+
+test("while the engine is away a prompt is told so, and afterwards the session goes on and nothing is left", async () => {
+  const way = wayToEngine();
+  const gateway = await serve(CONFIG, { env: { DOCKER_HOST: `unix://${way.address}` } });
   const { client, id, shell } = await sessionIn(gateway);
   const turn = client.prompt(id, script(["shell", "echo kept > note"], ["hang"])).catch((error) => error);
   await until(() => expect(existsSync(join(gateway.workspace, "note"))).toBe(true));
   const [lost] = await containersOf(gateway);
-  way.close();
-  for (const socket of sockets) socket.destroy();
+  way.cut();
   await docker("kill", lost);
   expect((await turn).message).toContain("its container was lost");
   await expect(shell("true")).rejects.toThrow("Docker does not answer");
 
-  way.listen(address);
+  way.mend();
   expect(await shell("cat note")).toBe("kept\n");
   await until(async () => expect(await containersOf(gateway, "--all")).not.toContain(lost));
 });
@@ -181,7 +209,9 @@ test("a killed gateway's containers end or are removed, a frozen one too, and ne
   const [killed, other] = await Promise.all([serve(CONFIG), serve(CONFIG)]);
   const [, frozen, neighbour] = [await sessionIn(killed), await sessionIn(killed), await sessionIn(other)];
   await neighbour.shell("echo before > /tmp/note");
-  await frozen.shell("(sleep 0.2; pkill -STOP -f ^acp-gateway-guest; touch frozen) > /dev/null 2>&1 &");
+  const freeze = "until [ -e freeze ]; do sleep 0.05; done; pkill -STOP -f ^acp-gateway-guest; touch frozen";
+  await frozen.shell(`(${freeze}) > /dev/null 2>&1 &`);
+  writeFileSync(join(killed.workspace, "freeze"), "");
   await until(() => expect(existsSync(join(killed.workspace, "frozen"))).toBe(true));
   await killed.stop("SIGKILL");
   await until(async () => expect(await containersOf(killed)).toHaveLength(1));

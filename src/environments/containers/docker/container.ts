@@ -1,4 +1,7 @@
+import type { Readable } from "node:stream";
+import { finished } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import type Docker from "dockerode";
 import type { Container, ContainerEnd } from "../engine.ts";
 import { statusOf } from "./errors.ts";
@@ -30,7 +33,7 @@ export async function remove(container: Docker.Container): Promise<void> {
 async function endOf(container: Docker.Container, abortSignal: AbortSignal): Promise<ContainerEnd> {
   while (!abortSignal.aborted) {
     try {
-      await container.wait({ abortSignal });
+      await waitFor(container, abortSignal);
       const { ExitCode: exitCode, OOMKilled, Running } = (await container.inspect()).State;
       if (Running) throw new Error("The wait was cut short.");
       const output = await container.logs({ stdout: true, stderr: true, tail: 20 }).then(textOf, () => "");
@@ -38,12 +41,19 @@ async function endOf(container: Docker.Container, abortSignal: AbortSignal): Pro
       const isOutOfMemory = OOMKilled && exitCode === 137;
       return { reason: `its container ended with status ${exitCode}`, exitCode, isOutOfMemory, output };
     } catch (error) {
-      if (statusOf(error) === 404) break;
+      if (statusOf(error) === 404) return { reason: "its container was removed", output: "" };
       // A container may outlive a restart of its engine.
       await sleep(RETRY_AFTER, null, { ref: false });
     }
   }
-  return { reason: "its container was removed", output: "" };
+  return { reason: "its container was lost or stopped answering, and Docker does not say why", output: "" };
+}
+
+/** The client's own `wait` never ends if the engine goes away after its headers. */
+async function waitFor({ id, modem }: Docker.Container, abortSignal: AbortSignal): Promise<void> {
+  const request = { path: `/containers/${id}/wait`, method: "POST", statusCodes: { 200: true } };
+  const answer = await promisify(modem.dial).call(modem, { ...request, isStream: true, abortSignal });
+  await finished((answer as Readable).resume());
 }
 
 /** A log is a row of frames, each with its length at the end of its header. */
