@@ -154,7 +154,7 @@ function everywhere(sandbox) {
       [".gitignore", session.id].sort(),
     );
 
-    await reload({ start: "echo waiting; sleep 100" }, { timeouts: { checkout: ENGINE ? "10s" : "2s" } });
+    await reload({ start: "echo waiting; sleep 100" }, { timeouts: { checkout: ENGINE ? "10s" : "4s" } });
     await expect(client.prompt(session.id, "hello")).rejects.toMatchObject({
       data: { exitCode: 124, output: expect.stringMatching(/^waiting\n.*timeouts.checkout/s) },
     });

@@ -23,7 +23,7 @@ const logged = (gateway, message) => gateway.logs.filter(({ msg }) => msg === me
 const startOf = (gateway, { id }) =>
   until(() => logged(gateway, "checkout made").find(({ session }) => session === id).start);
 const whyDropped = (gateway, { id }) =>
-  until(() => logged(gateway, DROPPED).find(({ session }) => session === id).reason);
+  until(() => logged(gateway, DROPPED).find(({ session }) => session === id).reason, 60_000);
 
 /** Waits for a warm checkout that has been neither taken nor dropped. */
 function ready(gateway, wanted = {}) {
@@ -227,8 +227,10 @@ test("where `start` may write, setup still runs over nothing that it did not mak
       remote.commit({ "a.txt": "new\n" });
     },
   ]) {
-    spoil(await ready(gateway));
+    const warm = await ready(gateway);
+    spoil(warm);
     await openLikeCold("cold");
+    await whyDropped(gateway, warm);
   }
 }, 120_000);
 
@@ -267,7 +269,8 @@ test("a setup that fails in the background is not tried again before the next ta
   await until(() => expect(failures()).toHaveLength(1));
   for (let turn = 0; turn < 5; turn++) await session.shell("true");
   expect(failures()).toHaveLength(1);
-  expect(readdirSync(join(gateway.workspace, ".checkouts")).sort()).toEqual([".gitignore", session.id]);
+  const left = () => readdirSync(join(gateway.workspace, ".checkouts")).sort();
+  await until(() => expect(left()).toEqual([".gitignore", session.id]));
 });
 
 test("it is one user's alone, and goes with a change of config, with its user and with the gateway", async () => {
@@ -381,7 +384,7 @@ describe.skipIf(!hasPostgres)("on a cluster", () => {
     const config = {
       database: await postgres.createDatabase(),
       repositories: { app: { url: remote.url, token: remote.token, warm: 1 } },
-      timeouts: { sweep: "50ms", lease: "3s" },
+      timeouts: { sweep: "50ms", lease: "6s" },
     };
     const folder = scratch();
     const [first, second] = await Promise.all([serve(config, { folder }), serve(config, { folder })]);

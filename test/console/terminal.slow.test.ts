@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { CHROMIUM } from "../support/clients/browser.ts";
 import { connect } from "../support/clients/client.ts";
-import { button, openConsole, shows, tab } from "../support/clients/console.ts";
+import { becomes, button, openConsole, shows, tab } from "../support/clients/console.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
 
 describe.skipIf(!CHROMIUM)("the Terminal tab", () => {
@@ -27,8 +27,10 @@ describe.skipIf(!CHROMIUM)("the Terminal tab", () => {
       String.raw`kept=yes; printf '\e]0;stolen\a\e]8;;${gateway.url}\a\e[38;2;0;0;200m%s\e[0m\e]8;;\a\n' "<b>$((6*7))</b>"`,
     );
     const printed = screen.getByText("<b>42</b>");
-    expect(await printed.evaluate((element) => getComputedStyle(element).color)).toBe("rgb(0, 0, 200)");
-    expect(await printed.evaluate((element) => getComputedStyle(element).fontFamily)).toContain("monospace");
+    // Each redraw replaces the element, and one that has been replaced has no style.
+    const style = (name) => () => printed.evaluate((element, name) => getComputedStyle(element)[name], name);
+    await becomes(style("color"), "rgb(0, 0, 200)");
+    await becomes(style("fontFamily"), expect.stringContaining("monospace"));
     await printed.click({ force: true });
     expect(await page.title()).toBe(title);
 

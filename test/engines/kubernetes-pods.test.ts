@@ -83,12 +83,15 @@ test("a pod says how it ended, and is removed only once its processes are gone",
   const folder = scratch();
   const mounts = [{ source: folder, target: folder, isReadOnly: false }];
   const patient = "trap exit TERM; sleep 100 & wait";
+  // containerd watches for a kill only once the container has started, and may hear of it after its exit.
+  const greedy = `until [ -e ${folder}/go ]; do sleep 0.1; done; tail /dev/zero; sleep 2; exit 137`;
   const [hog, evicted, deleted, stubborn] = await Promise.all([
-    run("exec tail /dev/zero", { limits: { memory: 32 * MB } }),
+    run(greedy, { mounts, limits: { memory: 32 * MB } }),
     run(patient),
     run(patient),
     run(`exec flock ${folder}/lock sleep 100`, { mounts }),
   ]);
+  writeFileSync(`${folder}/go`, "");
   const isLocked = async () =>
     (await execa("flock", ["-n", `${folder}/lock`, "true"], { reject: false })).failed;
   await until(async () => expect(await isLocked()).toBe(true));
@@ -148,9 +151,10 @@ test("a pod that Kubernetes refuses gets its reason and a fix", async () => {
     spec: { hard: { pods: 0 } },
   });
   const start = async (options) => (await engineWith(options)).run(":");
-  await until(() =>
-    expect(start({ namespace: full })).rejects.toThrow(/exceeded quota: few.*raise the namespace's/),
-  );
+  // A quota holds only once its controller has seen it.
+  const probe = () => kubectl("run", "probe", "--namespace", full, "--image", "none", "--dry-run=server");
+  await until(() => expect(probe()).rejects.toThrow("exceeded quota"));
+  await expect(start({ namespace: full })).rejects.toThrow(/exceeded quota: few.*raise the namespace's/);
   await expect(start({ namespace: strict })).rejects.toThrow(/violates PodSecurity.*not root/);
   await expect(start({ namespace: "absent" })).rejects.toThrow(/"absent" not found.*kubernetes.namespace/);
   await expect(start({ runtime: "gvisor" })).rejects.toThrow(
@@ -167,6 +171,7 @@ test("an account that could not remove its pods, or is not known, is refused at 
   const inNamespace = (line) => kubectl("--namespace", namespace, ...line.split(" "));
   await inNamespace("create role some --resource pods --verb create,list");
   await inNamespace(`create rolebinding some --role some --serviceaccount ${namespace}:default`);
+  await until(() => inNamespace(`auth can-i list pods --as system:serviceaccount:${namespace}:default`));
   const startWith = async (token) => {
     using _ = useKubeconfig((text) => text.replace(/token: "\w+"/, `token: "${token}"`));
     return await createEngine({ isolationNeeded: false, ...outsideCluster({ namespace }) });

@@ -57,8 +57,10 @@ function opener(name, network) {
       owner: root,
       ...more,
     };
+    // A start that is stuck then fails with the engine's reason, before the test's own time is up.
+    const signal = AbortSignal.timeout(45_000);
     // Only plain data survives this.
-    const environment = await backend.open(JSON.parse(JSON.stringify(spec)), hooks);
+    const environment = await backend.open(JSON.parse(JSON.stringify(spec)), { signal, ...hooks });
     onTestFinished(() => environment.kill());
     const run = async (words, plumbing = {}) => {
       const finished = await finish(await environment.start(words), plumbing);
@@ -96,13 +98,16 @@ function runsPrograms(open) {
       console.log(); process.stdin.resume()`;
     const program = await environment.start(node(hold));
     await firstLine(program);
-    const [usage, other] = await Promise.all([environment.usage(), neighbour.environment.usage()]);
-    expect(usage.memory).toBeGreaterThan(100 * MB);
-    expect(usage.memory).toBeLessThan(160 * MB);
-    expect(other.memory).toBeLessThan(10 * MB);
-    expect(usage.tasks).toBeGreaterThan(other.tasks);
-    expect(await usage.bytesWritten()).toBeGreaterThanOrEqual(MB);
-    expect((await usage.openFiles()).map(({ size }) => size)).toContain(MB);
+    // A container that is slow to answer is given its last figures.
+    await until(async () => {
+      const [usage, other] = await Promise.all([environment.usage(), neighbour.environment.usage()]);
+      expect(usage.memory).toBeGreaterThan(100 * MB);
+      expect(usage.memory).toBeLessThan(160 * MB);
+      expect(other.memory).toBeLessThan(10 * MB);
+      expect(usage.tasks).toBeGreaterThan(other.tasks);
+      expect(await usage.bytesWritten()).toBeGreaterThanOrEqual(MB);
+      expect((await usage.openFiles()).map(({ size }) => size)).toContain(MB);
+    });
     program.stdin.end();
     await program.exited;
     await until(async () => expect((await environment.usage()).memory).toBe(0));
@@ -114,7 +119,7 @@ function runsPrograms(open) {
     const program = await environment.start(shell(`echo; read -r _; (${job}) & echo; cat`));
     await firstLine(program);
     const hasJob = environment.watchJobs();
-    expect(await hasJob()).toBe(false);
+    await until(async () => expect(await hasJob()).toBe(false));
     program.stdin.write("\n");
     await until(async () => expect(await hasJob()).toBe(true));
     await finish(await environment.start(["touch", "done"]), {});
@@ -161,8 +166,8 @@ function runsPrograms(open) {
       terminal.stdout.on("data", (chunk) => (shown += chunk));
       await until(() => expect(shown).toBe("20 90\r\n"));
       terminal.resize({ columns: 100, rows: 30 });
-      // The two go on different streams.
-      await environment.start(["true"]);
+      // The two go on different streams. Only a terminal is sure to start in the process that resizes.
+      await environment.startTerminal(["true"], { columns: 80, rows: 24 });
       terminal.stdin.write("typed\r");
       expect((await terminal.exited).code).toBe(4);
       await until(() => expect(shown).toBe(`20 90\r\ntyped\r\n30 100\r\ntyped set ${own}\r\n`));

@@ -32,7 +32,14 @@ export async function smallDisk(megabytes: number, files = 100_000) {
     fromOutside,
     free,
     /** Takes every byte that is left, as another program might. */
-    fill: () => appendFileSync(join(fromOutside, "filler"), Buffer.alloc(free())),
+    fill() {
+      try {
+        appendFileSync(join(fromOutside, "filler"), Buffer.alloc(free()));
+      } catch (error) {
+        // A gateway has taken some of them meanwhile.
+        if (error.code !== "ENOSPC") throw error;
+      }
+    },
     /** Takes every inode that is left. */
     fillInodes() {
       for (let left = statfsSync(fromOutside).ffree; left > 0; left--)

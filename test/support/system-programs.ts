@@ -14,12 +14,15 @@ export function systemProgram(name: string, otherFolders: string[] = []): string
   return undefined;
 }
 
+/** The proxy's port is free here, but taken inside a sandbox. The others may not have been bound yet. */
+const spokenFor = new Set([PROXY_PORT]);
+
 /** For a program that cannot be told to choose a port itself. It is below the range that the kernel hands out. */
 export async function freePort(): Promise<number> {
   for (;;) {
     const port = 15_000 + Math.floor(Math.random() * 15_000);
-    // It is free here, but taken inside a sandbox.
-    if (port === PROXY_PORT) continue;
+    if (spokenFor.has(port)) continue;
+    spokenFor.add(port);
     const server = createServer().listen(port, "127.0.0.1");
     if (await once(server, "listening").catch(() => false))
       return new Promise((resolve) => server.close(() => resolve(port)));
