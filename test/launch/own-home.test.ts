@@ -8,14 +8,13 @@ import {
   utimesSync,
   writeFileSync,
 } from "node:fs";
-import { rename, writeFile } from "node:fs/promises";
-import { expect, onTestFinished, test, vi } from "vitest";
+import fs from "node:fs/promises";
+import { expect, test } from "vitest";
+import { replaceBuiltin } from "../support/builtins.ts";
 import { folderWith } from "../support/folder.ts";
 import { until } from "../support/gateway.ts";
 import { gatewayEnv, hostWith } from "../support/host.ts";
 import { describeUnder, describeUnderEachSandbox } from "../support/sandboxes.ts";
-
-vi.mock("node:fs/promises", { spy: true });
 
 const FILES = {
   ".agent/settings.json": "theirs",
@@ -45,12 +44,10 @@ async function loneHost(sandbox, settingsIn = (_home) => ({})) {
 
 /** Fails a call in one folder as a mount would, since making one takes root. */
 function refuse(name, code, folder) {
-  const call = vi.mocked({ rename, writeFile }[name]);
-  call.mockImplementation(async (file, ...rest) => {
+  replaceBuiltin(fs, name, async (real, file, ...rest) => {
     if (String(file).startsWith(folder)) throw Object.assign(new Error(code), { code });
-    return (await vi.importActual("node:fs/promises"))[name](file, ...rest);
+    return real(file, ...rest);
   });
-  onTestFinished(() => void call.mockReset());
 }
 
 describeUnderEachSandbox((sandbox) => {
@@ -130,7 +127,7 @@ describeUnder("bubblewrap", (sandbox) => {
     writeFileSync(real("login.json"), "another account");
     utimesSync(real("login.json"), 1, 1);
     const restored = folderWith();
-    cpSync(`${host.root}/data`, restored, { recursive: true });
+    cpSync(`${host.root}/data/homes`, `${restored}/homes`, { recursive: true });
     expect([await startOn(restored), read("login.json")]).toEqual(["another account", "another account"]);
   });
 
@@ -140,7 +137,7 @@ describeUnder("bubblewrap", (sandbox) => {
     await launch.dispose();
     writeFileSync(`${launch.env.AGENT_HOME}/login.json`, "renewed");
     const moved = folderWith();
-    cpSync(`${host.root}/data`, moved, { recursive: true });
+    cpSync(`${host.root}/data/homes`, `${moved}/homes`, { recursive: true });
     expect([await startOn(moved), read("login.json")]).toEqual(["renewed", "renewed"]);
   });
 
@@ -174,7 +171,7 @@ describeUnder("bubblewrap", (sandbox) => {
     expect(readdirSync(real("")).filter((name) => name.startsWith("."))).toEqual([]);
     refuse("writeFile", "EROFS", real(""));
     await (await run("echo -n again > login.json")).launch.dispose();
-    expect((await run("cat login.json")).stdout).toBe("again");
+    expect([(await run("cat login.json")).stdout, read("login.json")]).toEqual(["again", "renewed"]);
   });
 
   test("where the workspace is the home, no login is saved through a link that leads nowhere yet", async () => {

@@ -1,16 +1,12 @@
-import { mkdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
+import fs, { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import { diskLevels, isExhausted } from "../../src/resources/disk-levels.ts";
 import { Disks } from "../../src/resources/disks.ts";
 import { StorageLimits } from "../../src/resources/storage-limit.ts";
+import { replaceBuiltin } from "../support/builtins.ts";
 import { scratch } from "../support/gateway.ts";
 import { hasSmallDisks, smallDisk } from "../support/small-disk.ts";
-
-vi.mock("node:fs", async (original) => {
-  const fs = await original();
-  return { ...fs, statfsSync: vi.fn(fs.statfsSync) };
-});
 
 const [MB, GB] = [2 ** 20, 2 ** 30];
 
@@ -40,8 +36,7 @@ function teamIn(folder, settings = {}) {
 }
 
 function everyDiskReports(space) {
-  vi.mocked(statfsSync).mockReturnValue({ bsize: 1, blocks: 0, bavail: 0, files: 0, ffree: 0, ...space });
-  onTestFinished(() => void vi.mocked(statfsSync).mockReset());
+  replaceBuiltin(fs, "statfsSync", () => ({ bsize: 1, blocks: 0, bavail: 0, files: 0, ffree: 0, ...space }));
 }
 
 describe.skipIf(!hasSmallDisks)("on a disk of 100 MB, which is short below 10 MB", () => {
