@@ -1,8 +1,14 @@
+import { once } from "node:events";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
+import fs from "node:fs/promises";
+import { createConnection, createServer } from "node:net";
 import { join } from "node:path";
 import { execa } from "execa";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { loadConfig } from "../../src/config/load.ts";
+import { chooseBackend } from "../../src/environments/backends.ts";
+import { callerCheck } from "../../src/environments/local/processes/callers.ts";
+import { replaceBuiltin } from "../support/builtins.ts";
 import { checkoutClient, withRepository } from "../support/checkouts.ts";
 import { connect, script } from "../support/clients/client.ts";
 import { ENGINE, NODE } from "../support/engines/engine.ts";
@@ -199,3 +205,24 @@ describe("with one user and nothing set", () => {
     },
   );
 });
+
+test.runIf(process.platform === "linux")(
+  "a caller that resets while the kernel lists its sockets is not taken for another machine",
+  async () => {
+    const server = createServer().listen(0, "127.0.0.1");
+    onTestFinished(() => void server.close());
+    await once(server, "listening");
+    const caller = createConnection(server.address().port, "127.0.0.1");
+    const [[accepted]] = await Promise.all([once(server, "connection"), once(caller, "connect")]);
+    const ownRow = new RegExp(`^ *\\d+: \\w+:${caller.localPort.toString(16).toUpperCase()} .*\n`, "gm");
+    replaceBuiltin(fs, "readFile", async (real, file, ...rest) => {
+      const content = await real(file, ...rest);
+      if (file !== "/proc/net/tcp" || caller.destroyed) return content;
+      caller.resetAndDestroy();
+      await once(accepted, "error");
+      return content.replace(ownRow, "");
+    });
+    const environment = await (await chooseBackend("off")).backend.open({ cwd: "/", variables: {} });
+    expect(await callerCheck(() => [environment])(accepted)).toBe(true);
+  },
+);

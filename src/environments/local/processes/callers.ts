@@ -25,6 +25,20 @@ export function callerCheck(environments: () => Environment[]): (socket: Socket)
   const ipv4 = sharedPass(() => socketTable("tcp"));
   const ipv6 = sharedPass(() => socketTable("tcp6"));
 
+  /** The inode of the other end. Undefined if that is on another machine. */
+  async function peerOf(here: string, there: string): Promise<string | undefined> {
+    const tables: Map<string, string>[] = [];
+    for (const read of [ipv4, ipv6]) {
+      const table = await read();
+      const inode = table.get(`${there} ${here}`);
+      if (inode !== undefined) return inode;
+      if (table.size > 0) tables.push(table);
+    }
+    // A reset takes both ends out of the tables.
+    const wasReset = tables.length > 0 && !tables.some((table) => table.has(`${here} ${there}`));
+    return wasReset ? CLOSED : undefined;
+  }
+
   return async ({ localAddress, localPort, remoteAddress, remotePort }) => {
     // A caller that sends a request and resets the connection cannot be known, and waits for no answer.
     if (!localAddress || !localPort || !remoteAddress || !remotePort) return true;
@@ -32,15 +46,9 @@ export function callerCheck(environments: () => Environment[]): (socket: Socket)
     const [here, there] = [endpoint(localAddress, localPort), endpoint(remoteAddress, remotePort)];
     // The tables come second, so a socket that was closed before its holder was looked at shows there as closed.
     const inodes = await held();
-    const tables: Map<string, string>[] = [];
-    for (const read of [ipv4, ipv6]) {
-      const table = await read();
-      const inode = table.get(`${there} ${here}`);
-      if (inode !== undefined) return inode === CLOSED || inodes.has(inode);
-      if (table.size > 0) tables.push(table);
-    }
-    // The other end is on another machine, unless it was reset, which takes both ends out of the tables.
-    return tables.length > 0 && !tables.some((table) => table.has(`${here} ${there}`));
+    // Twice, since a reading is no snapshot: one during which the caller resets can show only this end.
+    const inode = (await peerOf(here, there)) ?? (await peerOf(here, there));
+    return inode !== undefined && (inode === CLOSED || inodes.has(inode));
   };
 }
 
