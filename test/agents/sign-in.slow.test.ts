@@ -20,18 +20,17 @@ const USERS = {
 
 /** A gateway that hibernates at once, with nothing but `env` in its environment. */
 async function gatewayFor(users, agents, { env = {}, folder = folderWith(), sandbox = "auto" }) {
-  const config = { sandbox, logLevel: "debug", timeouts: { idle: "500ms" }, agents };
   // An agent that holds its own login calls the model itself, and the stub is not a public host.
   const policy = users === "a team" ? { rules: [{ host: "127.0.0.1:*", action: "allow" }] } : {};
-  const gateway = await serve(
-    { ...config, policy, auth: { tokens: USERS[users] } },
-    { folder, env: { PATH: PROGRAMS_PATH, ...env } },
-  );
+  const auth = { tokens: USERS[users] };
+  const config = { sandbox, logLevel: "debug", timeouts: { idle: "500ms" }, agents, policy, auth };
+  const gateway = await serve(config, { folder, env: { PATH: PROGRAMS_PATH, ...env } });
   const pools = async () =>
     (await (await gateway.fetch("/v2/agents", { token: TOKEN })).json()).agents.map(({ pool }) => pool);
   return {
     gateway,
     join: () => connect(gateway, { token: TOKEN }),
+    stayAwake: () => gateway.configure({ ...config, timeouts: {} }),
     hibernated: () =>
       until(async () =>
         expect((await pools()).filter(({ processes, spares }) => processes > spares)).toEqual([]),
@@ -51,7 +50,7 @@ test.each(Object.keys(USERS))(
       "home/.gemini/settings.json": ownSettings,
     });
     const args = ["--acp", `--fake-responses-non-strict=${folder}/answers.jsonl`];
-    const { gateway, join, hibernated } = await gatewayFor(
+    const { gateway, join, hibernated, stayAwake } = await gatewayFor(
       users,
       { gemini: { args, defaultModel: "gemini-2.5-pro", pool: { warm: 0 } } },
       { folder, env: { GEMINI_API_KEY: MODEL_KEY } },
@@ -62,6 +61,8 @@ test.each(Object.keys(USERS))(
     await hibernated();
     expect(await first.prompt(sessionId, "The bird is grey")).toMatchObject({ text: "Noted." });
 
+    // The next two prompts must reach one process, for it to run out of answers.
+    stayAwake();
     await gateway.restart();
     const second = await join();
     await second.load(sessionId);

@@ -228,8 +228,8 @@ test("a checkout counts toward maxStorage until its session is deleted", async (
     auth: { tokens: [{ name: "small", token: "small", maxStorage: "3MB" }] },
   });
   const session = await open();
-  await session.shell("mkdir build; head -c 4000000 /dev/urandom > build/big");
-  await until(async () => expect((await session.json("")).bytes).toBeGreaterThan(4_000_000));
+  await session.shell("mkdir build; head -c 3300000 /dev/urandom > build/big");
+  await until(async () => expect((await session.json("")).bytes).toBeGreaterThan(3_300_000));
   await expect(client.prompt(session.id, "More")).rejects.toMatchObject(refusal("quota_exceeded"));
   await expect(open()).rejects.toMatchObject(refusal("quota_exceeded"));
   expect(await session.json("/files/more", { method: "PUT", body: "x" })).toMatchObject({
@@ -248,7 +248,9 @@ test("what a crash left is removed even if no repository is listed any more", as
 test("kill -9 during a fetch, a clone or a checkpoint leaves nothing half done", async () => {
   const many = Array.from({ length: 3000 }, (_, index) => [`many/${index}`, `${index}`]);
   const remote = await gitServer({ ...PROJECT, ...Object.fromEntries(many) });
-  const gateway = await serve({ repositories: { app: { url: remote.url, token: remote.token } } });
+  const mayOpen = join(scratch(), "may-open");
+  const setup = `until [ -e ${mayOpen} ]; do sleep 0.05; done`;
+  const gateway = await serve({ repositories: { app: { url: remote.url, token: remote.token, setup } } });
   const crashAt = async (hasBegun) => {
     await expect.poll(hasBegun, { interval: 1, timeout: 20_000 }).toBe(true);
     await gateway.restart("SIGKILL");
@@ -269,6 +271,7 @@ test("kill -9 during a fetch, a clone or a checkpoint leaves nothing half done",
   const [mirror] = namesIn(gateway.dataDir, "mirrors").filter((name) => name.endsWith(".git"));
   writeFileSync(join(gateway.dataDir, "mirrors", mirror, "refs/heads/main.lock"), "");
   remote.commit({ "a.txt": "newer" });
+  writeFileSync(mayOpen, "");
   const session = sessionOn(gateway, undefined, await open());
   const [client, go] = [await connectRaw(gateway), join(scratch(), "go")];
   const write = ["shell", "head -c 20000000 /dev/urandom > big; echo done", session.cwd];
@@ -285,7 +288,8 @@ test("kill -9 during a fetch, a clone or a checkpoint leaves nothing half done",
     );
   await until(() => expect(halfWritten()).toEqual([]));
   expect(await session.changed("?turn=1")).toEqual(["added big"]);
-  await session.undo();
+  // The recovery may still hold the checkout.
+  await until(async () => expect(await session.undo()).toHaveProperty("files"));
   expect([existsSync(join(session.cwd, "big")), read(session, "a.txt")]).toEqual([false, "newer"]);
   expect(await session.changed("?turn=1")).toEqual(["added big"]);
 }, 120_000);

@@ -66,7 +66,7 @@ describe.skipIf(!hasPostgres)("usage on PostgreSQL", () => {
     const model = await startModel();
     const config = {
       database: await postgres.createDatabase(),
-      timeouts: { lease: "2s" },
+      timeouts: { lease: "6s" },
       auth: auth({ usd: 1, per: "month" }),
       agents: { scripted: callingAgent(model) },
     };

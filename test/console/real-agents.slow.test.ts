@@ -72,6 +72,8 @@ describeUnder("bubblewrap", (sandbox) => {
       await becomes(added, [GUARD, "hello", "Not wanted"]);
       await button(page, "Undo turn 2").click();
       await becomes(added, [GUARD, "hello"]);
+      // The list, which says what a push sends, arrives apart from the patch.
+      await shows(page.locator(".tally"), "2 files");
       await button(page, "Push…").click();
       await page.getByLabel("Branch").fill("agents/average");
       await button(page, "Push").click();

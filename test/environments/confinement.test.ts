@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { chmodSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
@@ -69,6 +70,9 @@ describeUnderEachSandbox((sandbox) => {
   test("a worker cannot read the environment of a process outside it through /proc", async () => {
     const outside = execa("cat", { env: { TOKEN: "canary" }, extendEnv: false, reject: false });
     onTestFinished(() => void outside.kill());
+    // The kernel shows its environment only once it runs.
+    outside.stdin.write("\n");
+    await once(outside.stdout, "data");
     const script = `cat /proc/${outside.pid}/environ; echo tried`;
     expect((await (await hostWith({ sandbox: "off" })).run(script)).stdout).toContain("canary");
     expect((await (await hostWith({ sandbox })).run(script)).stdout).toBe("tried");

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -87,7 +87,9 @@ export class GatewayProcess {
   }
 
   configure(config) {
-    writeFileSync(this.configFile, JSON.stringify(this.complete(config), null, 2));
+    // Another node in the same folder may be reading it.
+    writeFileSync(`${this.configFile}.new`, JSON.stringify(this.complete(config), null, 2));
+    renameSync(`${this.configFile}.new`, this.configFile);
   }
 
   complete(config) {

@@ -16,7 +16,7 @@ export async function site(answer = (_request, response) => response.end("hello"
     answer(request, response);
   });
   server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
-  await once(server.listen(0, address), "listening");
+  await once(server.listen(address === "127.0.0.1" ? 0 : await reservePort(), address), "listening");
   const close = () => {
     server.close();
     for (const socket of sockets) socket.destroy();
@@ -33,6 +33,14 @@ export async function site(answer = (_request, response) => response.end("hello"
     sockets,
     close,
   };
+}
+
+/** A gateway's port is refused at every loopback address, so a site must not share its number with one. */
+async function reservePort() {
+  const placeholder = createServer();
+  await once(placeholder.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void placeholder.close());
+  return placeholder.address().port;
 }
 
 /** What a client sends a proxy for one request through a tunnel. */
