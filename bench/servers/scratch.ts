@@ -1,4 +1,5 @@
-import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { mkdtempSync, realpathSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
@@ -15,6 +16,6 @@ export async function endSuite(): Promise<void> {
 
 export function scratch(): string {
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "acp-gateway-bench-")));
-  afterSuite(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  afterSuite(() => rm(folder, { recursive: true, force: true, maxRetries: 5 }));
   return folder;
 }

@@ -1,14 +1,5 @@
 import { execFileSync } from "node:child_process";
-import {
-  cpSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import Sqlite from "libsql";
 import pg from "pg";
@@ -16,6 +7,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { migrations } from "../../src/store/migrations.ts";
 import { checkoutClient, PROJECT, reviewAndPush, sessionOn, withRepository } from "../support/checkouts.ts";
 import { runCommand } from "../support/clients/command.ts";
+import { removeFolder } from "../support/folder.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
 import { gitIn, gitServer, writeFiles } from "../support/servers/git-server.ts";
 import { hasPostgres, startPostgres } from "../support/servers/postgres.ts";
@@ -37,7 +29,7 @@ async function backUp(gateway, ...flags) {
 /** As docs/operations.md says. */
 async function restoreDatabase(gateway, file) {
   await gateway.stop();
-  rmSync(gateway.dataDir, { recursive: true });
+  await removeFolder(gateway.dataDir);
   mkdirSync(gateway.dataDir);
   cpSync(file, join(gateway.dataDir, "gateway.db"));
   await gateway.start();
@@ -57,7 +49,7 @@ test.for(DATABASES)(
     const archive = await backUp(gateway, "--all");
     expect(statSync(archive).mode & 0o777).toBe(0o600);
     await gateway.stop();
-    for (const folder of [gateway.dataDir, gateway.workspace]) rmSync(folder, { recursive: true });
+    for (const folder of [gateway.dataDir, gateway.workspace]) await removeFolder(folder);
     execFileSync("tar", ["-xpf", archive, "-C", "/"]);
     expect(statSync(gateway.dataDir).mode & 0o777).toBe(0o700);
     gateway.configure({ repositories, database: restored });
@@ -174,9 +166,8 @@ describe("checkouts of stored format 2", () => {
   }
 
   test.for(DATABASES)("still diff, undo, redo and push, on %s", async (database) => {
-    const remove = () => rmSync(folder, { recursive: true, force: true });
-    remove();
-    onTestFinished(remove);
+    await removeFolder(folder);
+    onTestFinished(() => removeFolder(folder));
     mkdirSync(folder);
     execFileSync("tar", ["-xzf", join(import.meta.dirname, "../fixtures/checkouts/v2.tar.gz")], {
       cwd: folder,

@@ -1,8 +1,9 @@
-import { cpSync, rmSync } from "node:fs";
+import { cpSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { AgentChatClient } from "../../client/index.ts";
 import { agentReport, asked, chat, deltas, heldTurn, joinChat, textOf } from "../support/clients/chat.ts";
 import { counted, script } from "../support/clients/client.ts";
+import { removeFolder } from "../support/folder.ts";
 import { scripted, serve, until } from "../support/gateway.ts";
 import { tcpProxy } from "../support/servers/tcp-proxy.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
@@ -195,7 +196,7 @@ describe("across restarts", () => {
     await gateway.start();
     await client.sendMessage("forgotten");
     await gateway.stop();
-    rmSync(gateway.dataDir, { recursive: true });
+    await removeFolder(gateway.dataDir);
     cpSync(`${gateway.dataDir}.old`, gateway.dataDir, { recursive: true });
     await until(() => expect(client.snapshot.connection).toBe("reconnecting"));
     await Promise.all([client.sendMessage("new"), gateway.start()]);

@@ -1,5 +1,5 @@
 import { execFile, execFileSync, spawn } from "node:child_process";
-import { chmodSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -8,6 +8,7 @@ import { PostgresDatabase, ping } from "../../src/store/postgres/database.ts";
 import { parseUrl } from "../../src/store/postgres/url.ts";
 import { raw } from "../../src/store/sql.ts";
 import { connectRaw } from "../support/clients/raw-client.ts";
+import { removeFolder } from "../support/folder.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
 import { hasPostgres, type Postgres, query, startPostgres } from "../support/servers/postgres.ts";
 import { freePort, systemProgram } from "../support/system-programs.ts";
@@ -79,7 +80,7 @@ describe.skipIf(!hasPostgres || !psql || !openssl)("with a server whose certific
   });
   afterAll(async () => {
     await postgres?.remove();
-    rmSync(folder, { recursive: true });
+    await removeFolder(folder);
     vi.unstubAllEnvs();
   });
 

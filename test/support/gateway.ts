@@ -1,11 +1,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, realpathSync, renameSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished, vi } from "vitest";
 import { ENGINE_VARIABLES, engineConfig } from "./engines/engine.ts";
+import { removeFolder } from "./folder.ts";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 const SCRIPTED = fileURLToPath(new URL("./agents/scripted.mjs", import.meta.url));
@@ -26,7 +27,7 @@ export function newFolder() {
 /** A folder that is removed when the test ends. */
 export function scratch() {
   const folder = newFolder();
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  onTestFinished(() => removeFolder(folder));
   return folder;
 }
 

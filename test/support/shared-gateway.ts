@@ -1,7 +1,8 @@
-import { mkdirSync, rmSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
 import { ENGINE, engineConfig } from "./engines/engine.ts";
+import { removeFolder } from "./folder.ts";
 import { GatewayProcess, isScripted, newFolder, scratch, scripted } from "./gateway.ts";
 import { onWorkerEnd } from "./vitest-worker.ts";
 
@@ -50,7 +51,7 @@ export function shareGateways(count, fixedConfig = {}) {
     try {
       await Promise.all(old.map((node) => node.dispose()));
     } finally {
-      if (old[0]) rmSync(old[0].root, { recursive: true, force: true, maxRetries: 5 });
+      if (old[0]) await removeFolder(old[0].root);
     }
   }
 

@@ -1,18 +1,11 @@
 import { execFile, execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import {
-  chownSync,
-  existsSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  writeFileSync,
-} from "node:fs";
+import { chownSync, existsSync, mkdtempSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import pg from "pg";
+import { removeFolder } from "../folder.ts";
 import { freePort, systemProgram } from "../system-programs.ts";
 
 const DEBIAN = "/usr/lib/postgresql";
@@ -80,7 +73,7 @@ export async function startPostgres({ fsync = false } = {}) {
     },
     async remove() {
       await control("-m", "immediate", "stop").catch(() => {});
-      rmSync(folder, { recursive: true, force: true });
+      await removeFolder(folder);
     },
   };
   await server.start();
