@@ -25,6 +25,8 @@ if (isServer && process.env.CODEX_KEY_IS_STAND_IN)
 // Debian's /etc/profile would replace the task's PATH, or the image's. Only a container has the gateway's Node there.
 const hasOwnPath = process.env.ACP_GATEWAY_REPOSITORY || process.execPath.startsWith("/.acp-gateway/");
 if (isServer && hasOwnPath) args.push("-c", "allow_login_shell=false");
+// By default, a turn starts without the tools of an MCP server that takes over a second to answer.
+if (isServer) args.push("-c", "mcp_optional_startup_grace_ms=10000");
 const codex = spawn(program, args, { stdio: isServer ? ["pipe", "pipe", "inherit"] : "inherit" });
 
 codex.on("error", ({ message }) => {

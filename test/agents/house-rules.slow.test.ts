@@ -38,7 +38,8 @@ const ONCE_EACH = ["MARK-agents", "MARK-claude", "MARK-folded", "MARK-gemini", "
 test.each(Object.keys(toolName))(
   "%s gets the house rules, the folder's instructions and the operator's tools, also after hibernation",
   async (agent) => {
-    const tracker = await mcpServer();
+    // Left to itself, Codex waits only a second for a server.
+    const tracker = await mcpServer({ startDelay: agent === "codex" ? 3000 : 0 });
     const { model, client, sessionId, prompt, asked, workspace } = await realSession(agent, {
       files,
       unshared: true,
