@@ -1,4 +1,11 @@
-import { keepPreviousData, QueryCache, QueryClient, useInfiniteQuery, useQuery } from "@tanstack/react-query";
+import {
+  keepPreviousData,
+  type Query,
+  QueryCache,
+  QueryClient,
+  useInfiniteQuery,
+  useQuery,
+} from "@tanstack/react-query";
 import type { Agent } from "../../client/agents.ts";
 import type { AuditRecord } from "../../client/audit.ts";
 import { PAGE_TURNS, Transcript } from "../../client/chat/transcript.ts";
@@ -32,10 +39,11 @@ export const queryClient: QueryClient = new QueryClient({
 
 type Topic = "me" | "sessions" | "approvals" | "files" | "usage" | "runs";
 
-export function refresh(...topics: Topic[]): Promise<void> {
-  return queryClient.invalidateQueries({
-    predicate: ({ queryKey }) => topics.includes(queryKey[0] as Topic),
-  });
+export async function refresh(...topics: Topic[]): Promise<void> {
+  const predicate = ({ queryKey }: Query) => topics.includes(queryKey[0] as Topic);
+  // A first load that is under way would be joined and not repeated, though its answer may be from before.
+  await queryClient.cancelQueries({ predicate, type: "active" });
+  await queryClient.invalidateQueries({ predicate });
 }
 
 export function useMe() {

@@ -72,7 +72,11 @@ describe.skipIf(!CHROMIUM)("a checkout in the console", () => {
     await button(page, "Undo turn 2").click();
     await becomes(paths(page), ["a.txt", "bin", 'né "w" 1.txt']);
     writeFileSync(join(session.cwd, "mine.txt"), "");
+    // The list's first answer is from before the redo, and never arrives.
+    const isAsked = page.waitForRequest(/\/changes/);
+    await page.route(/\/changes/, () => {}, { times: 1 });
     await page.reload();
+    await isAsked;
     await button(page, "Redo").click();
     await becomes(paths(page), all.toSpliced(4, 0, "mine.txt"));
     await button(page, "Redo").waitFor({ state: "hidden" });
@@ -171,7 +175,10 @@ describe.skipIf(!CHROMIUM)("a checkout in the console", () => {
   });
 
   test("is given to each compared agent, on a page that outlasts Back, a reload and a second prompt", async () => {
-    const agents = { good: scripted({ env: { WORD: "right" } }), bad: scripted({ env: { WORD: "wrong" } }) };
+    const agents = {
+      sound: scripted({ env: { WORD: "right" } }),
+      faulty: scripted({ env: { WORD: "wrong" } }),
+    };
     const prices = { small: { input: 1000, output: 0 } };
     const { gateway } = await withRepository({
       agents,
@@ -185,28 +192,29 @@ describe.skipIf(!CHROMIUM)("a checkout in the console", () => {
     await page.getByLabel("Repository").selectOption("app");
     const result = { stopReason: "end_turn", usage: { inputTokens: 250, outputTokens: 0 } };
     await send(page, script(["shell", "echo $WORD > a.txt"], ["waitForFile", flag], ["result", result]));
-    await shows(column(1, "good"), "Working…");
+    await shows(column(1, "sound"), "Working…");
     await send(page, "a second thought");
-    await shows(column(2, "bad").locator(".markdown"), "a second thought");
-    await column(1, "good").getByLabel("Go on in its session").click();
+    await shows(column(2, "faulty").locator(".markdown"), "a second thought");
+    // Not a click, since the second prompt's answers are still moving the link.
+    await column(1, "sound").getByLabel("Go on in its session").press("Enter");
     await page.getByLabel("Conversation").waitFor();
     await page.goBack();
     await page.reload();
-    await shows(column(1, "good"), "Working…");
+    await shows(column(1, "sound"), "Working…");
 
     writeFileSync(flag, "");
-    for (const [name, verdict] of Object.entries({ good: "passed", bad: "failed" })) {
+    for (const [name, verdict] of Object.entries({ sound: "passed", faulty: "failed" })) {
       await shows(column(1, name).locator(".figures"), verdict);
       const [, files, time, cost] = await column(1, name).locator("dd").allInnerTexts();
       expect([files, time, cost]).toEqual(["1 file", expect.stringMatching(/\d m?s$/), "$0.25"]);
     }
-    await column(1, "bad").getByRole("link", { name: "1 file" }).click();
+    await column(1, "faulty").getByRole("link", { name: "1 file" }).click();
     await becomes(() => page.locator("tr.added .line").allInnerTexts(), ["wrong"]);
 
     await visit(page, "Usage");
     await page.getByLabel("Group").selectOption("agent");
     // An admin also sees what the agents of earlier tests spent.
-    const rows = page.locator("tr", { has: page.locator(".lead", { hasText: /\b(good|bad)\b/ }) });
+    const rows = page.locator("tr", { has: page.locator(".lead", { hasText: /\b(sound|faulty)\b/ }) });
     await becomes(() => rows.locator("[data-heading=Cost]").allInnerTexts(), ["$0.25", "$0.25"]);
   });
 });
