@@ -274,7 +274,7 @@ test("kill -9 during a fetch, a clone or a checkpoint leaves nothing half done",
   writeFileSync(mayOpen, "");
   const session = sessionOn(gateway, undefined, await open());
   const [client, go] = [await connectRaw(gateway), join(scratch(), "go")];
-  const write = ["shell", "head -c 20000000 /dev/urandom > big; echo done", session.cwd];
+  const write = ["shell", "head -c 60000000 /dev/urandom > big; echo done", session.cwd];
   client.call("session/prompt", promptOf(session.id, write, ["waitForFile", go])).catch(() => {});
   await client.said("done\n");
   writeFileSync(go, "");

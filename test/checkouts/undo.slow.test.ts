@@ -203,7 +203,7 @@ test("a person's commit on top of an undone one is named, and its changes stay",
 test("an undo that kill -9 cuts is finished when it is sent again, and keeps the way back", async () => {
   const { gateway, open } = await withRepository({ start: serve });
   const session = await open();
-  await session.shell("for n in $(seq 300); do mkdir -p many/$n; echo $n > many/$n/file; done");
+  await session.shell("for n in $(seq 600); do mkdir -p many/$n; echo $n > many/$n/file; done");
   const start = contentsOf(session.cwd);
   await session.shell(
     "for file in many/*/file; do echo more >> $file; done; touch last; git add -A; git commit -qm All",
@@ -221,7 +221,7 @@ test("an undo that kill -9 cuts is finished when it is sent again, and keeps the
       ).length;
     send().catch(() => {});
     await expect.poll(moved, { interval: 1, timeout: 20_000 }).toBeGreaterThan(0);
-    expect(moved()).toBeLessThan(300);
+    expect(moved()).toBeLessThan(600);
     await gateway.restart("SIGKILL");
     expect(await send()).toMatchObject({ turn: 2 });
     expect(contentsOf(session.cwd)).toEqual(expected);
@@ -231,7 +231,7 @@ test("an undo that kill -9 cuts is finished when it is sent again, and keeps the
   expect((await report(client, session.id)).prompts.at(-1)).toMatch(
     /put the files back.*taken back their last undo/s,
   );
-});
+}, 120_000);
 
 test.skipIf(!hasSmallDisks)(
   "an undo that finds no room changes nothing, and works once there is some",

@@ -113,6 +113,8 @@ test.each(["setup", "verify"])("SIGTERM stops a run's %s", async (step) => {
       gateway.root,
       "-name",
       "pid",
+      "-size",
+      "+0",
       "-exec",
       "cat",
       "{}",

@@ -79,7 +79,8 @@ describe.skipIf(!canCluster)("a cluster whose parts fail", { timeout: 120_000 },
   });
 
   test("a node that wakes after its lease writes nothing more, and its worker ends before another node takes over", async () => {
-    const { watcher, sessionId, pid, turn, holder, other, seen } = await midTurn();
+    // The usual lease, since the worker has only its last sixteenth in which to end.
+    const { watcher, sessionId, pid, turn, holder, other, seen } = await midTurn({});
     holder.child.kill("SIGSTOP");
     await until(async () =>
       expect((await (await other.fetch(`/v2/sessions/${sessionId}`)).json()).state).toBe("interrupted"),

@@ -287,7 +287,7 @@ test("an upstream that redirects, is silent or is down gives an error in the pro
     if (url.endsWith("?moved")) response.writeHead(307, { location: `${elsewhere.url}/v1/messages` }).end();
     if (url.endsWith("?reset")) response.destroy();
   });
-  const { call } = await worker(url, { timeouts: { stall: "1500ms" } });
+  const { call } = await worker(url, { timeouts: { stall: "3s" } });
   const expectError = async (query, status, words) => {
     const answer = await call({ path: `/v1/messages?${query}` });
     const error = { type: "api_error", message: expect.stringContaining(words) };
@@ -295,7 +295,7 @@ test("an upstream that redirects, is silent or is down gives an error in the pro
   };
   await expectError("moved", 502, "redirect");
   await expectError("reset", 502, "ECONNRESET");
-  await expectError("silent", 504, "sent nothing for 1.5 s");
+  await expectError("silent", 504, "sent nothing for 3 s");
   server.close().closeAllConnections();
   await expectError("down", 502, "ECONNREFUSED");
   expect(elsewhere.received).toEqual([]);

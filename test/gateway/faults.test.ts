@@ -39,10 +39,11 @@ const FAULTS = {
   "killed agent": {
     weight: 5,
     outcomes: ["end_turn", "agent_exited"],
-    async strike({ agents, delay }) {
+    async strike({ gateway, agents, delay }) {
       const pid = agents()[delay % agents().length];
       process.kill(pid, "SIGKILL");
-      await until(() => expect(() => process.kill(pid, 0)).toThrow());
+      // The gateway hears of it a moment after the process has gone.
+      await until(() => expect(gateway.logs).toContainEqual(expect.objectContaining({ worker: pid })));
     },
   },
   "killed gateway": {

@@ -78,8 +78,9 @@ test("a run that is out of time is cancelled, also while its agent starts", asyn
 test("a run that is out of time, and is then cut short by a shutdown, is reported as interrupted", async () => {
   const gateway = await serve({ timeouts: { drain: "100ms", cancel: "1m" } });
   const cancelled = join(gateway.folder, "cancelled");
-  // A first run leaves the agent started, so that the time cannot run out before the prompt is sent.
   const [{ sessionId }] = await run(gateway, { prompt: "x" });
+  // A run that names its session leaves the agent started, so the time cannot run out before the prompt is sent.
+  await run(gateway, { sessionId, prompt: "x" });
   const prompt = script(["waitForCancel"], ["shell", `touch ${cancelled}`, "/"], ["hang"]);
   const results = run(gateway, { sessionId, prompt, timeoutMs: 2000 });
   await until(() => expect(existsSync(cancelled)).toBe(true));

@@ -177,7 +177,8 @@ test.each([
 });
 
 test("after kill -9 a run is done or interrupted, is not run again, and its callback still comes", async () => {
-  const hooks = await receiver(503);
+  // The retry must not be under way at the kill.
+  const hooks = await receiver(() => [503, { "retry-after": "5" }]);
   const gateway = await serve({ ...hooks.config, ...QUICK });
   const cut = { prompt: script(["hang"]), callbackUrl: hooks.url };
   const whole = { prompt: "whole", callbackUrl: hooks.url };
@@ -198,9 +199,17 @@ test("after kill -9 a run is done or interrupted, is not run again, and its call
   expect(hooks.calls.map((call) => call.payload.data.id).sort()).toEqual([id, before.id, before.id].sort());
   expect((await sessionsOf(gateway)).map(({ turns }) => turns)).toEqual([1, 1]);
 
-  const drained = await postRun(gateway, { prompt: script(["sleep", 300], ["say", "in time"]) }, ASYNC);
+  const gate = join(gateway.folder, "go");
+  const drained = await postRun(
+    gateway,
+    { prompt: script(["waitForFile", gate], ["say", "in time"]) },
+    ASYNC,
+  );
   await until(async () => expect((await sessionsOf(gateway))[0].state).toBe("running"));
-  await gateway.restart();
+  const restarted = gateway.restart();
+  await until(async () => expect((await gateway.fetch("/v2/ready")).status).toBe(503));
+  writeFileSync(gate, "");
+  await restarted;
   await runWhen(gateway, drained.id, { results: [{ text: "in time", stopReason: "end_turn" }] });
 });
 

@@ -23,16 +23,24 @@ function startMeter({ budget, prices = {}, upstream } = {}) {
   const store = storeOn(new SqliteDatabase(scratch()));
   onTestFinished(() => store.db.close());
   const meter = new Meter({ store, config: { prices }, users: { peek: () => ({ budget }) } });
-  const admit = (model = "m", sessionIds = []) =>
-    meter.admit({
+  async function admit(model = "m", sessionIds = []) {
+    const { signal } = new AbortController();
+    const call = await meter.admit({
       user: "owner",
       agent: "agent",
       sessionIds,
       model,
       estimate,
-      signal: new AbortController().signal,
+      signal,
       upstream,
     });
+    // An open call's timer would run on into other files, and onto their fake clocks.
+    onTestFinished(async () => {
+      call.end();
+      await call.usage;
+    });
+    return call;
+  }
   /** Gives the record of a call whose answer has these headers and chunks. */
   async function count(headers, chunks, model, sessionIds) {
     const call = await admit(model, sessionIds);

@@ -1,7 +1,7 @@
 // node hog.mjs disk|files|memory|processes AMOUNT [FOLDER]: takes that many megabytes, files or processes, in steps,
 // prints "done", holds them for HOLD milliseconds, and ends. Run it only within hard bounds.
 import { spawn } from "node:child_process";
-import { appendFileSync, mkdirSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, statfsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -21,8 +21,14 @@ const STEPS = {
 };
 const AT_ONCE = { disk: 1, files: 20, memory: 4, processes: 1 };
 
+/** It stops far inside the gateway's margin, since a write that fails would end it before a slow gateway does. */
+function hasRoom() {
+  const { bavail, bsize, ffree } = statfsSync(folder);
+  return { disk: bavail * bsize > 3 * 2 ** 20, files: ffree > 100 }[kind] ?? true;
+}
+
 try {
-  for (let index = 0; index < Number(amount); index++) {
+  for (let index = 0; index < Number(amount) && hasRoom(); index++) {
     STEPS[kind](index);
     if (index % AT_ONCE[kind] === 0) await sleep(Number(PAUSE));
   }

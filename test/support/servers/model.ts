@@ -6,6 +6,7 @@ import { text } from "node:stream/consumers";
 import { constants, createBrotliCompress, createDeflate, createGzip } from "node:zlib";
 import { onTestFinished } from "vitest";
 import { APIS, type Content, eventText, type Tokens, tokensOf } from "./model-apis.ts";
+import { portAt } from "./site.ts";
 
 export type ModelStub = Awaited<ReturnType<typeof startModel>>;
 
@@ -71,7 +72,7 @@ export async function startModel(host = "127.0.0.1") {
     if (isWhole) out.end();
     else if (answer.cut) out.write("", () => setImmediate(() => response.socket?.end()));
   });
-  await once(server.listen(0, host), "listening");
+  await once(server.listen(await portAt(host), host), "listening");
   onTestFinished(() => void server.close().closeAllConnections());
 
   return {

@@ -8,7 +8,8 @@ export async function otlpReceiver() {
   const requests = [];
   const spans = [];
   const server = createServer(async (request, response) => {
-    const body = await buffer(request);
+    const body = await buffer(request).catch(() => undefined);
+    if (!body) return;
     const type = request.headers["content-type"];
     requests.push({ path: request.url, headers: request.headers, body });
     const { resourceSpans } = type === "application/json" ? JSON.parse(body) : decode(body, "request");

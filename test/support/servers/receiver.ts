@@ -14,7 +14,8 @@ export async function receiver(...statuses) {
   const secret = `whsec_${randomBytes(32).toString("base64")}`;
   const calls = [];
   const server = createServer(async (request, response) => {
-    const body = await text(request);
+    const body = await text(request).catch(() => undefined);
+    if (body === undefined) return;
     const call = { path: request.url, id: request.headers["webhook-id"] };
     try {
       call.payload = new Webhook(secret).verify(body, request.headers);

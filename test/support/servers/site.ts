@@ -16,7 +16,7 @@ export async function site(answer = (_request, response) => response.end("hello"
     answer(request, response);
   });
   server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
-  await once(server.listen(address === "127.0.0.1" ? 0 : await reservePort(), address), "listening");
+  await once(server.listen(await portAt(address), address), "listening");
   const close = () => {
     server.close();
     for (const socket of sockets) socket.destroy();
@@ -35,8 +35,9 @@ export async function site(answer = (_request, response) => response.end("hello"
   };
 }
 
-/** A gateway's port is refused at every loopback address, so a site must not share its number with one. */
-async function reservePort() {
+/** A gateway's port is refused at every loopback address, so a server must not share its number with one. */
+export async function portAt(address) {
+  if (address === "127.0.0.1") return 0;
   const placeholder = createServer();
   await once(placeholder.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void placeholder.close());
