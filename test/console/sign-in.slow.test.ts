@@ -150,7 +150,8 @@ describe.skipIf(!CHROMIUM)("signing in to the console", () => {
     // Signing in again does not bring the others back.
     await signIn(staying, "owner");
     await shows(footer(staying), "owner");
-    await byBack.evaluate(() => history.back());
+    // The page may be left before this call is answered.
+    await byBack.evaluate(() => history.back()).catch(() => {});
     await byLink.goto(gateway.url);
     for (const tab of [byBack, byLink]) {
       await until(async () =>
