@@ -1,6 +1,5 @@
 import { execFile, execFileSync, spawn } from "node:child_process";
-import { chmodSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { chmodSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
@@ -8,7 +7,7 @@ import { PostgresDatabase, ping } from "../../src/store/postgres/database.ts";
 import { parseUrl } from "../../src/store/postgres/url.ts";
 import { raw } from "../../src/store/sql.ts";
 import { connectRaw } from "../support/clients/raw-client.ts";
-import { removeFolder } from "../support/folder.ts";
+import { newFolder, removeFolder } from "../support/folder.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
 import { hasPostgres, type Postgres, query, startPostgres } from "../support/servers/postgres.ts";
 import { freePort, systemProgram } from "../support/system-programs.ts";
@@ -57,7 +56,7 @@ describe.skipIf(!hasPostgres || !psql || !openssl)("with a server whose certific
     postgres.reconfigure({ "postgresql.auto.conf": `ssl = ${ssl}\nssl_ca_file = 'client.crt'\n` });
 
   beforeAll(async () => {
-    folder = mkdtempSync(join(tmpdir(), "acp-gateway-test-"));
+    folder = newFolder();
     // Both clients look for certificates in the home folder.
     vi.stubEnv("HOME", folder);
     for (const [file, name] of Object.entries({

@@ -1,12 +1,11 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, realpathSync, renameSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished, vi } from "vitest";
 import { ENGINE_VARIABLES, engineConfig } from "./engines/engine.ts";
-import { removeFolder } from "./folder.ts";
+import { folderWith } from "./folder.ts";
 
 export const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 const SCRIPTED = fileURLToPath(new URL("./agents/scripted.mjs", import.meta.url));
@@ -20,15 +19,9 @@ export function isScripted({ args }) {
   return args?.[0] === SCRIPTED;
 }
 
-export function newFolder() {
-  return realpathSync(mkdtempSync(join(tmpdir(), "acp-gateway-test-")));
-}
-
-/** A folder that is removed when the test ends. */
+/** An empty folder that is removed when the test ends. */
 export function scratch() {
-  const folder = newFolder();
-  onTestFinished(() => removeFolder(folder));
-  return folder;
+  return folderWith();
 }
 
 /** Waits until the check stops throwing, and gives its value. */

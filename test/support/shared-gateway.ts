@@ -2,8 +2,8 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
 import { ENGINE, engineConfig } from "./engines/engine.ts";
-import { removeFolder } from "./folder.ts";
-import { GatewayProcess, isScripted, newFolder, scratch, scripted } from "./gateway.ts";
+import { newFolder, removeFolder } from "./folder.ts";
+import { GatewayProcess, isScripted, scratch, scripted } from "./gateway.ts";
 import { onWorkerEnd } from "./vitest-worker.ts";
 
 /*
