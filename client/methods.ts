@@ -85,4 +85,7 @@ export const GATEWAY = {
   verified: "_gateway/verified",
   undone: "_gateway/undone",
   pushed: "_gateway/pushed",
+  queueChanged: "_gateway/queue_changed",
+  steered: "_gateway/steered",
+  withdraw: "_gateway/withdraw",
 } as const;

@@ -1,4 +1,4 @@
-import type { Changes, Checkout, CommandResult, Verified } from "./checkouts.ts";
+import type { Changes, Checkout, CommandResult, Pushed, Verified } from "./checkouts.ts";
 import type { Usage } from "./usage.ts";
 import { fieldsOf } from "./wire.ts";
 
@@ -6,12 +6,25 @@ import { fieldsOf } from "./wire.ts";
 
 export interface Run {
   id: string;
+  user: string;
   state: "running" | "done";
+  /** The earliest of its results' phases. Absent once it is done. */
+  phase?: RunPhase;
+  repository?: string;
+  /** The name of the schedule that started it. */
+  schedule?: string;
+  /** ISO times. `startedAt` is when it first left the queue. */
+  createdAt: string;
+  startedAt?: string;
+  endedAt?: string;
   /** In the order of the agents that were asked for. */
   results: RunResult[];
   /** Present if the run has a `callbackUrl`. */
   callback?: "pending" | "delivered" | "failed";
 }
+
+export const RUN_PHASES = ["queued", "checkout", "turn", "verify", "push"] as const;
+export type RunPhase = (typeof RUN_PHASES)[number];
 
 export const RUN_OUTCOMES = [
   "succeeded",
@@ -22,10 +35,13 @@ export const RUN_OUTCOMES = [
   "cancelled",
 ] as const;
 
-/** One agent's turn. Until that has ended, `stopReason` is null and there is no `error` or `outcome`. */
+/** One agent's part of a run. Until that has ended, it has a `phase`, `stopReason` is null and there is no `error` or `outcome`. */
 export interface RunResult {
   agent: string;
   outcome?: (typeof RUN_OUTCOMES)[number];
+  phase?: RunPhase;
+  /** How many of the run's `attempts` it has begun. */
+  attempts?: number;
   sessionId?: string;
   text: string;
   /** Something is left out, which the session has unless it was deleted. */
@@ -41,6 +57,23 @@ export interface RunResult {
   checkout?: Checkout;
   changes?: Changes;
   verify?: Verified;
+  pushed?: Pushed;
+}
+
+/** An entry of `GET /v2/schedules`. */
+export interface Schedule {
+  name: string;
+  cron: string;
+  timezone: string;
+  user: string;
+  repositories: string[];
+  /** `running`: the runs of its last firing have yet to end. */
+  state: "waiting" | "running" | "paused";
+  /** Firings in a row that have failed. */
+  failures: number;
+  /** ISO times. There is no next one while it is paused. */
+  nextAt?: string;
+  firedAt?: string;
 }
 
 export interface Rejection {
@@ -57,6 +90,11 @@ export function outcomeOf({ error, stopReason, changes, verify }: RunResult): Ru
   if (changes?.refusal && changes.refusal.code !== "nothing_to_push") return "incomplete";
   if (changes?.files.length === 0) return "no_changes";
   return verify?.exitCode ? "verify_failed" : "succeeded";
+}
+
+/** A question changes no file, and is no failure for that. */
+export function wentWell({ outcome, verify }: RunResult): boolean {
+  return outcome === "succeeded" || (outcome === "no_changes" && !verify?.exitCode);
 }
 
 /** What a run's error takes from the `data` of `setup_failed`. An agent can send that code too, with any data. */

@@ -32,3 +32,16 @@ export interface Listing {
   entries: { name: string; type: "file" | "folder" | "link"; size: number }[];
   truncated?: boolean;
 }
+
+/** What becomes of a prompt that finds its session at work. `steer` is `queue` where the agent cannot be steered. */
+export const WHEN_BUSY = ["queue", "steer"] as const;
+export type WhenBusy = (typeof WHEN_BUSY)[number];
+
+/** A prompt that waits for its turn. */
+export interface QueuedPrompt {
+  promptId: string;
+  /** Its beginning. Empty if it is hidden. */
+  text: string;
+  /** Milliseconds since 1970. */
+  queuedAt: number;
+}

@@ -1,36 +1,23 @@
 import { z } from "zod";
-import { DAY } from "../client/durations.ts";
-import { RUN_OUTCOMES } from "../client/runs.ts";
+import { RUN_OUTCOMES, RUN_PHASES } from "../client/runs.ts";
+import { WHEN_BUSY } from "../client/sessions.ts";
 import { changesSchema, checkoutSchema, verifiedSchema } from "./rest/checkout-schemas.ts";
 import { usageSchema } from "./rest/usage.ts";
 
-/* What a run takes and gives, which is the same over REST and MCP. */
+/* What a run takes and gives over both REST and MCP, besides the fields of src/config/run-schema.ts. */
 
-const MAX_AGENTS = 16;
-
-export const agents = z.array(z.string()).min(1).max(MAX_AGENTS);
-
-export const placeFields = {
-  repository: z
-    .string()
-    .optional()
-    .describe("Each new session works in a private checkout of this repository"),
-  ref: z.string().optional().describe("The branch, tag or commit to check out. Default: the default branch"),
-  cwd: z
-    .string()
-    .optional()
-    .describe("The working folder, from the checkout or else the user's workspace. Default: its root"),
-};
-
-export const taskFields = {
-  ...placeFields,
-  model: z.string().min(1).optional().describe("The id of one of the agent's models"),
-  timeoutMs: z.int().min(1).max(DAY).default(600_000).describe("The turn is cancelled after this long"),
-};
+export const whenBusy = z
+  .enum(WHEN_BUSY)
+  .optional()
+  .describe(
+    "If the session is at work, the prompt waits for its turn, or steers the one that runs. Default: it fails",
+  );
 
 export const runResult = z.object({
   agent: z.string(),
   outcome: z.enum(RUN_OUTCOMES).optional().describe("Absent until the result is complete"),
+  phase: z.enum(RUN_PHASES).optional().describe("Absent once the result is complete"),
+  attempts: z.int().optional().describe("How many it has begun"),
   sessionId: z.string().optional().describe("Absent if no session could be opened"),
   text: z.string().describe("What the agent said, without its thoughts"),
   truncated: z.boolean().optional().describe("The session's history has more text"),
@@ -58,4 +45,5 @@ export const runResult = z.object({
   checkout: checkoutSchema.optional(),
   changes: changesSchema.optional().describe("What a push would publish"),
   verify: verifiedSchema.optional().describe("How the repository's verify command ended, after the turn"),
+  pushed: z.object({ branch: z.string(), commit: z.string() }).optional(),
 });

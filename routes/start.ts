@@ -1,4 +1,5 @@
 import type { AddressInfo } from "node:net";
+import { hostname } from "node:os";
 import { Deferred } from "../src/async/waiting.ts";
 import type { Config } from "../src/config/schema.ts";
 import { keepWorkersFrom } from "../src/egress/addresses.ts";
@@ -59,5 +60,7 @@ export async function listen(
       `Port ${port} on ${host} is in use. Stop what is using it, or choose another with --port.`,
     );
   }
-  return { url: `http://${host.includes(":") ? `[${host}]` : host}:${boundPort()}`, gateway, reloads, close };
+  const urlOn = (name: string) => `http://${name.includes(":") ? `[${name}]` : name}:${boundPort()}`;
+  gateway.onListening(urlOn(["0.0.0.0", "::"].includes(host) ? hostname() : host));
+  return { url: urlOn(host), gateway, reloads, close };
 }

@@ -15,11 +15,14 @@ import { Erasure } from "./erasure/erasure.ts";
 import { onFault } from "./faults.ts";
 import { Launcher } from "./launch/launcher.ts";
 import { createLogger } from "./logger.ts";
+import { Notifications } from "./notifications/notifications.ts";
+import { EventWatch } from "./notifications/watch.ts";
 import { Gate } from "./policy/gate.ts";
 import { Resources } from "./resources/resources.ts";
 import { isRefusal, logIfFault } from "./rpc/errors.ts";
-import { Callbacks } from "./runs/callbacks.ts";
+import { callbacksOf } from "./runs/callbacks.ts";
 import { Runs } from "./runs/runs.ts";
+import { Schedules } from "./schedules/schedules.ts";
 import { Approvals } from "./sessions/approvals.ts";
 import type { GatewayEvents } from "./sessions/context.ts";
 import { channelsDrained, interrupted } from "./sessions/refusals.ts";
@@ -55,6 +58,8 @@ export class Gateway {
   cluster?: Cluster;
   private telemetry?: Telemetry;
   draining = false;
+  /** Where it listens, once it does. */
+  private address?: string;
   /** The fields above change after the parts are built, so the parts are given these. */
   private readonly live = {
     config: new Live(() => this.config),
@@ -64,6 +69,7 @@ export class Gateway {
     cluster: new Live(() => this.cluster),
     telemetry: new Live(() => this.telemetry),
     draining: new Live(() => this.draining),
+    address: new Live(() => this.address),
   };
   readonly shares = new Shares();
   readonly events = new EventEmitter<GatewayEvents>().setMaxListeners(0);
@@ -76,6 +82,9 @@ export class Gateway {
   readonly connections: Connections;
   readonly streams: Streams;
   readonly runs: Runs;
+  readonly schedules: Schedules;
+  private readonly notifications: Notifications;
+  private readonly eventWatch: EventWatch;
   readonly credentials: Credentials;
   readonly erasure: Erasure;
   /** Aborts late in a shutdown, to end the programs that still run, such as a checkout's git. */
@@ -126,7 +135,7 @@ export class Gateway {
     this.config = first.config;
     this.users = first.users;
     this.launcher = first.launcher;
-    const { config, users, launcher, rates, cluster, telemetry, draining } = this.live;
+    const { config, users, launcher, rates, cluster, telemetry, draining, address } = this.live;
     const { shares, events, audit, renewWorkers } = this;
     const stopped = this.stopping.signal;
     store.db.faults.logTo(logger);
@@ -161,17 +170,30 @@ export class Gateway {
     const { connections } = this;
     this.streams = new Streams(wire({ config, draining, cluster, connections, sessions, shares, store }));
 
-    const table = store.runs;
-    const callbacks = new Callbacks(wire({ config, table, shares, logger }));
-    this.runs = new Runs(
-      wire({ config, users, draining, cluster, connections, sessions, pools, shares, table, callbacks }),
-    );
+    this.notifications = new Notifications(wire({ config, address, store, logger }));
+    const { notifications } = this;
+    this.eventWatch = new EventWatch(wire({ config, users, sessions, meter, notifications }));
 
+    const callbacks = callbacksOf(wire({ config, table: store.runs, shares, logger }));
+    const forRuns = { config, users, draining, pools, notifications, store, logger };
+    this.runs = new Runs(
+      wire({ ...forRuns, cluster, connections, sessions, meter, shares, events, callbacks }),
+    );
     const { runs } = this;
+    this.schedules = new Schedules(wire({ ...forRuns, address, runs }));
+
     const { stored: tokens, accounts } = this.credentials;
     this.erasure = new Erasure(
       wire({ config, users, store, tokens, accounts, connections, sessions, checkouts, runs, pools, audit }),
     );
+  }
+
+  /** Goes on with the queued runs and prompts. Until now, a failure to listen would have cut them short again. */
+  onListening(address: string): void {
+    this.address = address;
+    void this.runs.recover();
+    this.sessions.resumeQueues(Date.now());
+    this.schedules.sweep(Date.now());
   }
 
   readonly audit = (record: AuditRecord): void => {
@@ -234,6 +256,7 @@ export class Gateway {
     const turns = [...this.sessions.loaded()].flatMap((session) => session.turn ?? []);
     const fileOperations = [...this.sessions.loaded()].flatMap((session) => session.fileOperation ?? []);
     await this.cluster?.beginDrain();
+    void this.runs.recover();
     const ended = Promise.all(turns.map((turn) => turn.ended));
     await endsWithin(
       Promise.race([Promise.all([ended, ...fileOperations, this.runs.ended()]), skipWait]),
@@ -244,7 +267,7 @@ export class Gateway {
     clearInterval(this.sweeper);
     // Workers go first, so that a node which takes a session over finds its agent's files at rest.
     await this.pools.stop(interrupted());
-    await Promise.all([this.meter.flush(), warmDropped]);
+    await Promise.all([this.meter.flush(), warmDropped, this.notifications.stop()]);
     this.stopping.abort();
     await this.connections.finishSending();
     await this.streams.stop();
@@ -293,10 +316,11 @@ export class Gateway {
   /** One timer asks each part to end what has timed out, such as idle workers and abandoned connections. */
   private scheduleSweep(): void {
     const { connections, streams, sessions, checkouts, runs, pools, resources, meter } = this;
+    const parts = [connections, streams, sessions, checkouts, runs, pools, resources, meter];
     clearInterval(this.sweeper);
     this.sweeper = setInterval(() => {
       const now = Date.now();
-      for (const part of [connections, streams, sessions, checkouts, runs, pools, resources, meter]) {
+      for (const part of [...parts, this.schedules, this.eventWatch, this.notifications]) {
         try {
           part.sweep(now);
         } catch (error) {

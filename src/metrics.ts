@@ -1,8 +1,12 @@
 import type { EventEmitter } from "node:events";
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { sharedPass } from "./async/shared-pass.ts";
 import type { Connections } from "./connections/connections.ts";
+import { logIfFault } from "./rpc/errors.ts";
+import { agentsOfLine } from "./runs/request.ts";
 import type { GatewayEvents, TurnReport } from "./sessions/context.ts";
 import type { Sessions } from "./sessions/sessions.ts";
+import type { RunQueueTable } from "./store/tables/run-queue.ts";
 import type { UsageRecord } from "./store/tables/usage.ts";
 import type { Meter } from "./usage/meter.ts";
 import type { Pools } from "./workers/pools.ts";
@@ -10,6 +14,7 @@ import { type AgentStatus, statusOf } from "./workers/status.ts";
 
 const PREFIX = "acp_gateway_";
 const SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800];
+const QUEUE_SECONDS = [0.1, 1, 10, 60, 300, 900, 3600, 14_400, 86_400];
 const RECENT_TURNS = 100;
 /** At the default of 10 ms, waking up for it is most of what an idle gateway does. */
 const LAG_SAMPLE_INTERVAL = 200;
@@ -32,6 +37,7 @@ interface Sources {
   pools: Pools;
   sessions: Sessions;
   connections: Connections;
+  runQueue: RunQueueTable;
 }
 
 /** What this node has done and is doing. No series names a user or a session. */
@@ -68,8 +74,14 @@ export class Metrics {
     "first_token_seconds",
     "From a prompt to the first text, thought, tool call or question",
   );
+  private readonly runs = this.counter("runs_total", "Agents' parts of runs that have ended", "outcome");
+  private readonly runWait = this.histogram(
+    "run_wait_seconds",
+    "From a run's request until it left the queue",
+    QUEUE_SECONDS,
+  );
 
-  constructor({ events, meter, pools, sessions, connections }: Sources) {
+  constructor({ events, meter, pools, sessions, connections, runQueue }: Sources) {
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: LAG_SAMPLE_INTERVAL });
     for (const [name, help, read] of POOL_GAUGES) {
       this.gauge(name, help, ["agent"], (gauge) => {
@@ -83,6 +95,13 @@ export class Metrics {
           agent: record.agent,
           state: turn ? "running" : binding.isHibernating ? "hibernating" : "idle",
         });
+    });
+    this.describeQueue(runQueue, pools);
+    events.on("run", ({ agent, ...report }) => {
+      // A request can name any agent, and each name would be a new series.
+      if (!pools.all().some((pool) => pool.agent.name === agent)) return;
+      if ("outcome" in report) this.runs.inc({ agent, outcome: report.outcome });
+      else this.runWait.observe({ agent }, report.waitedMs / 1000);
     });
     let isReloadFailed = false;
     this.gauge("reload_failed", "1 while the latest reload is one that failed", [], (gauge) =>
@@ -107,6 +126,30 @@ export class Metrics {
     const sorted = this.recentFirstTokens.get(agent)?.toSorted((a, b) => a - b);
     const at = (share: number) => Math.round(sorted?.[Math.ceil(sorted.length * share) - 1] ?? 0);
     return sorted ? { median: at(0.5), p95: at(0.95) } : null;
+  }
+
+  /** The queue is the whole cluster's, so every node gives the same figures. With the database down there are none. */
+  private describeQueue(runQueue: RunQueueTable, pools: Pools): void {
+    const read = sharedPass(() => runQueue.lines().catch(logIfFault));
+    const add = (
+      name: string,
+      help: string,
+      figureOf: (lines: { runs: number; since: number }[]) => number,
+    ) =>
+      this.gauge(name, help, ["agent"], async (gauge) => {
+        const lines = await read();
+        for (const { agent } of lines ? pools.all() : [])
+          gauge.set(
+            { agent: agent.name },
+            figureOf(lines?.filter(({ line }) => agentsOfLine(line).includes(agent.name)) ?? []),
+          );
+      });
+    add("runs_queued", "Runs that wait in the queue of all nodes", (lines) =>
+      lines.reduce((sum, { runs }) => sum + runs, 0),
+    );
+    add("runs_oldest_queued_seconds", "How long the first of those has waited", (lines) =>
+      lines.reduce((longest, { since }) => Math.max(longest, (Date.now() - since) / 1000), 0),
+    );
   }
 
   private onTurn({ agent, outcome, durationMs, firstTokenMs }: TurnReport): void {
@@ -137,16 +180,21 @@ export class Metrics {
     return new Counter(this.described(name, help, ["agent", ...labels]));
   }
 
-  private histogram(name: string, help: string): Histogram {
-    return new Histogram({ ...this.described(name, help, ["agent"]), buckets: SECONDS });
+  private histogram(name: string, help: string, buckets = SECONDS): Histogram {
+    return new Histogram({ ...this.described(name, help, ["agent"]), buckets });
   }
 
-  private gauge(name: string, help: string, labelNames: string[], fill: (gauge: Gauge) => void): void {
+  private gauge(
+    name: string,
+    help: string,
+    labelNames: string[],
+    fill: (gauge: Gauge) => void | Promise<void>,
+  ): void {
     new Gauge({
       ...this.described(name, help, labelNames),
       collect() {
         this.reset();
-        fill(this);
+        return fill(this);
       },
     });
   }

@@ -26,7 +26,7 @@ export async function mcpRoutes(app: FastifyInstance, { gateway }: { gateway: Ga
     const runIdOf = (requestId: unknown) =>
       hash("sha256", JSON.stringify([request.user.name, client, requestId]));
     if (method === ACP.initialize) reply.header(SESSION_HEADER, client);
-    if (method === "notifications/cancelled") runs.cancelUnstored(runIdOf(fieldsOf(params).requestId));
+    if (method === "notifications/cancelled") runs.cancelOnAnyNode(runIdOf(fieldsOf(params).requestId));
     const cancel = new AbortController();
     const signal = request.bearer.whileCallerStays(reply, cancel);
     if (method === "tools/call" && !signal.aborted)

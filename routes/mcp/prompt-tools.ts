@@ -2,9 +2,10 @@ import type { CallToolResult, McpServer, ServerContext } from "@modelcontextprot
 import { z } from "zod";
 import type { RunResult } from "../../client/runs.ts";
 import { ignore } from "../../src/async/waiting.ts";
-import type { RunRequest } from "../../src/runs/runs.ts";
+import { agents, taskFields } from "../../src/config/run-schema.ts";
+import { type RunRequest, tasksOf } from "../../src/runs/request.ts";
 import type { Watcher } from "../../src/runs/task.ts";
-import { agents, runResult, taskFields } from "../run-fields.ts";
+import { runResult, whenBusy } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";
 import { report } from "./report.ts";
 import { agent, orToolError, sessionId, type ToolContext } from "./tool.ts";
@@ -29,17 +30,18 @@ export function addPromptTools(server: McpServer, { runs, pools, user, signal }:
   }
 
   async function runAll(request: RunRequest, watcher: Watcher): Promise<RunResult[]> {
-    const tasks = await runs.tasksOf(user, request);
+    const tasks = tasksOf((await runs.plan(user, request)).request);
     return Promise.all(tasks.map((each) => runs.runTask(user, each, watcher)));
   }
 
   addTool(
     "acp_prompt",
     "Send a prompt in a conversation and wait for the answer. With no sessionId it starts one.",
-    task.extend({ sessionId: sessionId.optional(), agent }),
+    task.extend({ sessionId: sessionId.optional(), agent, whenBusy }),
     async (request, watcher) => {
       // A session that is named keeps its agent and folder. But work meant for a checkout must not land elsewhere.
-      if (request.repository ?? request.ref) await runs.tasksOf(user, request);
+      if (request.repository ?? request.ref ?? (request.whenBusy && request.model))
+        await runs.plan(user, request);
       return [await runs.runTask(user, { ...request, keepsWorker: true }, watcher)];
     },
   );

@@ -2,6 +2,7 @@ import type { McpServer } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import { ACP, SETTINGS } from "../../client/methods.ts";
 import { repositoriesOf } from "../../src/config/repository-schema.ts";
+import { placeFields } from "../../src/config/run-schema.ts";
 import {
   fieldsOf,
   gatewayMetaOf,
@@ -11,7 +12,6 @@ import {
   withoutGatewayMeta,
 } from "../../src/rpc/message.ts";
 import type { LocalClient } from "../../src/runs/local-client.ts";
-import { placeFields } from "../run-fields.ts";
 import { agent, orToolError, sessionId, type ToolContext } from "./tool.ts";
 
 const RECENT_SESSIONS = 20;

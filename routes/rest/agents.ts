@@ -48,7 +48,14 @@ const scrape = { summary: "This node's metrics, for Prometheus" };
 
 export function agentRoutes(app: TypedApp, gateway: Gateway): void {
   const { events, meter, pools, sessions, connections, agentStatus } = gateway;
-  const metrics = new Metrics({ events, meter, pools, sessions, connections });
+  const metrics = new Metrics({
+    events,
+    meter,
+    pools,
+    sessions,
+    connections,
+    runQueue: gateway.store.runQueue,
+  });
 
   app.get(
     "/v2/me",

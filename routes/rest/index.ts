@@ -9,6 +9,7 @@ import { fileRoutes } from "./files.ts";
 import { historyRoutes } from "./history.ts";
 import { Ownership } from "./ownership.ts";
 import { runRoutes } from "./runs.ts";
+import { scheduleRoutes } from "./schedules.ts";
 import type { TypedApp } from "./schemas.ts";
 import { sessionRoutes } from "./sessions.ts";
 import { tokenRoutes } from "./tokens.ts";
@@ -34,4 +35,5 @@ export async function restRoutes(app: TypedApp, { gateway }: { gateway: Gateway 
   auditRoutes(app, store.audit);
   usageRoutes(app, gateway);
   runRoutes(app, runs, ownership);
+  scheduleRoutes(app, gateway);
 }

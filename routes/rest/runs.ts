@@ -1,17 +1,25 @@
 import type { FastifyRequest } from "fastify";
 import { z } from "zod";
-import { onAbort } from "../../src/async/waiting.ts";
+import { RUN_OUTCOMES, RUN_PHASES } from "../../client/runs.ts";
+import { storedRunFields } from "../../src/config/run-schema.ts";
 import { logIfFault, toRpcError } from "../../src/rpc/errors.ts";
 import type { Runs } from "../../src/runs/runs.ts";
-import { agents, runResult, taskFields } from "../run-fields.ts";
+import { runResult, whenBusy } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";
-import type { Ownership } from "./ownership.ts";
+import { listedOwner, type Ownership } from "./ownership.ts";
 import { RunEvents } from "./run-events.ts";
-import { idParams, noContent, type TypedApp, unmetered } from "./schemas.ts";
+import { filter, idParams, noContent, pageSize, type TypedApp, time, unmetered } from "./schemas.ts";
 
-const run = z.object({
+export const run = z.object({
   id: z.string(),
+  user: z.string(),
   state: z.enum(["running", "done"]),
+  phase: z.enum(RUN_PHASES).optional().describe("The earliest of its results' phases"),
+  repository: z.string().optional(),
+  schedule: z.string().optional().describe("The one that started it"),
+  createdAt: z.iso.datetime(),
+  startedAt: z.iso.datetime().optional().describe("When it first left the queue"),
+  endedAt: z.iso.datetime().optional(),
   results: z.array(runResult),
   callback: z.enum(["pending", "delivered", "failed"]).optional(),
 });
@@ -31,23 +39,33 @@ const start = {
       .describe("The same key and body join the same run"),
   }),
   body: z.strictObject({
-    agents: agents.optional().describe("Default: the default agent"),
-    prompt: z.union(
-      [z.string().min(1), z.array(z.looseObject({ type: z.string() })).min(1)],
-      "give text, or a list of ACP content blocks",
-    ),
-    ...taskFields,
+    ...storedRunFields,
     sessionId: z.string().optional().describe("Goes on with this session, and opens none"),
-    approvals: z
-      .enum(["reject", "wait"])
-      .default("reject")
-      .describe("`wait` leaves permission requests to /v2/approvals"),
-    callbackUrl: z.string().max(2048).optional().describe("Is sent the run when it is done"),
+    whenBusy,
   }),
   response: { 200: run, 202: run },
 };
+const list = {
+  summary: "Runs, the newest first",
+  description:
+    "A user gets their own, and an admin everyone's. Results lack their text, rejected, changes and output.",
+  querystring: z.strictObject({
+    user: filter,
+    repository: filter,
+    schedule: filter,
+    outcome: z.enum(RUN_OUTCOMES).optional().describe("That of any of its agents"),
+    since: time,
+    cursor: filter,
+    limit: pageSize(50, 500),
+  }),
+  response: { 200: z.object({ runs: z.array(run), nextCursor: z.string().optional() }) },
+};
 const read = { summary: "A run, while it runs or after", params: idParams, response: { 200: run } };
-const cancel = { summary: "Cancel a run's turns", params: idParams, response: noContent };
+const cancel = {
+  summary: "Take a run from the queue, or cancel its turns",
+  params: idParams,
+  response: noContent,
+};
 
 export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void {
   app.post("/v2/runs", { schema: start }, async (request, reply) => {
@@ -55,7 +73,7 @@ export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void
     const body = { ...request.body, traceContext: traceContextOf(headers) };
     const key = headers["idempotency-key"];
     if (prefersAsync(request)) {
-      const accepted = await runs.read(user, await runs.start(user, body, key));
+      const accepted = await runs.read(user, await runs.submit(user, body, key));
       reply.headers({ location: `/v2/runs/${accepted.id}`, "preference-applied": "respond-async" });
       return reply.code(202).send(accepted);
     }
@@ -67,8 +85,11 @@ export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void
       ? new RunEvents(reply, outlivesCaller)
       : undefined;
     const startAndWait = async () => {
-      const id = await runs.start(user, body, key, events?.progress);
-      if (!outlivesCaller) onAbort(signal, () => runs.cancelHere(id));
+      const id = await runs.submit(user, body, key, {
+        signal,
+        mayLeave: outlivesCaller,
+        progress: events?.progress,
+      });
       void events?.emit("run", { id });
       const stopWatching = request.bearer.onRevoked(() => void runs.cancel(id).catch(logIfFault));
       return runs.whenDone(user, id, signal).finally(stopWatching);
@@ -79,6 +100,11 @@ export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void
       (error: unknown) => events.emit("error", toRpcError(error)),
     );
     events.end();
+  });
+
+  app.get("/v2/runs", { schema: list }, async ({ user, query: { user: named, ...query } }) => {
+    const owner = listedOwner(user, named);
+    return owner === false ? { runs: [] } : runs.list({ ...query, owner });
   });
 
   app.get("/v2/runs/:id", { schema: read }, ({ user, params }) => runs.read(user, params.id));

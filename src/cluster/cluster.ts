@@ -160,6 +160,7 @@ export class Cluster implements OtherNodes {
     if (event.type === "grew") for (const [id, head] of event.heads) sessions.peek(id)?.log.committed(head);
     else if (event.type === "cancel" && session?.log.writer) session.cancel({ sessionId: event.sessionId });
     else if (event.type === "release") session?.release();
+    else if (event.type === "prompts") void session?.queue.review();
     else if (event.type === "deleted" && session) sessions.forget(session);
     else if (event.type === "unattended" && session)
       this.approvals.relayUnattended(session).catch(logIfFault);
@@ -167,6 +168,7 @@ export class Cluster implements OtherNodes {
       session?.questions.answer(event.id, answerChoosing(event.optionId, event.by));
     else if (event.type === "settled") this.approvals.settled(event.id);
     else if (event.type === "cancelRun") this.context.runs.cancelHere(event.id);
+    else if (event.type === "runs") this.context.runs.dispatch();
     else if (event.type === "tokens") this.context.tokens.changed(event.owner);
     else if (event.type === "nodes") this.lease.renew().catch(ignore);
     else if (event.type === "spent") {
@@ -191,6 +193,7 @@ export class Cluster implements OtherNodes {
   /** The lease has run out, so others may have taken over all that this node held. */
   lapsed(): void {
     this.context.logger.error("this node's lease has run out, so it stops its sessions");
+    this.context.runs.interruptAll();
     void this.context.checkouts.dropWarm("another node may be removing it");
     for (const { log, checkout } of this.context.sessions.loaded()) {
       if (log.writer) checkout?.interrupt(claimLost());

@@ -44,6 +44,11 @@ export class Lease {
     this.timer = setInterval(() => this.renew().catch(ignore), this.duration / RENEWALS_PER_LEASE);
   }
 
+  /** False from when this node's programs may have been killed, until it knows again what it holds. */
+  get isSafe(): boolean {
+    return !this.hasLapsed && performance.now() < this.validUntil - (1 - PROGRAMS_SHARE) * this.duration;
+  }
+
   /** After a pause or an outage, waits for the attempt to find out what this node still holds. */
   async settled(): Promise<void> {
     if (this.hasLapsed || performance.now() > this.validUntil) await this.renew().catch(ignore);

@@ -9,7 +9,7 @@ const urlPattern = z
   .trim()
   .refine((text) => plainUrl(text)?.search === "", "Write an http or https URL with no login or query.");
 
-const secret = z
+export const signingSecret = z
   .string()
   .trim()
   .refine(
@@ -17,7 +17,7 @@ const secret = z
     `Write ${MIN_KEY_BYTES} random bytes or more in base64, as "openssl rand -base64 32" prints them.`,
   );
 
-export const callbacksSchema = z.strictObject({ urls: z.array(urlPattern), secret });
+export const callbacksSchema = z.strictObject({ urls: z.array(urlPattern), secret: signingSecret });
 
 /**
  * An entry of `urls` allows its path and all below it, with any query. Host and path are matched apart, so

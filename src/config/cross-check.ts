@@ -2,7 +2,9 @@ import type { AgentConfig } from "./agent-schema.ts";
 import { unusableEnvironments } from "./environment-checks.ts";
 import { type KeyPath, type Problem, suggest } from "./error.ts";
 import { modelKeyOf } from "./model-api-schema.ts";
+import { unsignedNotifications } from "./notification-schema.ts";
 import { presetNames } from "./presets.ts";
+import { unusableSchedules } from "./schedule-schema.ts";
 import type { Settings } from "./schema.ts";
 
 /** Finds what the schema cannot, since it sees one key at a time. */
@@ -13,11 +15,13 @@ export function* crossCheck(settings: Settings): Generator<Problem> {
     unusableIssuer,
     unusableModelApis,
     unusableEnvironments,
+    unusableSchedules,
+    unsignedNotifications,
   ])
     yield* check(settings);
 }
 
-function* unknownAgents({ agents, defaultAgent, auth, policy }: Settings): Generator<Problem> {
+function* unknownAgents({ agents, defaultAgent, auth, policy, schedules }: Settings): Generator<Problem> {
   const known = Object.keys(agents);
   const use = (name: string | undefined, ...path: KeyPath) => ({ name, path });
   const useAll = (names: string[] = [], ...path: KeyPath) =>
@@ -26,6 +30,7 @@ function* unknownAgents({ agents, defaultAgent, auth, policy }: Settings): Gener
     use(defaultAgent, "defaultAgent"),
     ...auth.tokens.flatMap((user, index) => useAll(user.agents, "auth", "tokens", index, "agents")),
     ...useAll(auth.oidc?.agents, "auth", "oidc", "agents"),
+    ...Object.entries(schedules).flatMap(([name, { agents }]) => useAll(agents, "schedules", name, "agents")),
     ...policy.rules.map((rule, index) => use(rule.agent, "policy", "rules", index, "agent")),
   ];
   for (const { name, path } of uses) {

@@ -45,8 +45,8 @@ export function loadConfig({ file, host, port, env = process.env, only }: LoadOp
   const chosen = file || env.ACP_GATEWAY_CONFIG || (existsSync(DEFAULT_FILE) ? DEFAULT_FILE : undefined);
   const source = chosen ? readSource(chosen) : {};
   const files: Files = { folder: chosen ? dirname(chosen) : process.cwd(), read: new Set() };
-  const settings = settingsFrom(source, env, overridesFrom({ host, port }, env), files, only);
-  addLocalUser(settings, env.ACP_GATEWAY_TOKEN?.trim());
+  const localToken = env.ACP_GATEWAY_TOKEN?.trim();
+  const settings = settingsFrom(source, env, overridesFrom({ host, port }, env), files, { only, localToken });
   return { ...resolveConfig(settings, files), file: chosen && resolve(chosen) };
 }
 
@@ -66,7 +66,7 @@ function settingsFrom(
   env: NodeJS.ProcessEnv,
   overrides: Map<PropertyKey, Override>,
   files: Files,
-  only?: string[],
+  { only, localToken }: { only?: string[]; localToken?: string } = {},
 ): Settings {
   const locate = (path: KeyPath) => overrides.get(path[0] ?? "")?.origin ?? source.locate?.(path);
   const written = source.data ?? {};
@@ -87,6 +87,7 @@ function settingsFrom(
   data.set("agents", applyPresets(data.get("agents"), env, problems));
 
   const settings = validate(Object.fromEntries(data), problems);
+  if (settings) addLocalUser(settings, localToken);
   if (settings) problems.push(...crossCheck(settings));
   if (!settings || problems.length > 0) throw errorFor(problems, locate);
   return settings;

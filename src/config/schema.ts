@@ -5,8 +5,10 @@ import { type AgentConfig, agentSchema } from "./agent-schema.ts";
 import { callbacksSchema } from "./callbacks-schema.ts";
 import { containersSchema, kubernetesSchema } from "./containers-schema.ts";
 import { mcpServersSchema } from "./mcp-schema.ts";
+import { notificationsSchema } from "./notification-schema.ts";
 import { policySchema } from "./policy-schema.ts";
 import { repositoriesSchema } from "./repository-schema.ts";
+import { schedulesSchema } from "./schedule-schema.ts";
 import { pricesSchema } from "./usage-schema.ts";
 import { count, duration, httpUrl, text } from "./values.ts";
 
@@ -48,7 +50,9 @@ export const configSchema = z.strictObject({
   mcpServers: mcpServersSchema.default({}),
   policy: policySchema.prefault({}),
   repositories: repositoriesSchema,
+  schedules: schedulesSchema,
   callbacks: callbacksSchema.optional(),
+  notifications: notificationsSchema,
   prices: pricesSchema.default({}),
   timeouts: z
     .strictObject({

@@ -133,7 +133,7 @@ function needsTerminal({ type, _meta }: Params): boolean {
   return type === "terminal" || fieldsOf(_meta)["terminal-auth"] !== undefined;
 }
 
-/** The gateway refuses a second prompt during a turn, whichever vendor's key promises to queue it. */
+/** The gateway refuses a plain prompt during a turn, whichever vendor's key promises to queue it. */
 function withoutQueueing(meta: unknown): unknown {
   if (!isObject(meta)) return meta;
   const { promptQueueing: _queueing, ...rest } = meta;

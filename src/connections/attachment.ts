@@ -6,6 +6,8 @@ import type { LogRange } from "./outbox.ts";
 /** One connection's cursor on one session's log. It is held at first, until `goLive`. */
 export class Attachment implements Reader {
   isLive = false;
+  /** The session had prompts queued, which its client may have been told of. */
+  private readonly sawQueue: boolean;
 
   constructor(
     readonly client: Connection,
@@ -15,6 +17,7 @@ export class Attachment implements Reader {
     private readonly onDrop: () => void,
   ) {
     session.log.readers.add(this);
+    this.sawQueue = session.queue.shown.length > 0;
   }
 
   /** Queues the history from this seq up to the cursor. */
@@ -25,8 +28,10 @@ export class Attachment implements Reader {
   goLive(): void {
     if (this.isLive || !this.session.log.readers.has(this)) return;
     this.isLive = true;
-    this.advance(this.session.record.head);
-    this.session.questions.reroute();
+    const { record, queue, questions } = this.session;
+    this.advance(record.head);
+    if (this.sawQueue || queue.shown.length > 0) queue.showTo(this.client);
+    questions.reroute();
   }
 
   advance(head: number, entries?: string[]): void {

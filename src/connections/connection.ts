@@ -7,7 +7,7 @@ import { Refusal, toRpcError } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { fieldsOf, gatewayMetaOf, type Message, type Params, type Request } from "../rpc/message.ts";
 import { Peer } from "../rpc/peer.ts";
-import type { Client } from "../sessions/client.ts";
+import type { Client, Driver } from "../sessions/client.ts";
 import { isReserved } from "../sessions/log/entries.ts";
 import type { Session } from "../sessions/session.ts";
 import type { LogTable } from "../store/tables/log.ts";
@@ -43,6 +43,7 @@ export interface ClientIdentity {
   /** Given when the client will send no `initialize`, as when a stored connection is restored. */
   initializeParams?: Params;
   uid?: string;
+  driver?: Driver;
 }
 
 /** For a transport that lets its client resume. */
@@ -57,6 +58,7 @@ export interface ConnectionObserver {
 /** One client, on any transport. Give it the client's messages and a sink, and close it when the client leaves. */
 export class Connection implements Client {
   readonly uid: string;
+  readonly driver?: Driver;
   readonly outbox: Outbox;
   readonly attachments = new Map<string, Attachment>();
   /** Prompts that have not yet become turns. A cancel waits for them. */
@@ -80,6 +82,7 @@ export class Connection implements Client {
     const share = context.shares.of(identity.user.name);
     this.user = identity.user;
     this.agent = identity.agent;
+    this.driver = identity.driver;
     this.initializeParams = identity.initializeParams ?? {};
     this.current = identity.initializeParams ? "initialized" : "new";
     this.uid = identity.uid ?? randomId();

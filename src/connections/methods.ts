@@ -21,7 +21,7 @@ import {
   loadSession,
   newSession,
 } from "./session-methods.ts";
-import { cancel, forwardToSession, prompt, verify } from "./turn-methods.ts";
+import { cancel, forwardToSession, prompt, verify, withdraw } from "./turn-methods.ts";
 
 export type ConnectionRequest = ClientRequest & { client: Connection };
 
@@ -61,6 +61,7 @@ const METHODS = new Map<string, Method>([
   [ACP.deleteSession, deleteSession],
   [ACP.prompt, prompt],
   [GATEWAY.verify, verify],
+  [GATEWAY.withdraw, withdraw],
 ]);
 
 export const handleRequest: Method = async (context, request, params, method) => {

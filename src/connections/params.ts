@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { WHEN_BUSY } from "../../client/sessions.ts";
 import { AGENT_META } from "../../client/wire.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf, GATEWAY_META, type Params, stringOf } from "../rpc/message.ts";
@@ -12,6 +13,7 @@ const withOurMeta = <Shape extends z.ZodRawShape>(shape: Shape) =>
   absentIfNull(z.looseObject({ [GATEWAY_META]: z.looseObject(shape).optional() }));
 
 const sessionId = z.string().max(1024);
+const promptId = z.string().max(128);
 const setup = {
   cwd: z.string(),
   additionalDirectories: absentIfNull(z.array(z.string())),
@@ -50,9 +52,11 @@ export const promptParams = z.looseObject({
   prompt: z.array(z.looseObject({ type: z.string() })).max(10_000),
   _meta: withOurMeta({
     hidden: z.enum(["user", "assistant", "turn"]).optional(),
-    promptId: z.string().max(128).optional(),
+    promptId: promptId.optional(),
+    whenBusy: z.enum(WHEN_BUSY).optional(),
   }),
 });
+export const withdrawParams = z.looseObject({ sessionId, promptId });
 
 export function parseParams<Schema extends z.ZodType>(schema: Schema, params: Params): z.output<Schema> {
   const parsed = schema.safeParse(params);

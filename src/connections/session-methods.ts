@@ -61,6 +61,7 @@ export const loadSession: Method = async ({ sessions, store }, request, raw, met
   if (!session.log.writer && session.record.details.runningChildren) await session.log.recover();
   await setOptions(request, session, params.configOptions);
   const start = turns === undefined ? 1 : await startOfLastTurns(store.log, session.record, turns);
+  await session.queue.review();
   const attachment = client.attach(session);
   if (method === ACP.loadSession) attachment.replay(Math.max(start, (after ?? 0) + 1));
   // What happens next, and any question that waits, comes after the answer.
@@ -87,6 +88,7 @@ export const listSessions: Method = async ({ store, shares }, { client }, raw) =
 export const closeSession: Method = async ({ sessions }, request, raw) => {
   const session = await ownSession(sessions, request, raw);
   // `close` ends a turn, and ACP has it end all else that a cancel would, such as a `verify`.
+  await session.queue.withdrawAll();
   if (session.fileOperation) session.cancel();
   await session.close();
   request.client.attachments.get(session.id)?.drop();
@@ -149,10 +151,20 @@ async function setOptions(
   }
 }
 
-function describe({ capabilities }: Client, { record, gate, checkout }: Session, seq: number): Params {
+function describe({ capabilities }: Client, { record, gate, checkout, queue }: Session, seq: number): Params {
   const { agent, cwd, title, state, turns } = record;
   const settings = withOptionsFor(capabilities, gate.hideModes(record.details.settings));
-  return withGatewayMeta(settings, { agent, cwd, title, state, turns, seq, checkout: checkout?.info });
+  const queued = queue.shown.length > 0 ? queue.shown : undefined;
+  return withGatewayMeta(settings, {
+    agent,
+    cwd,
+    title,
+    state,
+    turns,
+    seq,
+    checkout: checkout?.info,
+    queued,
+  });
 }
 
 /** It only filters the user's own sessions, so no folder is refused. One that cannot be resolved matches none. */

@@ -1,38 +1,50 @@
 import { unlessAborted } from "../async/waiting.ts";
 import { resultOf } from "../rpc/errors.ts";
-import { sizeOf } from "../rpc/limits.ts";
-import { type Params, withoutGatewayMeta } from "../rpc/message.ts";
+import { gatewayMetaOf, type Params, withoutGatewayMeta } from "../rpc/message.ts";
 import { verify as verifyCheckout } from "../sessions/files/checkout-actions.ts";
 import { checkPassed, forwardInSession } from "../sessions/forward.ts";
-import { checkStorageQuota } from "../sessions/quotas.ts";
 import type { Session } from "../sessions/session.ts";
 import type { Sessions } from "../sessions/sessions.ts";
-import { choiceOf } from "../sessions/turns/turn-usage.ts";
+import { admitPrompt } from "../sessions/turns/admission.ts";
 import type { Connection } from "./connection.ts";
 import type { Method } from "./methods.ts";
-import { parseParams, promptParams, sessionParams } from "./params.ts";
+import { parseParams, promptParams, sessionParams, withdrawParams } from "./params.ts";
 import { ownSession } from "./session-methods.ts";
 
 /* The methods that act within a session. */
 
-export const prompt: Method = async ({ sessions, pools, store, meter }, request, raw) => {
+export const prompt: Method = async (context, request, raw) => {
   const { client } = request;
   const admit = async () => {
     const params = parseParams(promptParams, raw);
-    const session = await ownSession(sessions, request, raw);
-    pools.get(client.user, session.record.agent);
-    await checkStorageQuota(store.sessions, client.user, sizeOf(params.prompt));
-    await meter.admitPrompt(choiceOf(session.record));
+    const mayWait = gatewayMetaOf(params).whenBusy !== undefined;
+    // Prompts that are sent together keep their order.
+    if (mayWait) await Promise.allSettled(client.admissions);
+    const session = await ownSession(context.sessions, request, raw);
+    await admitPrompt(context, client.user, session.record, params);
+    // A session that is free may have prompts queued on another node, which go first.
+    if (mayWait) await session.queue.review();
     join(client, session);
-    return { session, turn: session.startTurn(request, params) };
+    const waits = mayWait && !(session.isFreeFor(client.driver) && session.queue.shown.length === 0);
+    const { outcome } = waits
+      ? await session.queuePrompt(request, params)
+      : { outcome: session.startTurn(request, params).ended };
+    return { session, outcome };
   };
   const admission = admit();
   client.admissions.add(admission);
-  const { session, turn } = await admission.finally(() => client.admissions.delete(admission));
-  const outcome = await turn.ended;
+  const { session, outcome: ending } = await admission.finally(() => client.admissions.delete(admission));
+  const outcome = await ending;
   // A load in the meantime may have left the cursor held, and the answer must follow the last update.
   client.attachments.get(session.id)?.goLive();
   return resultOf(outcome);
+};
+
+export const withdraw: Method = async ({ sessions }, request, raw) => {
+  const { promptId } = parseParams(withdrawParams, raw);
+  await Promise.allSettled(request.client.admissions);
+  const session = await ownSession(sessions, request, raw);
+  return { withdrawn: await session.queue.withdraw(promptId) };
 };
 
 export async function cancel(sessions: Sessions, client: Connection, raw: Params): Promise<void> {

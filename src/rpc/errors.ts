@@ -39,6 +39,8 @@ const REFUSALS = {
   approval_not_found: [-32002, 404],
   file_not_found: [-32002, 404],
   run_not_found: [-32002, 404],
+  schedule_not_found: [-32002, 404],
+  schedule_busy: [REFUSED, 409],
   idempotency_key_reused: [INVALID_PARAMS, 422],
   session_busy: [REFUSED, 409],
   session_moved: [REFUSED, 409],

@@ -1,85 +1,152 @@
 import { setMaxListeners } from "node:events";
-import { limitFunction } from "p-limit";
-import type { RunResult } from "../../client/runs.ts";
-import { logIfFault, type Refusal } from "../rpc/errors.ts";
+import type { Run, RunResult } from "../../client/runs.ts";
+import { logIfFault, type Refusal, RpcError } from "../rpc/errors.ts";
 import { claimLost } from "../sessions/refusals.ts";
-import type { RunTable } from "../store/tables/runs.ts";
-import type { User } from "../users/user.ts";
-import { blankResult, summaryOf } from "./results.ts";
-import type { Task, Watcher } from "./task.ts";
+import { userRemoved } from "../users/user.ts";
+import type { Users } from "../users/users.ts";
+import type { Place, RunPlaces } from "../workers/run-places.ts";
+import { tasksOf } from "./request.ts";
+import { completed, errorOf, isComplete, runOf, type TaskState } from "./results.ts";
+import type { RecordContext, RunRecord } from "./run-record.ts";
+import { runTask, type Task, type TaskContext, type Watcher } from "./task.ts";
+
+/** The errors that are about the gateway, and say nothing about the task. */
+const INTERRUPTIONS = new Set<unknown>(["turn_interrupted", "storage_failed", "shutting_down"]);
 
 /** For a caller who is told of a run as it goes. */
 export type Progress = (index: number) => Pick<Watcher, "onCheckout" | "onUpdate"> & {
   onResult?(result: RunResult): void;
 };
 
-/** A run that this process is carrying out, until all of it is stored. */
+/** A task's place, and the pool that it is in. */
+export interface Seat {
+  place: Place;
+  places: RunPlaces;
+}
+
+export interface ActiveContext extends TaskContext, RecordContext {
+  readonly users: Users;
+  readonly cluster?: { readonly lease: { readonly isSafe: boolean } };
+}
+
+/** A run that this process has taken from the queue, until its end or its way back there is stored. */
 export class ActiveRun {
-  /** Resolves once the end of the run is stored, or storing it has failed once. */
-  readonly results: Promise<RunResult[]>;
+  /** Resolves once storing that has been tried. It has the whole run, if that has ended and all of it was done here. */
+  readonly ended: Promise<Run | undefined>;
+  private state: "working" | "unsettled" | "settled" = "working";
   private readonly stop = new AbortController();
-  private readonly summaries: RunResult[];
-  private readonly unsaved = new Map<number, RunResult>();
-  private unfinished: number;
-  /** One at a time, so that an older state never overwrites a newer one. */
-  private readonly save = limitFunction(() => this.write(), { concurrency: 1 });
+  private tasks?: Promise<Task[]>;
 
   constructor(
-    private readonly table: RunTable,
-    private readonly runTask: (task: Task, watcher: Watcher) => Promise<RunResult>,
-    readonly id: string,
-    readonly user: User,
-    tasks: Task[],
-    private readonly onStored: () => void,
-    progress?: Progress,
+    private readonly context: ActiveContext,
+    readonly record: RunRecord,
+    /** By position. A task with none needs no worker, or has an agent that is not there. */
+    private readonly seats: (Seat | undefined)[],
+    private readonly onSettled: () => void,
+    private readonly progress?: Progress,
   ) {
     setMaxListeners(0, this.stop.signal);
-    this.summaries = firstSummaries(tasks);
-    this.unfinished = tasks.length;
-    this.results = Promise.all(tasks.map((task, index) => this.carryOut(task, index, progress?.(index))));
+    this.ended = this.run();
   }
 
-  /** With a refusal, the turns that have not ended get it as their error. */
+  /** With a refusal, the tasks that have not ended get it as their error. */
   cancel(reason?: Refusal): void {
     this.stop.abort(reason);
   }
 
   /** Tries again to store what the database could not take. */
-  async retrySave(): Promise<void> {
-    if (this.unsaved.size > 0) await this.save().catch(logIfFault);
+  async retrySettling(): Promise<void> {
+    if (this.state === "unsettled") await this.settle();
   }
 
-  private async carryOut(task: Task, index: number, progress?: ReturnType<Progress>): Promise<RunResult> {
-    const result = await this.runTask(task, {
+  private async run(): Promise<Run | undefined> {
+    const { record } = this;
+    using held = this.context.shares.of(record.row.owner).incoming.reserve();
+    held.set(record.row.requestSize);
+    const results = await Promise.all(
+      record.summaries.map((summary, position) =>
+        isComplete(summary) ? undefined : this.carryOut(position, summary),
+      ),
+    );
+    const isOurs = await this.settle();
+    const ended = results.filter((result) => result !== undefined);
+    return isOurs !== false && ended.length === results.length
+      ? runOf({ ...record.row, callbackState: null }, ended)
+      : undefined;
+  }
+
+  /** Undefined if the task was cut short, and will be taken up again. */
+  private async carryOut(position: number, first: TaskState): Promise<RunResult | undefined> {
+    const { record } = this;
+    const seat = this.seats[position];
+    const progress = this.progress?.(position);
+    let last = first;
+    const onStep = async (state: TaskState) => {
+      last = { ...state };
+      // While its prompt waits in a busy session, the place is of more use to another run.
+      if (state.phase === "queued") this.leave(seat);
+      else seat?.places.take(seat.place);
+      record.note(position, state);
+      if (!(await record.save())) throw claimLost();
+    };
+    const result = await this.resume(position, first, {
       ...progress,
       signal: this.stop.signal,
-      // Stored before the prompt is sent, so that after a crash the run names every session that did anything.
-      onSession: async (opened) => {
-        this.summaries[index] = summaryOf(opened);
-        if (!(await this.save())) throw claimLost();
-      },
-    });
-    this.unsaved.set(index, result);
-    await this.save().catch(logIfFault);
+      onStep,
+    }).catch((error: unknown) => completed({ ...first, stopReason: null, error: errorOf(error) }));
+    this.leave(seat);
+    if (this.wasInterrupted(result) && record.mayGoOn(last)) return undefined;
+    record.note(position, result);
+    if (!record.isComplete) await record.save().catch(logIfFault);
     progress?.onResult?.(result);
     return result;
   }
 
-  private async write(): Promise<boolean> {
-    const ended = [...this.unsaved];
-    for (const [index, result] of ended) {
-      await this.table.addResult(this.id, index, result.sessionId ?? null, JSON.stringify(result));
-      this.summaries[index] = summaryOf(result);
-    }
-    const isLast = ended.length === this.unfinished;
-    const isOurs = await this.table.saveSummaries(this.id, JSON.stringify(this.summaries), { isLast });
-    for (const [index] of ended) this.unsaved.delete(index);
-    this.unfinished -= ended.length;
-    if (isLast) this.onStored();
+  private async resume(position: number, summary: TaskState, watcher: Watcher): Promise<RunResult> {
+    const { context, record } = this;
+    const user = context.users.find(record.row.owner);
+    if (!user) throw userRemoved();
+    this.tasks ??= this.readTasks();
+    const task = (await this.tasks)[position];
+    if (!task) throw claimLost();
+    return runTask(
+      context,
+      user,
+      { ...task, isQueued: true },
+      watcher,
+      await record.stateOf(position, summary),
+    );
+  }
+
+  private async readTasks(): Promise<Task[]> {
+    const { store, shares } = this.context;
+    const { id, owner, requestSize } = this.record.row;
+    const request = await shares.of(owner).pacer.read(
+      () => store.runQueue.request(id),
+      () => requestSize,
+    );
+    return request === undefined ? [] : tasksOf(JSON.parse(request));
+  }
+
+  private wasInterrupted({ error, outcome }: RunResult): boolean {
+    const { aborted, reason } = this.stop.signal;
+    if (aborted && !(reason instanceof RpcError)) return false;
+    // A node's programs are killed when its lease runs out, which can look like any failure.
+    const mayBeKilled = this.context.cluster?.lease.isSafe === false && outcome !== "succeeded";
+    return mayBeKilled || INTERRUPTIONS.has(error?.code);
+  }
+
+  private leave(seat: Seat | undefined): void {
+    seat?.places.leave(seat.place);
+    this.context.events.emit("freed");
+  }
+
+  /** Undefined if the database could not take it. */
+  private async settle(): Promise<boolean | undefined> {
+    this.state = "working";
+    const isOurs = await this.record.settle().catch(logIfFault);
+    this.state = isOurs === undefined ? "unsettled" : "settled";
+    if (this.state === "settled") this.onSettled();
     return isOurs;
   }
-}
-
-export function firstSummaries(tasks: Task[]): RunResult[] {
-  return tasks.map(({ agent = "", sessionId }) => summaryOf(blankResult(agent, sessionId)));
 }

@@ -1,14 +1,15 @@
 import { ACP } from "../../client/methods.ts";
 import { AGENT_META, withCheckout } from "../../client/wire.ts";
-import { Deferred } from "../async/waiting.ts";
+import { Deferred, onAbort } from "../async/waiting.ts";
 import { clip } from "../audit.ts";
 import type { Connection } from "../connections/connection.ts";
 import type { Connections } from "../connections/connections.ts";
 import type { Sink } from "../connections/outbox.ts";
 import { Refusal, RpcError } from "../rpc/errors.ts";
-import { fieldsOf, type Params, withGatewayMeta } from "../rpc/message.ts";
+import { fieldsOf, type Params, type RequestId, withGatewayMeta } from "../rpc/message.ts";
 import { Peer } from "../rpc/peer.ts";
 import { PROTOCOL_VERSION } from "../sessions/binding/setup.ts";
+import type { DrivenSession, Driver } from "../sessions/client.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import { settingFor } from "../sessions/settings.ts";
@@ -31,22 +32,26 @@ export interface LocalClientContext {
 }
 
 /** An ACP client inside the gateway, with no person behind it. It passes the same gate as any other. */
-export class LocalClient implements Sink, Disposable {
+export class LocalClient implements Sink, Driver, Disposable {
   /** While a promise that it returns is pending, further messages wait in the log. */
   onNotification?: (method: string, params: Params) => Promise<void> | undefined;
+  /** Its new session has been stored, and the agent has yet to start. */
+  onOpening?: (sessionId: string) => void;
   /** Permission requests wait for /v2/approvals, and are not rejected. */
   leavesApprovals = false;
   private readonly connection: Connection;
   private readonly peer: Peer;
+  private readonly sessions: DrivenSession[] = [];
   private pause?: Promise<void>;
 
   constructor(
     private readonly context: LocalClientContext,
-    private readonly user: User,
+    readonly user: User,
+    readonly isRun = false,
   ) {
     // It sends no `initialize`, since answering one can cost a process of the wrong agent.
     const initializeParams = withGatewayMeta({ protocolVersion: PROTOCOL_VERSION }, { extensions: true });
-    this.connection = context.connections.open({ user, initializeParams });
+    this.connection = context.connections.open({ user, initializeParams, driver: this });
     this.peer = new Peer({
       send: (text) => this.connection.receive(JSON.parse(text)),
       request: (method, params) => this.onRequest(method, params),
@@ -61,17 +66,20 @@ export class LocalClient implements Sink, Disposable {
     return fieldsOf(await this.peer.request(method, params, { signal }));
   }
 
-  notify(method: string, params: Params): void {
-    this.peer.notify(method, params);
+  /** The signal withdraws the prompt or cancels its turn, and the answer still comes. */
+  async prompt(params: Params, signal: AbortSignal): Promise<Params> {
+    let requestId: RequestId | undefined;
+    const onId = (id: RequestId) => {
+      requestId = id;
+    };
+    const answer = this.peer.request(ACP.prompt, params, { onId });
+    using _watch = onAbort(signal, () => this.peer.notify(ACP.cancelRequest, { requestId }));
+    return fieldsOf(await answer);
   }
 
   newSession({ agent, cwd = "/", ...checkout }: NewSessionOptions, signal?: AbortSignal): Promise<Params> {
     const params = { cwd, mcpServers: [], _meta: { [AGENT_META]: { agent } } };
     return this.call(ACP.newSession, withCheckout(params, checkout), signal);
-  }
-
-  async agentOf(sessionId: string): Promise<string> {
-    return (await this.context.sessions.open(this.user, sessionId)).record.agent;
   }
 
   /** Takes the same ids as an agent's `defaultModel`. */
@@ -84,6 +92,11 @@ export class LocalClient implements Sink, Disposable {
       const message = `${record.agent} did not take the model "${clip(model)}" (${error.message}). Name one that it offers.`;
       throw new Refusal("invalid_params", message);
     });
+  }
+
+  onSession(session: DrivenSession): void {
+    this.sessions.push(session);
+    this.onOpening?.(session.id);
   }
 
   write(messages: string[]): boolean {
@@ -101,6 +114,7 @@ export class LocalClient implements Sink, Disposable {
 
   [Symbol.dispose](): void {
     this.connection.close();
+    for (const session of this.sessions) session.letGo(this);
   }
 
   private async onRequest(method: string, params: Params): Promise<unknown> {

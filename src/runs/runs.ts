@@ -1,138 +1,108 @@
-import { hash, randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
-import { DAY } from "../../client/durations.ts";
+import { hash } from "node:crypto";
+import { once } from "node:events";
 import type { Run, RunResult } from "../../client/runs.ts";
-import { chore } from "../async/chores.ts";
-import { endsWithin } from "../async/waiting.ts";
-import { checkRef, repositoryFor } from "../checkouts/repositories.ts";
-import { isCallbackAllowed } from "../config/callbacks-schema.ts";
+import { chore, singleFlight } from "../async/chores.ts";
+import { Deadline, endsWithin, ignore, onAbort } from "../async/waiting.ts";
 import type { Config } from "../config/schema.ts";
-import { Refusal } from "../rpc/errors.ts";
-import { sizeOf } from "../rpc/limits.ts";
+import { logIfFault, Refusal } from "../rpc/errors.ts";
 import { canonicalJson } from "../rpc/message.ts";
-import type { OtherNodes } from "../sessions/context.ts";
-import { interrupted, shuttingDown } from "../sessions/refusals.ts";
-import type { RunRow, RunTable } from "../store/tables/runs.ts";
-import type { Shares } from "../users/shares.ts";
+import { claimLost, interrupted, shuttingDown } from "../sessions/refusals.ts";
+import { RUN_ID, type RunQuery, type RunRow } from "../store/tables/runs.ts";
 import { type User, userRemoved } from "../users/user.ts";
-import type { Users } from "../users/users.ts";
-import type { Pools } from "../workers/pools.ts";
-import { ActiveRun, firstSummaries, type Progress } from "./active-run.ts";
-import type { Callbacks } from "./callbacks.ts";
-import { LocalClient, type LocalClientContext } from "./local-client.ts";
-import { readRun } from "./results.ts";
+import type { Deliveries } from "../webhooks/deliveries.ts";
+import type { Progress } from "./active-run.ts";
+import { Dispatcher, type DispatcherContext } from "./dispatcher.ts";
+import { LocalClient } from "./local-client.ts";
+import { QueueLimit } from "./queue-limit.ts";
+import { type Plan, planOf, queuedRunOf, type RunRequest } from "./request.ts";
+import { readRun, runOf } from "./results.ts";
+import { Retention } from "./retention.ts";
 import { runTask, type Task, type Watcher } from "./task.ts";
 
-/** What each agent of a run counts for in its user's share of memory, which bounds the runs that nobody waits for. */
-const TASK_BYTES = 64 * 1024;
-const KEPT_FOR = 7 * DAY;
-const MOST_PER_USER = { runs: 10_000, bytes: 256 * 2 ** 20 };
-const PRUNE_INTERVAL = 60_000;
-const POLL_INTERVAL = 250;
+const POLL_INTERVAL = 500;
 const LAST_WRITES_GRACE = 5000;
-const RUN_ID = /^[0-9a-f-]{36}$/;
 
-export interface RunRequest extends Omit<Task, "agent" | "keepsWorker"> {
-  /** Default: the user's default agent. */
-  agents?: string[];
-  callbackUrl?: string;
+/** Someone who waits for the end of a run. */
+export interface Caller {
+  /** Aborts when they leave. */
+  signal: AbortSignal;
+  /** They have another way to the results, so the run goes on without them. */
+  mayLeave: boolean;
+  progress?: Progress;
 }
 
-interface RunsContext extends LocalClientContext {
+interface RunsContext extends DispatcherContext {
   readonly config: Config;
-  readonly users: Users;
-  readonly cluster?: Pick<OtherNodes, "announce">;
-  readonly pools: Pools;
-  readonly shares: Shares;
-  readonly table: RunTable;
-  readonly callbacks: Callbacks;
+  readonly callbacks: Deliveries;
 }
 
-/** Starts runs, and finds them again on any node and after a restart. */
+/** Queues runs, and finds them again on any node and after a restart. */
 export class Runs {
-  private readonly active = new Map<string, ActiveRun>();
+  private readonly dispatcher: Dispatcher;
+  private readonly limit: QueueLimit;
+  private readonly retention: Retention;
   private readonly unstored = new Map<string, AbortController>();
-  /** The users who have stored a run since the last pruning. */
-  private readonly grown = new Set<string>();
   private readonly upkeep = chore(() => this.catchUp());
-  private readonly retention = chore(
-    (now) => this.prune(now),
-    () => PRUNE_INTERVAL,
-  );
+  private readonly labelOldRuns = singleFlight(() => this.addLabels());
+  private hasOldRuns = true;
 
-  constructor(private readonly context: RunsContext) {}
+  constructor(private readonly context: RunsContext) {
+    this.dispatcher = new Dispatcher(context);
+    this.limit = new QueueLimit(context.store.runQueue);
+    this.retention = new Retention(context.store.runs);
+    context.events.on("runEnded", ({ owner, callbackUrl }) => {
+      this.retention.noteEnded(owner);
+      if (callbackUrl) context.callbacks.sendDue();
+      context.notifications.sendDue();
+    });
+  }
 
-  /** Gives the run's id. With a key that the user has sent before, it starts nothing and gives that run's. */
-  async start(user: User, request: RunRequest, key?: string, progress?: Progress): Promise<string> {
-    const { table, shares, callbacks } = this.context;
+  /** Gives the run's id. With a key that the user has sent before, it queues nothing and gives that run's. */
+  async submit(user: User, request: RunRequest, key?: string, caller?: Caller): Promise<string> {
+    const { config, store } = this.context;
     const fingerprint = key === undefined ? null : fingerprintOf(request);
-    const earlier = key === undefined ? undefined : await table.withKey(user.name, key);
+    const earlier = key === undefined ? undefined : await store.runs.withKey(user.name, key);
     if (earlier?.fingerprint === fingerprint) return earlier.id;
     if (earlier) {
       const message =
         "You have sent this Idempotency-Key with another body. Send that body, or choose a new key.";
       throw new Refusal("idempotency_key_reused", message);
     }
-    const tasks = await this.tasksOf(user, request);
+    const run = queuedRunOf(config, user.name, await this.plan(user, request));
+    await this.limit.admit(user.name, run.requestSize);
     if (this.context.draining) throw shuttingDown();
-    const id = randomUUID();
-    const held = shares.of(user.name).incoming.reserve(sizeOf(request) + tasks.length * TASK_BYTES);
+    const { id } = run;
+    const { callers } = this.dispatcher;
+    const wish = {
+      idempotencyKey: key ?? null,
+      fingerprint,
+      isPinned: Boolean(caller),
+      isDetached: Number(caller?.mayLeave ?? true),
+    };
+    if (caller) callers.set(id, caller);
     let isFirst = false;
     try {
-      isFirst = await table.create({
-        id,
-        owner: user.name,
-        idempotencyKey: key ?? null,
-        fingerprint,
-        callbackUrl: request.callbackUrl ?? null,
-        summaries: JSON.stringify(firstSummaries(tasks)),
-      });
+      isFirst = await store.runQueue.add({ ...run, ...wish });
     } finally {
-      if (!isFirst) held.release();
+      if (!isFirst) callers.delete(id);
     }
     // A request with the same key was a moment ahead.
-    if (!isFirst) return this.start(user, request, key);
-    const onStored = () => {
-      held.release();
-      this.active.delete(id);
-      this.grown.add(user.name);
-      if (request.callbackUrl) callbacks.sendDue();
-    };
-    const run = (task: Task, watcher: Watcher) => this.runTask(user, task, watcher);
-    this.active.set(id, new ActiveRun(table, run, id, user, tasks, onStored, progress));
+    if (!isFirst) return this.submit(user, request, key, caller);
+    if (caller) onAbort(caller.signal, () => this.onCallerLeft(id, caller));
+    this.dispatch({ isNews: !caller });
     return id;
   }
 
-  /** A task for each agent. It throws if no agent could do it, so that a mistake does not use up a key. */
-  async tasksOf(user: User, { agents, callbackUrl, ...task }: RunRequest): Promise<Task[]> {
-    const { config, pools, sessions } = this.context;
-    if (callbackUrl !== undefined && !isCallbackAllowed(config.callbacks, callbackUrl)) {
-      throw new Refusal(
-        "policy_denied",
-        "This callbackUrl is not allowed. Ask the operator to add it to callbacks.urls.",
-      );
-    }
-    if (task.sessionId === undefined) {
-      if (task.repository !== undefined) repositoryFor(config, user, task.repository);
-      else if (task.ref !== undefined)
-        throw new Refusal("invalid_params", "A ref needs a repository. Name one.");
-      if (task.ref !== undefined) checkRef("ref", task.ref);
-      return (agents ?? [pools.get(user, undefined).agent.name]).map((agent) => ({ ...task, agent }));
-    }
-    const clash = Object.entries({ agents, cwd: task.cwd, repository: task.repository, ref: task.ref }).find(
-      ([, value]) => value !== undefined,
-    );
-    if (clash)
-      throw new Refusal(
-        "invalid_params",
-        `A session keeps its agent and folder. Leave out ${clash[0]}, or sessionId.`,
-      );
-    const { agent, checkout } = (await sessions.open(user, task.sessionId)).record;
-    if (checkout) repositoryFor(config, user, checkout.repository);
-    return [{ ...task, keepsWorker: true, agent }];
+  /** Call it when runs have been queued. */
+  dispatch(options?: { isNews: boolean }): void {
+    void this.dispatcher.dispatch(options);
   }
 
-  /** Carries out one task, and stores nothing but its session. It never rejects. */
+  plan(user: User, request: RunRequest): Promise<Plan> {
+    return planOf(this.context, user, request);
+  }
+
+  /** Carries out one task at once, and stores nothing but its session. It never rejects. */
   runTask(user: User, task: Task, watcher: Watcher): Promise<RunResult> {
     return runTask(this.context, user, task, watcher);
   }
@@ -143,100 +113,128 @@ export class Runs {
 
   /** One of the user's own runs or, for an admin, anyone's. */
   async find(user: User, id: string): Promise<RunRow> {
-    const { table } = this.context;
-    const row = RUN_ID.test(id) ? await table.get(id) : undefined;
-    if (!row || !(row.owner === user.name || user.admin))
-      throw new Refusal(
-        "run_not_found",
-        "You have no run with this id. A run is kept for 7 days after its end.",
-      );
-    if (row.state === "done" || this.active.has(id)) return row;
-    // Its process may have died since the last sweep.
-    await table.endAbandoned();
-    return (await table.get(id)) ?? row;
+    const row = RUN_ID.test(id) ? await this.context.store.runs.get(id) : undefined;
+    if (row && (row.owner === user.name || user.admin)) return row;
+    throw new Refusal(
+      "run_not_found",
+      "You have no run with this id. A run is kept for 7 days after its end.",
+    );
   }
 
   async read(user: User, id: string): Promise<Run> {
-    return readRun(this.context.table, this.context.shares, await this.find(user, id));
+    return readRun(this.context.store.runs, this.context.shares, await this.find(user, id));
+  }
+
+  /** The newest first, with their results in short form. */
+  async list(query: RunQuery): Promise<{ runs: Run[]; nextCursor?: string }> {
+    if (this.hasOldRuns) await this.labelOldRuns().catch(logIfFault);
+    const { rows, nextCursor } = await this.context.store.runs.list(query);
+    return { runs: rows.map((row) => runOf(row)), nextCursor };
   }
 
   /** Waits for the end of the run, on whichever node it is. The signal ends only the wait. */
   async whenDone(user: User, id: string, signal: AbortSignal): Promise<Run> {
-    const own = this.active.get(id);
-    if (own) return { id, state: "done", results: await own.results };
+    const { active, callers, changes } = this.dispatcher;
     for (;;) {
-      const row = await this.find(user, id);
-      if (row.state === "done" || signal.aborted)
-        return readRun(this.context.table, this.context.shares, row);
-      if (this.context.draining) {
+      using pause = new Deadline(POLL_INTERVAL, ignore, signal);
+      const changed = once(changes, id, { signal: pause.signal }).catch(ignore);
+      const own = await active.get(id)?.ended;
+      const row = own ? undefined : await this.find(user, id);
+      if (own || row?.state === "done") callers.delete(id);
+      if (own) return own;
+      if (row && (row.state === "done" || signal.aborted))
+        return readRun(this.context.store.runs, this.context.shares, row);
+      if (this.context.draining && row?.isDetached && !active.has(id)) {
         const message = "This node is shutting down, and the run goes on. Send the request again.";
         throw new Refusal("shutting_down", message);
       }
-      await sleep(POLL_INTERVAL);
+      await changed;
     }
   }
 
-  /** Cancels the run's turns, on whichever node they are. */
+  /** Takes the run from the queue, or cancels its turns on whichever node they are. */
   async cancel(id: string): Promise<void> {
-    if (this.cancelHere(id)) return;
-    // The holder also finds the request in the table, should it miss the event.
-    await this.context.table.askToCancel(id);
-    this.context.cluster?.announce({ type: "cancelRun", id });
+    const { store } = this.context;
+    const isHere = this.cancelHere(id);
+    try {
+      // Stored in any case, so that a restart does not take the run up again.
+      while (!(await store.runQueue.askToCancel(id))) {
+        const row = await store.runs.get(id);
+        if (row?.state === "running") continue;
+        if (row?.state !== "queued" || (await this.dispatcher.cancelIdle(row))) break;
+      }
+    } catch (error) {
+      if (!isHere) throw error;
+    }
+    this.cancelOnAnyNode(id);
   }
 
-  /** Lets `cancelUnstored` find a run that has no row, such as an MCP call. Returns its disposer. */
+  /** Lets `cancelOnAnyNode` find a run that has no row, such as an MCP call. Returns its disposer. */
   addUnstored(id: string, cancel: AbortController): () => void {
     this.unstored.set(id, cancel);
     return () => void this.unstored.delete(id);
   }
 
-  /** Cancels such a run, on whichever node it is. */
-  cancelUnstored(id: string): void {
+  /** Tells whichever node works on it, and stores nothing. */
+  cancelOnAnyNode(id: string): void {
     if (!this.cancelHere(id)) this.context.cluster?.announce({ type: "cancelRun", id });
   }
 
   /** False if the run is not this node's. */
   cancelHere(id: string): boolean {
-    this.active.get(id)?.cancel();
+    const { active } = this.dispatcher;
+    active.get(id)?.cancel();
     this.unstored.get(id)?.abort();
-    return this.active.has(id) || this.unstored.has(id);
+    return active.has(id) || this.unstored.has(id);
+  }
+
+  /** Other nodes may have taken over all that this one works on. */
+  interruptAll(): void {
+    for (const run of this.dispatcher.active.values()) run.cancel(claimLost());
+  }
+
+  /** Goes on with what a stopped gateway has left, and gives up the runs that wait for this one if it is draining. */
+  recover(): Promise<void> {
+    return this.dispatcher.recover();
   }
 
   /** Resolves when the runs that this node has now have ended. */
   ended(): Promise<unknown> {
-    return Promise.all([...this.active.values()].map((run) => run.results));
+    return Promise.all([...this.dispatcher.active.values()].map((run) => run.ended));
   }
 
-  /** What is not stored by the end of this is closed as interrupted, by another node or the next start. */
+  /** What is not stored by the end of this is recovered, by another node or the next start. */
   async stop(): Promise<void> {
-    for (const run of this.active.values()) run.cancel(interrupted());
-    await endsWithin(this.ended(), LAST_WRITES_GRACE);
+    for (const run of this.dispatcher.active.values()) run.cancel(interrupted());
+    await endsWithin(Promise.all([this.ended(), this.recover()]), LAST_WRITES_GRACE);
     await this.context.callbacks.stop();
   }
 
   sweep(now: number): void {
-    for (const run of this.active.values())
-      if (!this.context.users.peek(run.user.name)) run.cancel(userRemoved());
-    this.retention(now);
+    for (const run of this.dispatcher.active.values())
+      if (!this.context.users.peek(run.record.row.owner)) run.cancel(userRemoved());
+    this.retention.sweep(now);
     this.upkeep(now);
   }
 
-  /** Deletes the runs that are old, and those past their user's bounds. */
-  private async prune(now: number): Promise<void> {
-    const { table } = this.context;
-    await table.deleteEndedBefore(now - KEPT_FOR);
-    for (const owner of [...this.grown]) {
-      this.grown.delete(owner);
-      await table.trim(owner, MOST_PER_USER);
-    }
+  private async catchUp(): Promise<void> {
+    for (const run of [...this.dispatcher.active.values()]) await run.retrySettling();
+    await this.recover();
+    this.context.callbacks.sendDue();
   }
 
-  private async catchUp(): Promise<void> {
-    const { table, cluster, callbacks } = this.context;
-    if (cluster && this.active.size > 0) for (const { id } of await table.cancelling()) this.cancelHere(id);
-    for (const run of this.active.values()) await run.retrySave();
-    await table.endAbandoned();
-    callbacks.sendDue();
+  private onCallerLeft(id: string, { mayLeave }: Caller): void {
+    if (!this.dispatcher.callers.delete(id)) return;
+    (mayLeave ? this.recover() : this.cancel(id)).catch(logIfFault);
+  }
+
+  /** Up to stored format 5, a run's outcomes and repository were only in its results, where a list cannot look. */
+  private async addLabels(): Promise<void> {
+    const { store, shares } = this.context;
+    for (let rows = await store.runs.unlabelled(); rows.length > 0; rows = await store.runs.unlabelled()) {
+      for (const row of rows) await store.runs.label(row, (await readRun(store.runs, shares, row)).results);
+    }
+    this.hasOldRuns = false;
   }
 }
 

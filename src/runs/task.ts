@@ -1,142 +1,301 @@
+import { randomUUID } from "node:crypto";
 import type { CheckoutProgress } from "../../client/checkouts.ts";
-import { ACP, GATEWAY } from "../../client/methods.ts";
-import { outcomeOf, type Rejection, type RunResult } from "../../client/runs.ts";
-import { asDelay, onAbort } from "../async/waiting.ts";
-import type { Checkout } from "../checkouts/checkout.ts";
-import { isRefusal, logIfFault, RpcError } from "../rpc/errors.ts";
-import { fieldsOf, gatewayMetaOf, type Params, stringOf } from "../rpc/message.ts";
-import { verify } from "../sessions/files/checkout-actions.ts";
+import { GATEWAY } from "../../client/methods.ts";
+import { outcomeOf, type RunPhase, type RunResult } from "../../client/runs.ts";
+import type { WhenBusy } from "../../client/sessions.ts";
+import { Deferred, onAbort, sleep } from "../async/waiting.ts";
+import { isRefusal, logIfFault, Refusal, RpcError, reasonOf } from "../rpc/errors.ts";
+import { gatewayMetaOf, type Params, stringOf, withGatewayMeta } from "../rpc/message.ts";
+import { push, verify } from "../sessions/files/checkout-actions.ts";
+import { busy, interrupted } from "../sessions/refusals.ts";
 import type { Session } from "../sessions/session.ts";
+import type { Meter } from "../usage/meter.ts";
 import type { User } from "../users/user.ts";
 import { LocalClient, type LocalClientContext, type NewSessionOptions } from "./local-client.ts";
-import { blankResult, errorOf } from "./results.ts";
+import { blocksOf, mendPrompt, resumePrompt } from "./prompts.ts";
+import { blankResult, completed, errorOf, type TaskState } from "./results.ts";
+import { TimeLimit } from "./time-limit.ts";
+import { type PromptStage, TurnReport } from "./turn-report.ts";
 
-const MAX_TEXT_LENGTH = 2 ** 22;
-const MAX_REJECTIONS = 100;
+const BUSY_PAUSE = 200;
 
 export interface Task extends NewSessionOptions {
   prompt: string | Params[];
   /** With none, the turn gets a new session. */
   sessionId?: string;
+  whenBusy?: WhenBusy;
   model?: string;
   /** What becomes of a permission request: `wait` leaves it to /v2/approvals. Default: `reject`. */
   approvals?: "reject" | "wait";
   timeoutMs: number;
+  /** Turns in all. Default: 1. */
+  attempts?: number;
+  push?: boolean;
   /** The caller's `traceparent` and `tracestate`. */
   traceContext?: Params;
   /** The conversation is meant to go on, so its worker is not freed after the turn. */
   keepsWorker?: boolean;
+  /** It has come through the queue of runs, and has a place in its agent's pool. */
+  isQueued?: boolean;
 }
 
 export interface Watcher {
-  /** Cancels the turn. If its reason is a refusal, the result has that as its error. */
+  /** Cancels the task. If its reason is a refusal, the result has that as its error. */
   signal: AbortSignal;
   onCheckout?(progress: CheckoutProgress, result: Readonly<RunResult>): void;
-  /** The prompt is sent only once this has resolved. */
-  onSession?(result: Readonly<RunResult>): Promise<void>;
+  /** A prompt, a `verify` or a push begins only once this has resolved, so that a crash cannot hide it. */
+  onStep?(state: Readonly<TaskState>): Promise<void>;
   /** While a promise that it returns is pending, it is given no more than the batch at hand. */
   onUpdate?(update: Params, result: Readonly<RunResult>): Promise<void> | undefined;
 }
 
-/** One agent's part of a run: a turn, and then a look at its checkout. It never rejects. */
+export interface TaskContext extends LocalClientContext {
+  readonly meter: Pick<Meter, "admitPrompt">;
+}
+
+/** One agent's part of a run, from the start or from where another process left it. It never rejects. */
 export async function runTask(
-  context: LocalClientContext,
+  context: TaskContext,
   user: User,
   task: Task,
   watcher: Watcher,
+  state: TaskState = blankResult(task.agent ?? "", task.sessionId),
 ): Promise<RunResult> {
-  let result: RunResult;
   try {
-    using client = new LocalClient(context, user);
-    result = await unattendedTurn(client, task, watcher);
-    const session = context.sessions.peek(result.sessionId ?? "");
-    // The worker is freed. The session stays, to be read or carried on.
-    if (!task.keepsWorker) await session?.close().catch(logIfFault);
-    if (session?.checkout) result = await inspect(session, session.checkout, result, watcher.signal);
+    using client = new LocalClient(context, user, task.isQueued);
+    await new TaskRun(context, client, task, watcher, state).run();
   } catch (error) {
-    result = { ...blankResult(task.agent ?? ""), error: errorOf(error) };
+    state.error ??= errorOf(error);
   }
-  return { ...result, outcome: outcomeOf(result) };
+  return completed(state);
 }
 
-/** One prompt with no person attached. It never rejects: a failure is part of the result. */
-async function unattendedTurn(client: LocalClient, task: Task, watcher: Watcher): Promise<RunResult> {
-  const start = performance.now();
-  const result = blankResult(task.agent ?? "");
-  const stop = new AbortController();
-  using _timer = setTimeout(() => {
-    const message = `The turn was cancelled after ${task.timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
-    result.error = { code: "timed_out", message };
-    stop.abort();
-  }, asDelay(task.timeoutMs));
-  using _watch = onAbort(watcher.signal, (reason) => {
-    if (reason instanceof RpcError) result.error = errorOf(reason);
-    stop.abort();
-  });
-  client.leavesApprovals = task.approvals === "wait";
-  client.onNotification = (method, params) => collect(result, method, params, watcher);
-  try {
-    const opened = task.sessionId === undefined ? await client.newSession(task, stop.signal) : undefined;
-    const sessionId = task.sessionId ?? String(opened?.sessionId);
-    result.agent = opened ? String(gatewayMetaOf(opened).agent) : await client.agentOf(sessionId);
-    result.sessionId = sessionId;
-    await watcher.onSession?.(result);
-    if (task.model !== undefined) await client.setModel(sessionId, task.model, stop.signal);
-    stop.signal.throwIfAborted();
-    stop.signal.addEventListener("abort", () => client.notify(ACP.cancel, { sessionId }));
-    const prompt = typeof task.prompt === "string" ? [{ type: "text", text: task.prompt }] : task.prompt;
-    const answer = await client.call(ACP.prompt, { sessionId, prompt, _meta: task.traceContext });
-    result.stopReason = stringOf(answer.stopReason);
-  } catch (error) {
-    if (stop.signal.aborted) result.stopReason = "cancelled";
-    else result.error = errorOf(error);
-  }
-  return { ...result, durationMs: Math.round(performance.now() - start) };
-}
+class TaskRun {
+  /** Aborts at a cancel, or when the time is up. */
+  private readonly stop = new AbortController();
+  private readonly time: TimeLimit;
+  /** Where an earlier process left it, until that step has been made up for. */
+  private resumesAt?: RunPhase;
 
-function collect(
-  result: RunResult,
-  method: string,
-  params: Params,
-  watcher: Watcher,
-): Promise<void> | undefined {
-  if (method === GATEWAY.checkoutProgress)
-    watcher.onCheckout?.(params as unknown as CheckoutProgress, result);
-  if (params.sessionId !== result.sessionId) return undefined;
-  if (method === GATEWAY.permissionDecided && params.decision === "deny") {
-    const { title, kind, by, rule } = params as unknown as Rejection;
-    if (result.rejected.length < MAX_REJECTIONS) result.rejected.push({ title, kind, by, rule });
+  constructor(
+    private readonly context: TaskContext,
+    private readonly client: LocalClient,
+    private readonly task: Task,
+    private readonly watcher: Watcher,
+    private readonly state: TaskState,
+  ) {
+    this.resumesAt = state.attempts ? state.phase : undefined;
+    state.error = undefined;
+    client.leavesApprovals = task.approvals === "wait";
+    this.time = new TimeLimit(task.timeoutMs, state.durationMs, () => {
+      const message = `The turn was cancelled after ${task.timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
+      state.error = { code: "timed_out", message };
+      this.stop.abort();
+    });
   }
-  if (method === GATEWAY.turnEnded) result.usage = params.usage as RunResult["usage"];
-  if (method !== ACP.update) return undefined;
-  const update = fieldsOf(params.update);
-  const { text } = fieldsOf(update.content);
-  if (update.sessionUpdate === "agent_message_chunk" && typeof text === "string") {
-    const room = MAX_TEXT_LENGTH - result.text.length;
-    result.text += text.slice(0, room);
-    if (text.length > room) result.truncated = true;
-  }
-  return watcher.onUpdate?.(update, result);
-}
 
-/** A result that lacks the `verify` of its repository never looks like a success: it is cancelled, or has an error. */
-async function inspect(
-  session: Session,
-  checkout: Checkout,
-  ofTurn: RunResult,
-  signal: AbortSignal,
-): Promise<RunResult> {
-  const result = { ...ofTurn, checkout: checkout.info };
-  try {
-    const { verify: _earlier, ...changes } = await checkout.changes();
-    result.changes = changes;
-    if (!result.error && result.stopReason !== "cancelled")
-      result.verify = await verify(session, signal, { endsRun: true });
-  } catch (error) {
-    if (isRefusal(error, "request_cancelled")) result.stopReason = "cancelled";
-    else if (!signal.aborted) result.error ??= errorOf(error);
-    else if (signal.reason instanceof RpcError) result.error ??= errorOf(signal.reason);
-    else result.stopReason = "cancelled";
+  /** The steps of a task, in order. The methods below follow that order. */
+  async run(): Promise<void> {
+    const { state, task, resumesAt } = this;
+    using _watch = onAbort(this.watcher.signal, (reason) => {
+      if (reason instanceof RpcError && state.phase !== "push") state.error = errorOf(reason);
+      this.stop.abort();
+    });
+    // 1. The session is opened, with its checkout.
+    const session = await this.timed(() => this.open());
+    if (!session) return;
+    try {
+      let isTurnDue = resumesAt !== "verify" && resumesAt !== "push";
+      while (resumesAt !== "push") {
+        // 2. The agent is sent the task or, from the second attempt on, what `verify` has found.
+        if (isTurnDue) await this.timed(() => this.turn(session));
+        const isLast = (state.attempts ?? 1) >= (task.attempts ?? 1);
+        if (isLast) await this.freeWorker(session);
+        // 3. The changes are listed, and `verify` judges them.
+        await this.inspect(session);
+        if (isLast || state.error || state.stopReason !== "end_turn" || !state.verify?.exitCode) break;
+        Object.assign(state, { attempts: (state.attempts ?? 1) + 1, promptId: undefined });
+        isTurnDue = true;
+      }
+      // 4. What `verify` has passed is pushed.
+      if (task.push && outcomeOf(state) === "succeeded") await this.push(session);
+    } finally {
+      await this.freeWorker(session);
+    }
   }
-  return result;
+
+  private async open(): Promise<Session> {
+    const { client, state, task } = this;
+    const { sessions, meter } = this.context;
+    const { user } = client;
+    this.stop.signal.throwIfAborted();
+    // Before a checkout is made for nothing.
+    if (state.sessionId === undefined) await meter.admitPrompt({ user: user.name, agent: state.agent });
+    const unfinished = state.opening === undefined ? undefined : await sessions.find(user, state.opening);
+    if (unfinished?.record.turns === 0) await sessions.discard(unfinished.id);
+    const sessionId = state.sessionId ?? (await this.newSession());
+    const session = await sessions.open(user, sessionId);
+    Object.assign(state, { agent: session.record.agent, sessionId, opening: undefined });
+    if (this.resumesAt) await this.take(session);
+    // The user may have lost the repository while the run waited.
+    state.checkout = session.checkout?.repository && session.checkout.info;
+    if (task.model !== undefined && !this.resumesAt)
+      await client.setModel(sessionId, task.model, this.stop.signal);
+    return session;
+  }
+
+  private async newSession(): Promise<string> {
+    const { client, state, task, watcher } = this;
+    client.onNotification = (method, params) => {
+      if (method === GATEWAY.checkoutProgress)
+        watcher.onCheckout?.(params as unknown as CheckoutProgress, state);
+      return undefined;
+    };
+    // So that whoever goes on after a crash can delete a session whose agent never started.
+    client.onOpening = (id) => {
+      state.opening = id;
+      if (task.repository !== undefined) this.step("checkout").catch(logIfFault);
+    };
+    try {
+      return String((await client.newSession(task, this.stop.signal)).sessionId);
+    } finally {
+      client.onOpening = undefined;
+    }
+  }
+
+  private async turn(session: Session): Promise<void> {
+    const { state, task, resumesAt } = this;
+    const wasCut = session.record.details.promptIds?.includes(state.promptId);
+    this.resumesAt = undefined;
+    const failed = state.verify;
+    const prompt = wasCut
+      ? resumePrompt(task.prompt, failed)
+      : failed
+        ? mendPrompt(failed)
+        : blocksOf(task.prompt);
+    const isFirst = !failed && (resumesAt ?? "queued") === "queued";
+    Object.assign(state, { attempts: state.attempts ?? 1, promptId: randomUUID() });
+    await this.step("turn");
+    if (wasCut && !session.checkout) throw interrupted();
+    Object.assign(state, { stopReason: null, changes: undefined, verify: undefined });
+    // Only the first prompt may be refused. Later ones wait for whatever a person does to the files meanwhile.
+    const send = () => this.send(prompt, isFirst ? task.whenBusy : undefined);
+    const answer = await (isFirst ? send() : this.onceFree(send));
+    state.stopReason = stringOf(answer.stopReason);
+    if (gatewayMetaOf(answer).steered && session.checkout) await this.take(session);
+  }
+
+  private async send(prompt: Params[], whenBusy?: WhenBusy): Promise<Params> {
+    const { client, state, task, watcher, time } = this;
+    const { signal } = this.stop;
+    const promptId = String(state.promptId);
+    const givenUp = new Deferred<never>();
+    const onStage = (stage: PromptStage) => {
+      // A cancel must not end a turn that is someone else's.
+      if (stage === "joined") onAbort(signal, givenUp.reject);
+      if (stage === "queued") time.pause();
+      else time.start();
+      if (stage === "queued" || state.phase === "queued")
+        this.step(stage === "queued" ? "queued" : "turn").catch(logIfFault);
+    };
+    const report = new TurnReport(promptId, state, {
+      onStage,
+      onUpdate: (update) => watcher.onUpdate?.(update, state),
+    });
+    client.onNotification = (method, params) => report.take(method, params);
+    signal.throwIfAborted();
+    const params = withGatewayMeta(
+      { sessionId: state.sessionId, prompt, _meta: task.traceContext },
+      { promptId, whenBusy },
+    );
+    return Promise.race([client.prompt(params, signal), givenUp.promise]).catch((error: unknown) => {
+      const isRefused = error instanceof RpcError && reasonOf(error) === "session_busy" && !report.isLogged;
+      throw isRefused ? new Refusal("session_busy", error.message) : error;
+    });
+  }
+
+  /** A result that lacks the `verify` of its repository never looks like a success: it is cancelled, or has an error. */
+  private async inspect(session: Session): Promise<void> {
+    const { state } = this;
+    const { checkout } = session;
+    const { signal } = this.watcher;
+    if (!checkout) return;
+    try {
+      const isDue = !state.error && state.stopReason !== "cancelled";
+      if (isDue) await this.step("verify");
+      const { verify: _earlier, ...changes } = await checkout.changes();
+      state.changes = changes;
+      if (isDue) state.verify = await this.onceFree(() => verify(session, signal, { endsRun: true }));
+    } catch (error) {
+      if (isRefusal(error, "request_cancelled")) state.stopReason = "cancelled";
+      else this.fail(error, signal);
+    }
+  }
+
+  /** The same work gives the same commit, so a push that is made again after a crash sends nothing. */
+  private async push(session: Session): Promise<void> {
+    const { state } = this;
+    const { signal } = this.watcher;
+    const tree = state.verify?.tree ?? state.changes?.tree;
+    try {
+      signal.throwIfAborted();
+      await this.step("push");
+      state.pushed = await this.onceFree(() => push(session, { tree }, { endsRun: true }));
+    } catch (error) {
+      this.fail(error, signal);
+    }
+  }
+
+  /** The session stays, to be read or carried on. */
+  private async freeWorker(session: Session): Promise<void> {
+    if (this.task.keepsWorker || session.driver !== this.client) return;
+    await session.binding.restored();
+    session.binding.hibernate();
+  }
+
+  /** Waits until nobody else is at work in the session, and keeps them out from then on. */
+  private take({ id }: Session): Promise<void> {
+    const { client, context } = this;
+    return this.onceFree(async () => {
+      const session = await context.sessions.open(client.user, id);
+      if (!session.isFreeFor(client)) throw busy();
+      session.handTo(client);
+      await session.log.claim();
+    });
+  }
+
+  private async onceFree<T>(work: () => Promise<T>): Promise<T> {
+    for (; ; await sleep(BUSY_PAUSE)) {
+      try {
+        return await work();
+      } catch (error) {
+        if (!isRefusal(error, "session_busy") || this.stop.signal.aborted) throw error;
+      }
+    }
+  }
+
+  /** Does work that counts toward `timeoutMs`. If it fails, the result says so, and this gives undefined. */
+  private async timed<T>(work: () => Promise<T>): Promise<T | undefined> {
+    this.time.start();
+    try {
+      return await work();
+    } catch (error) {
+      this.fail(error, this.stop.signal);
+      return undefined;
+    } finally {
+      this.time.pause();
+      this.state.durationMs = this.time.used;
+    }
+  }
+
+  private fail(error: unknown, { aborted, reason }: AbortSignal): void {
+    if (!aborted) this.state.error ??= errorOf(error);
+    else if (reason instanceof RpcError) this.state.error ??= errorOf(reason);
+    else this.state.stopReason = "cancelled";
+  }
+
+  private async step(phase: RunPhase): Promise<void> {
+    this.state.phase = phase;
+    await this.watcher.onStep?.(this.state);
+  }
 }

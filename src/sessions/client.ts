@@ -14,8 +14,25 @@ export interface Client extends ClientPeer {
   readonly capabilities: Unchecked<ClientCapabilities>;
   /** Undefined while it has a stream. Infinitely long ago once it is closed. */
   readonly awaySince: number | undefined;
+  /** Present if the client is the gateway itself. */
+  readonly driver?: Driver;
   /** Sends one of the gateway's own notifications, if it asked for those. It is not logged. */
   notice(method: string, params: Params): void;
+}
+
+/**
+ * A run or an MCP call, which takes a session through several steps. From its first step until it lets go, the
+ * session keeps its worker, stays on this node, and takes nobody else's prompt.
+ */
+export interface Driver {
+  /** It has come through the queue of runs. */
+  readonly isRun: boolean;
+  onSession(session: DrivenSession): void;
+}
+
+export interface DrivenSession {
+  readonly id: string;
+  letGo(driver: Driver): void;
 }
 
 /** A client's request, while it is being answered. */

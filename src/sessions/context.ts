@@ -7,6 +7,7 @@ import type { ModelCallReport } from "../egress/model-proxy.ts";
 import type { Gate } from "../policy/gate.ts";
 import type { Outcome } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
+import type { RunRow } from "../store/tables/runs.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { Tokens } from "../usage/tally.ts";
 import type { WorkerContext } from "../workers/context.ts";
@@ -35,6 +36,10 @@ export interface GatewayEvents {
   network: [NetworkReport];
   checkout: [CheckoutReport];
   modelCall: [ModelCallReport];
+  /** A pool may have room that it did not have. */
+  freed: [];
+  run: [RunReport];
+  runEnded: [RunRow];
   /** The config, and with it the users, have been replaced. */
   reload: [];
   /** The stored tokens of this user, or of anyone, may have been revoked. */
@@ -49,6 +54,9 @@ export interface TurnReport {
   /** Until the first text or thought, if there was any. */
   firstTokenMs?: number;
 }
+
+/** One agent's part of a run has first left the queue, or has ended. */
+export type RunReport = { agent: string } & ({ waitedMs: number } | { outcome: string });
 
 /** What a turn tells OpenTelemetry. */
 export interface Spans {
@@ -65,7 +73,10 @@ export type IfRunning = "refuse" | "cancel";
 
 export interface OtherNodes {
   announce(
-    event: { type: "cancel" | "deleted"; sessionId: string } | { type: "cancelRun"; id: string },
+    event:
+      | { type: "cancel" | "deleted" | "prompts"; sessionId: string }
+      | { type: "cancelRun"; id: string }
+      | { type: "runs" },
   ): void;
   grew(sessionId: string, head: number): void;
   /** Claims a session that another node holds. Undefined if it is gone. */

@@ -7,7 +7,8 @@ import { AgentMemory } from "./binding/agent-memory.ts";
 import { notificationEntry } from "./log/entries.ts";
 import type { SessionLog } from "./log/log.ts";
 
-const MAX_PROMPT_IDS = 16;
+const MAX_PROMPT_IDS = 48;
+const MAX_UNSENT_TURNS = 5;
 const MAX_NOTES = 10;
 const MAX_CHILDREN = 100;
 const MAX_CHILD_ID_LENGTH = 1024;
@@ -59,6 +60,14 @@ export class Details {
 
   clearNotes(): void {
     this.save({ notes: undefined });
+  }
+
+  addUnsentTurn(turn: number): void {
+    this.save({ unsentTurns: [...(this.record.details.unsentTurns ?? []), turn].slice(-MAX_UNSENT_TURNS) });
+  }
+
+  clearUnsentTurns(): void {
+    this.save({ unsentTurns: undefined });
   }
 
   /** Keeps `runningChildren` in step with a `subagent_update` that has the gateway's ids in it. */

@@ -1,7 +1,18 @@
 import { Refusal } from "../rpc/errors.ts";
 
 export function busy(): Refusal {
-  return new Refusal("session_busy", "A turn is running in this session. Wait for its end, or cancel it.");
+  return new Refusal(
+    "session_busy",
+    "A turn is running in this session. Wait for its end, cancel it, or queue the prompt with whenBusy.",
+  );
+}
+
+export function promptIdReused(): Refusal {
+  return new Refusal("session_busy", "This session has had a prompt with this promptId. Give each its own.");
+}
+
+export function drivenBusy(): Refusal {
+  return new Refusal("session_busy", "A run is at work in this session. Wait for its end, or cancel it.");
 }
 
 /** Another user's session looks exactly like one that does not exist. */

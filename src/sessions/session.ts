@@ -4,7 +4,7 @@ import { type AuditEntry, auditRecordOf, denial } from "../audit.ts";
 import { Checkout } from "../checkouts/checkout.ts";
 import type { Config } from "../config/schema.ts";
 import type { SessionGate } from "../policy/session-gate.ts";
-import { logIfFault, Refusal, type RpcError } from "../rpc/errors.ts";
+import { logIfFault, type Outcome, Refusal, type RpcError } from "../rpc/errors.ts";
 import { sizeOf } from "../rpc/limits.ts";
 import { gatewayMetaOf, type Params } from "../rpc/message.ts";
 import type { CheckoutRecord } from "../store/tables/checkouts.ts";
@@ -13,7 +13,7 @@ import type { Reservation } from "../users/byte-quota.ts";
 import { type User, userRemoved } from "../users/user.ts";
 import { Binding } from "./binding/binding.ts";
 import type { Secrets } from "./binding/setup.ts";
-import type { ClientRequest } from "./client.ts";
+import type { ClientRequest, Driver } from "./client.ts";
 import type { SessionContext } from "./context.ts";
 import { Details } from "./details.ts";
 import { announceUndo } from "./files/checkout-actions.ts";
@@ -22,8 +22,18 @@ import { Inbox } from "./inbox/inbox.ts";
 import { SessionLog } from "./log/log.ts";
 import type { LogWriter } from "./log/writer.ts";
 import { Questions } from "./questions.ts";
+import { PromptQueue } from "./queue/prompt-queue.ts";
 import { checkStorageQuota } from "./quotas.ts";
-import { busy, filesBusy, sessionDeleted, sessionMoved, sessionNotFound, shuttingDown } from "./refusals.ts";
+import {
+  busy,
+  drivenBusy,
+  filesBusy,
+  promptIdReused,
+  sessionDeleted,
+  sessionMoved,
+  sessionNotFound,
+  shuttingDown,
+} from "./refusals.ts";
 import { agentsIdOf } from "./turns/child-ids.ts";
 import { type Prompt, Turn } from "./turns/turn.ts";
 
@@ -39,6 +49,7 @@ export class Session {
   readonly inbox: Inbox;
   readonly binding: Binding;
   readonly holds: Holds;
+  readonly queue: PromptQueue;
   readonly checkout?: Checkout;
   /** Aborts at the end of a shutdown. */
   readonly stopped: AbortSignal;
@@ -50,13 +61,17 @@ export class Session {
   private readonly reservation: Reservation;
   private secretBytes = 0;
   private running?: Turn;
+  private drivenBy?: Driver;
 
   constructor(
     readonly record: SessionRecord,
     private readonly context: SessionContext,
   ) {
     this.stopped = context.stopped;
-    const onClaimed = () => this.details.endRunningChildren();
+    const onClaimed = (openTurn?: number) => {
+      this.details.endRunningChildren();
+      if (openTurn !== undefined) this.details.addUnsentTurn(openTurn);
+    };
     this.log = new SessionLog(record, context, (error) => this.abort(error), onClaimed);
     this.details = new Details(record, this.log);
     if (hasCheckout(record))
@@ -72,6 +87,7 @@ export class Session {
       this.binding.touch();
     });
     this.holds = new Holds(this, context);
+    this.queue = new PromptQueue(this, context);
     this.inbox = new Inbox(this, context.store.traces);
     this.binding = new Binding(this, context, this.inbox, this.checkout?.origin);
     this.reservation = context.shares.of(record.owner).settings.reserve();
@@ -86,12 +102,16 @@ export class Session {
     return this.running;
   }
 
+  get driver(): Driver | undefined {
+    return this.drivenBy;
+  }
+
   get needsWorker(): boolean {
     return this.isAtWork || this.holds.size > 0;
   }
 
   private get isAtWork(): boolean {
-    return this.running !== undefined || this.questions.size > 0 || this.fileOperation !== undefined;
+    return Boolean(this.running ?? this.fileOperation ?? this.drivenBy) || this.questions.size > 0;
   }
 
   /** Undefined once its owner has been removed. */
@@ -103,23 +123,48 @@ export class Session {
     return this.context.config.timeouts;
   }
 
+  /** Whether a prompt of this driver's, or of a person's, would start now. Another node may know better. */
+  isFreeFor(driver: Driver | undefined): boolean {
+    const isHeld = this.drivenBy !== undefined && this.drivenBy !== driver;
+    return !(isHeld || this.running || this.fileOperation || this.record.state === "running");
+  }
+
   /** The turn exists from this call on, so a cancel that comes next finds it. */
   startTurn(request: ClientRequest, params: Prompt): Turn {
     if (this.context.draining) throw shuttingDown();
     this.checkIdle();
-    if (this.record.details.promptIds?.includes(gatewayMetaOf(params).promptId))
-      throw new Refusal(
-        "session_busy",
-        "This session has had a prompt with this promptId. Give each its own.",
-      );
+    this.checkDriver(request.client.driver);
+    if (this.record.details.promptIds?.includes(gatewayMetaOf(params).promptId)) throw promptIdReused();
     this.gate.checkClientMessage(ACP.prompt, params);
     if (this.questions.prompter !== request.client.uid) this.binding.hibernateIfToolsDiffer(request.client);
     this.questions.prompter = request.client.uid;
+    this.handTo(request.client.driver);
     this.running = new Turn(this, this.context, request, params, () => this.onTurnEnd());
     return this.running;
   }
 
-  /** Runs work that no turn may overlap, on any node. In a shutdown, only a run's last step (`endsRun`) is let in. */
+  /** Keeps the prompt for when the session is free. Its `outcome` is that of the turn which takes it. */
+  queuePrompt(request: ClientRequest, params: Prompt): Promise<{ outcome: Promise<Outcome> }> {
+    if (this.context.draining) throw shuttingDown();
+    this.gate.checkClientMessage(ACP.prompt, params);
+    return this.queue.add(request, params);
+  }
+
+  /** Throws if another driver has the session. */
+  handTo(driver: Driver | undefined): void {
+    if (!driver || driver === this.drivenBy) return;
+    this.checkDriver(driver);
+    this.drivenBy = driver;
+    driver.onSession(this);
+  }
+
+  letGo(driver: Driver): void {
+    if (driver !== this.drivenBy) return;
+    this.drivenBy = undefined;
+    this.onFree();
+  }
+
+  /** Runs work that no turn may overlap, on any node. In a shutdown, only a run's last steps (`endsRun`) are let in. */
   async betweenTurns<T>(
     work: (writer: LogWriter, cancel: AbortController) => Promise<T>,
     { endsRun = false } = {},
@@ -132,7 +177,7 @@ export class Session {
       .then(([writer]) => work(writer, cancel))
       .finally(() => {
         this.fileOperation = this.cancelFileOperation = undefined;
-        this.binding.touch();
+        this.onFree();
       });
     this.fileOperation = done.then(ignore, ignore);
     return done;
@@ -207,6 +252,7 @@ export class Session {
   unload(): void {
     this.reservation.release();
     this.holds.endAll(sessionDeleted());
+    this.queue.fail(sessionNotFound());
     void this.checkout?.stop(sessionNotFound());
     for (const reader of this.log.readers) reader.drop();
   }
@@ -217,6 +263,7 @@ export class Session {
     this.questions.sweep(now);
     this.holds.review();
     this.binding.sweep(now);
+    if (!this.queue.isEmpty) void this.queue.review();
     if (this.log.needsRecovery && !this.running) this.log.recover().catch(logIfFault);
     else if (this.context.cluster && this.binding.isHibernating && this.holds.size === 0) this.release();
   }
@@ -226,12 +273,21 @@ export class Session {
     if (this.fileOperation) throw filesBusy();
   }
 
+  private checkDriver(driver: Driver | undefined): void {
+    if (this.drivenBy && this.drivenBy !== driver) throw drivenBusy();
+  }
+
   private onTurnEnd(): void {
     this.running = undefined;
     // A subagent outlives the turn that started it, and so do its questions.
     this.questions.cancelForPeople(this.id);
     this.inbox.endApprovalsIfIdle();
+    this.onFree();
+  }
+
+  private onFree(): void {
     this.binding.touch();
+    this.queue.wake();
   }
 
   private owner(): User {

@@ -36,6 +36,7 @@ export class Sessions {
   private readonly discardAgain = chore(async () => {
     for (const id of [...this.unwanted]) await this.discard(id);
   });
+  readonly resumeQueues = chore(() => this.adoptPrompts());
   private readonly expire = chore((now) =>
     this.deleteExpired(now).catch((err: unknown) =>
       this.context.logger.warn({ err }, "old sessions were not deleted"),
@@ -97,6 +98,7 @@ export class Sessions {
       secrets: secrets.mcpServers ? ["mcp"] : [],
       settings: source?.details.settings ?? {},
       ...firstMemory(source),
+      unsentTurns: fork?.cursorId == null ? source?.details.unsentTurns : undefined,
       remembered: [],
     };
     if (signIns.hasSecret(user.name)) details.secrets.push("sign-in");
@@ -115,6 +117,7 @@ export class Sessions {
       else if (!wanted) await store.sessions.create(row);
       const session = await this.open(user, row.id);
       session.changeSetup(secrets);
+      session.handTo(request.client.driver);
       const measured = session.checkout?.measure().catch(logIfFault);
       if (user.maxStorage !== undefined) await measured;
       await checkSessionQuota(store.sessions, user, sizeOf(stored));
@@ -202,6 +205,7 @@ export class Sessions {
     const { record } = session;
     const { worker } = session.binding;
     session.holds.endAll(sessionDeleted());
+    await session.queue.withdrawAll();
     await session.close();
     // What `start` has left running would go on writing in the folders that are about to be removed.
     if (session.checkout) await this.context.pools.stopTask(session.checkout.folder);
@@ -244,13 +248,13 @@ export class Sessions {
   sweep(now: number): void {
     const { timeouts } = this.context.config;
     for (const held of this.inMemory.values()) {
-      const { log, binding, checkout } = held.session;
+      const { log, binding, checkout, queue } = held.session;
       try {
         held.session.sweep(now);
       } catch (error) {
         logIfFault(error);
       }
-      const isInUse = !binding.isHibernating || binding.isBusy || checkout?.isBusy;
+      const isInUse = !binding.isHibernating || binding.isBusy || checkout?.isBusy || !queue.isEmpty;
       if (isInUse || log.readers.size > 0 || log.needsRecovery) held.usedAt = now;
       // Its secrets are nowhere else, so they wait for their client as long as a connection does.
       const hasSecrets = binding.secrets.mcpServers || binding.secrets._meta;
@@ -258,7 +262,17 @@ export class Sessions {
         this.forget(held.session);
     }
     this.discardAgain(now);
+    this.resumeQueues(now);
     this.expire(now);
+  }
+
+  /** Goes on with the prompts that a gateway left queued when it stopped. */
+  private async adoptPrompts(): Promise<void> {
+    const { store, draining } = this.context;
+    for (const id of draining ? [] : await store.prompts.adopt()) {
+      const record = this.peek(id)?.record ?? (await store.sessions.get(id));
+      if (record) void this.hold(record).queue.review();
+    }
   }
 
   private async deleteExpired(now: number): Promise<void> {

@@ -7,6 +7,8 @@ export interface Database {
   readonly dialect: Dialect;
   /** This process, among the nodes that share the database. Null when it is not shared. */
   readonly node: string | null;
+  /** This process, on either database: a row that names another may have been left by a crash. */
+  readonly process: string;
   readonly faults: Faults;
   readonly appender: Appender;
   read<Row>(query: Sql): Promise<Row[]>;

@@ -16,3 +16,9 @@ export function isFree({ node }: Database, table: "sessions" | "connections" | "
 export function isOurs({ node }: Database): Sql {
   return node === null ? sql`true` : sql`coalesce(node = ${node}, false)`;
 }
+
+/** SQL that is true when the process that this column names has ended. With SQLite, every other one has. */
+export function heldByDeadProcess({ node, process }: Database, column: "node" | "holder"): Sql {
+  const isOther = sql`${raw(column)} <> ${process}`;
+  return node === null ? isOther : sql`(${isOther} and ${raw(column)} not in ${LIVE_NODES})`;
+}

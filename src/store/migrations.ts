@@ -213,6 +213,61 @@ export function migrations(dialect: Dialect): string[] {
      ) ${withoutRowid}`,
 
     offerAsSettings(dialect),
+
+    `alter table runs add column line text;
+     alter table runs add column place bigint;
+     alter table runs add column epoch bigint not null default 0;
+     alter table runs add column interruptions bigint not null default 0;
+     alter table runs add column is_detached integer not null default 0;
+     alter table runs add column request_size bigint not null default 0;
+     alter table runs add column started_at bigint;
+     alter table runs add column repository text;
+     alter table runs add column schedule text;
+     alter table runs add column outcomes text;
+     create index runs_in_line on runs (node, line, place) where state = 'queued';
+     create index runs_waiting on runs (owner, request_size) where state = 'queued';
+     create index runs_by_creation on runs (created_at, id);
+     create index runs_by_owner_and_creation on runs (owner, created_at, id);
+     create index runs_by_schedule on runs (schedule, created_at) where schedule is not null;
+
+     create table run_requests (run text primary key, request text not null);
+
+     create table prompts (
+       session bigint not null,
+       id text not null,
+       place bigint not null,
+       node text not null,
+       origin text not null,
+       steers integer not null,
+       turn bigint,
+       preview text not null,
+       size bigint not null,
+       record text not null,
+       primary key (session, id)
+     );
+
+     create table schedules (
+       name text primary key,
+       version bigint not null,
+       timing text not null,
+       definition text not null,
+       next_at bigint,
+       fired_at bigint,
+       is_running integer not null,
+       failures bigint not null
+     );
+
+     create table notifications (
+       id text primary key,
+       target text not null,
+       owner text not null,
+       created_at bigint not null,
+       attempts bigint not null,
+       due_at bigint,
+       kept_until bigint not null,
+       body text not null
+     );
+     create index notifications_due on notifications (target, due_at) where due_at is not null`,
   ];
 }
 

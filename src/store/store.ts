@@ -5,7 +5,11 @@ import { CheckoutTable } from "./tables/checkouts.ts";
 import { ConnectionTable } from "./tables/connections.ts";
 import { InitializeResultTable } from "./tables/initialize-results.ts";
 import { LogTable } from "./tables/log.ts";
+import { NotificationTable } from "./tables/notifications.ts";
+import { PromptTable } from "./tables/prompts.ts";
+import { RunQueueTable } from "./tables/run-queue.ts";
 import { RunTable } from "./tables/runs.ts";
+import { ScheduleTable } from "./tables/schedules.ts";
 import { SessionTable } from "./tables/sessions.ts";
 import { TokenTable } from "./tables/tokens.ts";
 import { TraceTable } from "./tables/traces.ts";
@@ -25,7 +29,11 @@ export function storeOn(db: Database) {
     accounts: new AccountTable(db),
     userRows: new UserRows(db),
     traces: new TraceTable(db),
+    prompts: new PromptTable(db),
     runs: new RunTable(db),
+    runQueue: new RunQueueTable(db),
+    schedules: new ScheduleTable(db),
+    notifications: new NotificationTable(db),
     usage: new UsageTable(db),
     initializeResults: new InitializeResultTable(db),
   } as const;

@@ -32,9 +32,14 @@ export class UserRows extends Table {
       where owner not in (${owner}, '') and substr(cwd || '/', 1, length(${start})) = ${start} limit 1`);
   }
 
-  /** With the expired tokens, and the connections and questions that a dead node has left. */
+  /** With the expired tokens, the unsent notifications, and the connections and questions that a dead node has left. */
   async eraseRest(owner: string): Promise<void> {
-    const tables = ["tokens", "connections", ...(this.db.dialect === "postgres" ? ["approvals"] : [])];
+    const tables = [
+      "tokens",
+      "connections",
+      "notifications",
+      ...(this.db.dialect === "postgres" ? ["approvals"] : []),
+    ];
     for (const table of tables) await this.db.erase(sql`delete from ${raw(table)} where owner = ${owner}`);
   }
 

@@ -1,6 +1,6 @@
 import { ACP } from "../../client/methods.ts";
 import type { Outbox } from "../connections/outbox.ts";
-import { isRefusal, type RpcError, resultOf, toRpcError } from "../rpc/errors.ts";
+import { isRefusal, type Outcome, type RpcError, resultOf, toRpcError } from "../rpc/errors.ts";
 import { errorText, type Request, type RequestId, resultText, stringOf } from "../rpc/message.ts";
 import { type Client, originOf } from "../sessions/client.ts";
 import { outcomeOf } from "../sessions/log/history.ts";
@@ -74,6 +74,15 @@ export class OpenRequests {
     return request;
   }
 
+  /** Takes over a request that an earlier gateway left open, and whose answer is still to come. */
+  resume({ id, method, sessionId }: Pending, answer: Promise<string>): void {
+    this.byId.delete(id);
+    this.answerOnStream(
+      this.take({ id, method, params: { sessionId } }, true, () => answer),
+      answer,
+    );
+  }
+
   /** Puts the answer on the stream when it is ready, after the updates that came before it. */
   answerOnStream(request: OpenRequest, answer: Promise<string>): void {
     if (request.delivery !== "body") return;
@@ -116,6 +125,18 @@ export class OpenRequests {
 export async function isLogged({ sessions, store }: Logs, asker: Asker, request: Pending): Promise<boolean> {
   const session = await sessions.find(asker.user, request.sessionId);
   return Boolean(session && (await store.log.turnFrom(session.record.key, originOf(asker, request.id))));
+}
+
+/** Undefined unless the request is a prompt that an earlier gateway queued, and that has yet to be answered. */
+export async function followQueued(
+  { sessions }: Logs,
+  asker: Asker,
+  { id, method, sessionId }: Pending,
+): Promise<{ answer: Promise<string> } | undefined> {
+  const session = method === ACP.prompt ? await sessions.find(asker.user, sessionId) : undefined;
+  const queued = await session?.queue.follow(originOf(asker, id));
+  const textOf = ({ result, error }: Outcome) => (error ? errorText(id, error) : resultText(id, result));
+  return queued && { answer: queued.outcome.then(textOf) };
 }
 
 export async function answerFromLog(

@@ -10,7 +10,7 @@ import { streamGap } from "../sessions/refusals.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import type { Store } from "../store/store.ts";
 import type { Shares } from "../users/shares.ts";
-import { answerFromLog, isLogged, type OpenRequest, OpenRequests } from "./open-requests.ts";
+import { answerFromLog, followQueued, isLogged, type OpenRequest, OpenRequests } from "./open-requests.ts";
 import { Recorder, type RecorderOptions } from "./record.ts";
 import { answersIn, countOf, ReplayBuffer, type ReplaySnapshot } from "./replay-buffer.ts";
 
@@ -169,6 +169,8 @@ export class ResumableStream implements ConnectionObserver {
 
   private async run(message: Request, request: OpenRequest): Promise<string> {
     const { context, connection } = this;
+    const queued = request.wasRetried ? await followQueued(context, connection, request) : undefined;
+    if (queued) return queued.answer;
     if (request.wasRetried && (await isLogged(context, connection, request)))
       return answerFromLog(context, connection, request);
     if (!this.hasUntoldGap) return connection.answer(message);

@@ -3,7 +3,7 @@ import { chore } from "../async/chores.ts";
 import { ignore } from "../async/waiting.ts";
 import { shuttingDown } from "../sessions/refusals.ts";
 import type { User } from "../users/user.ts";
-import { answerFromLog } from "./open-requests.ts";
+import { answerFromLog, followQueued, type Pending } from "./open-requests.ts";
 import type { ConnectionRecord } from "./record.ts";
 import { emptyAfter } from "./replay-buffer.ts";
 import { ResumableStream, type StreamOptions, type StreamsContext } from "./resumable-stream.ts";
@@ -112,9 +112,9 @@ export class Streams {
     const record = await store.connections.claim<ConnectionRecord>(user.name, name);
     if (!record) return;
     const { uid, agent, taken, pending, outbox } = record;
-    const answers = await Promise.all(
-      pending.map((request) => answerFromLog(context, { user, uid }, request)),
-    );
+    const answerOf = async (request: Pending) =>
+      (await followQueued(context, { user, uid }, request)) ?? answerFromLog(context, { user, uid }, request);
+    const answers = await Promise.all(pending.map(answerOf));
     const sessions = await Promise.all(record.sessions.map(([id]) => context.sessions.find(user, id)));
     if (this.holds(user, name)) return;
     const identity = { user, agent, uid, initializeParams: record.hello };
@@ -125,7 +125,11 @@ export class Streams {
       const session = sessions[index];
       if (session) connection.attach(session, seq).goLive();
     }
-    for (const [index, { id }] of pending.entries()) connection.outbox.addNote(answers[index] ?? "", id);
+    for (const [index, request] of pending.entries()) {
+      const known = answers[index] ?? "";
+      if (typeof known === "string") connection.outbox.addNote(known, request.id);
+      else stream.requests.resume(request, known.answer);
+    }
     stream.markInherited();
   }
 

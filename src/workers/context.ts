@@ -12,6 +12,7 @@ export interface WorkerContext extends EgressContext {
   readonly resources: Pick<Resources, "track" | "killing" | "wasExhausted">;
   readonly store: Store;
   readonly shares: Shares;
+  readonly events: EgressContext["events"] & { emit(name: "freed"): unknown };
   /** The gateway is shutting down, and starts no new turn. */
   readonly draining: boolean;
 }

@@ -21,6 +21,8 @@ export interface Need {
   /** The worker is first signed in as the user last asked, on behalf of this request. */
   signInFor?: ClientRequestRef;
   onStep?: OnStep;
+  /** It is for a run that has left the queue, which no person waits for in a chat. */
+  isRun?: boolean;
 }
 
 /** The fullest serving worker with room, which lets the others empty and retire. */

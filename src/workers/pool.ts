@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { Deadline, Deferred, ignore, onAbort, unlessAborted } from "../async/waiting.ts";
+import { ignore, unlessAborted } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { isOutdated, type LaunchSpec } from "../launch/spec.ts";
 import type { Task } from "../launch/task.ts";
@@ -9,7 +9,6 @@ import { type User, userRemoved } from "../users/user.ts";
 import { type Breaker, Breakers } from "./breakers.ts";
 import type { WorkerContext } from "./context.ts";
 import { type LastFailure, lastFailureOf } from "./failure.ts";
-import { FairQueue } from "./fair-queue.ts";
 import { InitializeCache, UsualProfiles } from "./initialize-cache.ts";
 import {
   countUsers,
@@ -24,22 +23,19 @@ import {
   workerWithRoom,
 } from "./placement.ts";
 import { programStamp } from "./program-stamp.ts";
+import { RunPlaces } from "./run-places.ts";
 import { SignIns } from "./sign-ins.ts";
 import type { Slot } from "./slot.ts";
 import { Spares } from "./spares.ts";
-import { type Booking, Worker, type WorkerObserver } from "./worker.ts";
+import { type Waiter, WaitingList } from "./waiting-list.ts";
+import { Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */
 const SPARE_DELAY = 500;
 /** This user's spec has only what all of a pool's workers have in common. */
 const ANY_USER = { name: "", lone: false, workspace: "/nowhere" };
 
-interface Waiter {
-  need: Need;
-  assigned: Deferred<Booking>;
-}
-
-/** The workers of one agent, and the requests that wait for one. */
+/** The workers of one agent. It starts and stops them, and gives each request a slot on one. */
 export class Pool {
   workers: Worker[] = [];
   readonly breakers: Breakers;
@@ -48,7 +44,23 @@ export class Pool {
   usualProfiles = new UsualProfiles();
   lastStart?: { at: number; version: string | null };
   lastFailure?: LastFailure;
-  private readonly queue = new FairQueue<Waiter>();
+  readonly runPlaces = new RunPlaces(() => ({
+    agent: this.agent,
+    workers: this.workers,
+    peopleWaiting: this.queue
+      .inOrder()
+      .filter(({ need }) => !need.isRun && this.fairUseOf(need.user) !== "wait").length,
+    hasSeveralUsers: countUsers(this.context.config, this.agent.name) > 1,
+  }));
+  private readonly queue = new WaitingList({
+    dispatch: () => this.dispatch(),
+    // Each worker that is stopping makes room for a waiter, who therefore does not count toward the limit.
+    limits: () => ({
+      length: this.agent.pool.maxQueue + this.stopping(),
+      patience: this.context.config.timeouts.queue,
+    }),
+    exhausted: (user, why) => this.exhausted(user, why),
+  });
   private readonly spares: Spares;
   /** Why each session's worker was stopped between turns. Its next use fails with that, once. */
   private readonly unnoticedStops = new LRUCache<string, Refusal>({ max: 1000 });
@@ -92,7 +104,7 @@ export class Pool {
       for (const worker of this.workersFor(need.user)) if (worker.slots.size === 0) worker.retire();
     this.spares.note(need);
     if (!need.task) this.expect(need.user);
-    const { slot, ready } = await this.waitForSlot(need, signal);
+    const { slot, ready } = await this.queue.wait(need, signal);
     using _progress = slot.worker.progress.watch(need.onStep);
     try {
       await unlessAborted(ready, signal);
@@ -191,7 +203,7 @@ export class Pool {
     this.spares.forget(name);
     this.signIns.forget(name);
     for (const waiter of this.queue.inOrder())
-      if (waiter.need.user.name === name) this.refuse(waiter, reason);
+      if (waiter.need.user.name === name) this.queue.refuse(waiter, reason);
     await Promise.all(
       this.workers.filter(({ user }) => user.name === name).map((worker) => worker.stop(reason)),
     );
@@ -233,28 +245,13 @@ export class Pool {
 
   /** Deferred, because slots come free in the middle of a dispatch too. */
   private freed(): void {
+    this.context.events.emit("freed");
     if (this.dispatchDue || this.queue.size === 0) return;
     this.dispatchDue = true;
     queueMicrotask(() => {
       this.dispatchDue = false;
       this.dispatch();
     });
-  }
-
-  private async waitForSlot(need: Need, signal: AbortSignal): Promise<Booking> {
-    const waiter: Waiter = { need, assigned: new Deferred() };
-    this.queue.add(need.user.name, waiter);
-    this.dispatch();
-    // Each worker that is stopping makes room for a waiter, who therefore does not count toward the limit.
-    if (this.queue.size - this.stopping() > this.agent.pool.maxQueue) {
-      const loser = this.queue.greediest(need.user.name) ?? waiter;
-      this.refuse(loser, this.exhausted(loser.need.user, "its queue is full"));
-    }
-    const { queue: patience } = this.context.config.timeouts;
-    const timedOut = () => this.exhausted(need.user, `none came free within ${patience / 1000} s`);
-    using deadline = new Deadline(patience, timedOut, signal);
-    onAbort(deadline.signal, (reason) => this.refuse(waiter, reason));
-    return await waiter.assigned.promise;
   }
 
   private dispatch(): void {
@@ -266,7 +263,7 @@ export class Pool {
         const worker = workerWithRoom(this.workers, need) ?? this.anotherWorker(need, promised);
         if (worker) this.assign(waiter, worker);
       } catch (error) {
-        this.refuse(waiter, error);
+        this.queue.refuse(waiter, error);
       }
     }
   }
@@ -314,18 +311,11 @@ export class Pool {
   }
 
   private assign(waiter: Waiter, worker: Worker): void {
-    const { user, profile, sharingKey, session } = waiter.need;
+    const { profile, sharingKey, session } = waiter.need;
     const booking = worker.assign(profile, sharingKey, session);
     // The waiter may have left by the time that a start fails.
     booking.ready.catch(ignore);
-    this.queue.remove(user.name, waiter);
-    this.queue.served(user.name);
-    waiter.assigned.resolve(booking);
-  }
-
-  private refuse(waiter: Waiter, error: unknown): void {
-    this.queue.remove(waiter.need.user.name, waiter);
-    waiter.assigned.reject(error);
+    this.queue.serve(waiter, booking);
   }
 
   private keepSpares(user: User, count: number, task?: Task): void {

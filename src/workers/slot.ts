@@ -3,10 +3,13 @@ import { endsWithin } from "../async/waiting.ts";
 import type { CallingSession } from "../egress/host-gate.ts";
 import type { GitOrigin } from "../egress/origin.ts";
 import type { Refusal } from "../rpc/errors.ts";
-import type { Params, RequestId } from "../rpc/message.ts";
+import { fieldsOf, type Params, type RequestId } from "../rpc/message.ts";
 import type { RequestOptions } from "../rpc/peer.ts";
 import type { BackgroundJobs } from "./background-jobs.ts";
 import type { Worker } from "./worker.ts";
+
+/** An extension that several agents share. They announce it in the `_meta` of their answer to `initialize`. */
+const STEERING = "_session/steering";
 
 /** A connection, as far as a worker needs it for messages that name no session. */
 export interface ClientPeer {
@@ -26,6 +29,8 @@ export interface BoundSession {
   readonly id: string;
   /** Undefined while it needs its worker. */
   readonly idleSince: number | undefined;
+  /** A run that has a place in the pool is at work in it. */
+  readonly isRun: boolean;
   readonly network: CallingSession;
   /** Present if it has a checkout. */
   readonly origin?: GitOrigin;
@@ -98,6 +103,23 @@ export class Slot implements Disposable {
     const answer = await this.request(ACP.prompt, { ...params, sessionId: this.sessionId }, { requester });
     this.worker.observer.finishedTurn();
     return answer;
+  }
+
+  get canSteer(): boolean {
+    return fieldsOf(fieldsOf(this.initializeResult._meta).steering).supported === true;
+  }
+
+  /** Adds to the running turn. `onTaken` runs before the agent's next update is handled. False if it declines. */
+  steer(prompt: Params[], requester: ClientRequestRef, onTaken: () => void): Promise<boolean> {
+    // An agent whose turn has just ended would otherwise start one that the gateway knows nothing of.
+    const params = {
+      sessionId: this.sessionId,
+      prompt,
+      _meta: { steering: { idleBehavior: "promptRequired" } },
+    };
+    const isTaken = (answer: unknown) => fieldsOf(answer).outcome === "injected";
+    const onResult = (answer: Params) => isTaken(answer) && onTaken();
+    return this.request(STEERING, params, { requester, onResult }).then(isTaken, () => false);
   }
 
   cancel(params: Params): void {

@@ -3,8 +3,10 @@ import { join } from "node:path";
 import Sqlite from "libsql";
 import { expect, onTestFinished, test } from "vitest";
 import { isCallbackAllowed } from "../../src/config/callbacks-schema.ts";
+import { queuedRunOf } from "../../src/runs/request.ts";
 import { sql } from "../../src/store/sql.ts";
 import { SqliteDatabase } from "../../src/store/sqlite/database.ts";
+import { RunQueueTable } from "../../src/store/tables/run-queue.ts";
 import { RunTable } from "../../src/store/tables/runs.ts";
 import { script } from "../support/clients/client.ts";
 import { ASYNC, postRun, runWhen, sessionsOf } from "../support/clients/runs.ts";
@@ -118,8 +120,11 @@ test("a callback is signed, follows no redirect, is tried again, and is given up
   const gateway = await sharedGateway({ ...hooks.config, ...QUICK });
   const body = { prompt: "héllo", callbackUrl: `${hooks.url}/ci?job=1` };
   const { id } = await postRun(gateway, body, ASYNC);
-  const { results } = await runWhen(gateway, id, { callback: "delivered", results: [{ text: "héllo" }] });
-  const payload = { type: "run.done", timestamp: expect.any(String), data: { id, state: "done", results } };
+  const { callback: _, ...data } = await runWhen(gateway, id, {
+    callback: "delivered",
+    results: [{ text: "héllo" }],
+  });
+  const payload = { type: "run.done", timestamp: expect.any(String), data };
   expect(hooks.calls).toEqual([0, 1].map(() => ({ path: "/hooks/ci?job=1", id, payload })));
 
   await runWhen(gateway, (await postRun(gateway, body)).id, { callback: "failed" });
@@ -216,18 +221,13 @@ test("after kill -9 a run is done or interrupted, is not run again, and its call
 test("old runs go, and a user's oldest results and runs make room for their newest", async () => {
   const db = new SqliteDatabase(scratch());
   onTestFinished(() => db.close());
-  const table = new RunTable(db);
+  const [table, queue] = [new RunTable(db), new RunQueueTable(db)];
   for (const [at, id] of ["a1", "b1", "a2", "a3", "a4", "a5"].entries()) {
-    await table.create({
-      id,
-      owner: id[0],
-      idempotencyKey: null,
-      fingerprint: null,
-      callbackUrl: null,
-      summaries: "[]",
-    });
+    const request = { agents: [], prompt: "x" };
+    await queue.add({ ...queuedRunOf({}, id[0], { request }), id });
     if (id === "a5") break;
-    await table.addResult(id, 0, null, "x".repeat(10));
+    const results = [{ position: 0, sessionId: null, result: "x".repeat(10) }];
+    await queue.save({ id, epoch: 0 }, { summaries: "[]", results });
     await db.write(
       sql`update runs set state = 'done', ended_at = ${at} where id = ${id}`,
       sql`update run_results set at = ${at} where run = ${id}`,

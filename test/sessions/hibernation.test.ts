@@ -103,7 +103,7 @@ test("closing a session while it is being restored does not cost the agent its m
   await Promise.all([release(), closing]);
   const reporting = client.report(sessionId);
   await Promise.race([release(), reporting]);
-  expect((await reporting).prompts).toEqual([script(["say", "first"]), script(["report"])]);
+  expect((await reporting).prompts).toEqual([script(["say", "first"]), expect.stringContaining("never")]);
 });
 
 test("a fork is refused when a turn starts while its source is being restored", async () => {

@@ -34,7 +34,10 @@ export class Binding implements BoundSession {
   private waking: Promise<unknown> = Promise.resolve();
 
   constructor(
-    private readonly session: Pick<Session, "id" | "record" | "log" | "details" | "gate" | "needsWorker">,
+    private readonly session: Pick<
+      Session,
+      "id" | "record" | "log" | "details" | "gate" | "needsWorker" | "driver"
+    >,
     private readonly context: Pick<SessionContext, "config" | "pools" | "gate">,
     readonly inbox: Inbox,
     readonly origin?: GitOrigin,
@@ -75,6 +78,10 @@ export class Binding implements BoundSession {
     // A subagent or a command that goes on between turns would end with the worker.
     const worksOn = record.details.runningChildren || this.slot?.jobs?.mayRun;
     return this.isBusy || worksOn || this.state.type !== "bound" ? undefined : this.state.slot.usedAt;
+  }
+
+  get isRun(): boolean {
+    return this.session.driver?.isRun === true;
   }
 
   get network(): CallingSession {
@@ -179,6 +186,7 @@ export class Binding implements BoundSession {
         session: this,
         sharingKey: sharingKeyOf(given),
         signInFor: request,
+        isRun: this.isRun,
       };
       const fileTexts = await readInstructionFiles(pool.agent.instructionFiles, record.cwd, gate);
       const about = { requestId: request.id, repository: task?.repository ?? "" };

@@ -70,6 +70,7 @@ export async function verify(
 export function push(
   session: Session,
   wish: { branch?: string; message?: string; tree?: string; leaveOut?: boolean },
+  options?: { endsRun: boolean },
 ): Promise<Pushed> {
   const checkout = checkoutOf(session);
   const { record, details } = session;
@@ -95,7 +96,7 @@ export function push(
     writer.add(noticeEntry(GATEWAY.pushed, { sessionId: session.id, branch, commit }));
     await writer.flushed();
     return { branch, commit };
-  });
+  }, options);
 }
 
 /** Tells the session's clients, and its agent with the next prompt. */

@@ -21,8 +21,8 @@ export class SessionLog {
     private readonly context: Pick<SessionContext, "store" | "cluster" | "users" | "logger">,
     /** What the agent says can no longer be kept. */
     private readonly onUnwritable: (error: RpcError) => void,
-    /** Ends what the last writer left running, before its turn is closed. */
-    private readonly onClaimed: () => void,
+    /** Ends what the last writer left running. `openTurn` is the turn that it left open, which is closed next. */
+    private readonly onClaimed: (openTurn?: number) => void,
   ) {}
 
   /** Present while this gateway holds the claim. */
@@ -121,7 +121,7 @@ export class SessionLog {
     const writer = new LogWriter(store.log, this.record, this);
     this.claimed = writer;
     this.hasFailed = false;
-    this.onClaimed();
+    this.onClaimed(last?.lastSeq === null ? last.turn : undefined);
     if (last?.lastSeq === null) writer.endTurn(last, { error: interrupted().toJSON() });
     else if (stored.state === "running") writer.setState("idle");
     await writer.flushed();

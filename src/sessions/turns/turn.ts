@@ -1,6 +1,6 @@
 import { GATEWAY } from "../../../client/methods.ts";
 import type { Usage } from "../../../client/usage.ts";
-import { Deferred, unlessAborted } from "../../async/waiting.ts";
+import { Deferred, endsWithin, onAbort, unlessAborted } from "../../async/waiting.ts";
 import { isRefusal, type Outcome, Refusal, type RpcError, reasonOf, toRpcError } from "../../rpc/errors.ts";
 import {
   fieldsOf,
@@ -21,6 +21,12 @@ import type { LogWriter } from "../log/writer.ts";
 import type { Session } from "../session.ts";
 import { titleFrom } from "./title.ts";
 import { TurnUsage } from "./turn-usage.ts";
+import { unsentPrompts } from "./unsent.ts";
+
+/** An agent can answer the turn a moment before it says that it took a steering prompt. */
+const STEERING_GRACE = 2000;
+/** A turn that ends in one of these may have lost its prompt on the way, though that was sent. */
+const LOSES_PROMPT = new Set<unknown>(["agent_exited", "turn_interrupted"]);
 
 export type Prompt = Params & { prompt: Params[] };
 
@@ -32,15 +38,23 @@ type TurnState =
   /** The agent is done, and the checkpoint of its files is being taken. */
   | { type: "saving" };
 
-type Part = "record" | "log" | "details" | "binding" | "questions" | "inbox" | "checkout" | "audit";
+type Part = "record" | "log" | "details" | "binding" | "questions" | "inbox" | "queue" | "checkout" | "audit";
 type TurnContext = Pick<SessionContext, "config" | "store" | "meter" | "telemetry" | "logger" | "events">;
 /** The blocks that the agent is sent, and what the gateway has put before the user's. */
-type Composed = { prompt: Params[]; notes?: string[]; preface?: Preface; isRebuilt: boolean };
+type Composed = {
+  prompt: Params[];
+  notes?: string[];
+  preface?: Preface;
+  isRebuilt: boolean;
+  tellsUnsent: boolean;
+};
 
 /** One prompt and its answer. All that knows where a turn starts and ends is in this file. */
 export class Turn {
   /** Resolves when the turn's end is in the log, or cannot be. */
   readonly ended: Promise<Outcome>;
+  /** Resolves when its prompt has been added to the log. */
+  readonly logged: Promise<void>;
   readonly hidden: unknown;
   readonly hidesAgent: boolean;
   readonly spans?: Spans;
@@ -50,6 +64,9 @@ export class Turn {
   private state: TurnState = { type: "waiting" };
   private readonly stop = new AbortController();
   private readonly interruption = new Deferred<Outcome>();
+  private readonly logging = new Deferred();
+  private steering?: Promise<unknown>;
+  private wasSent = false;
   private readonly startedAt = performance.now();
   private firstTokenMs?: number;
   private lastActivity = Date.now();
@@ -65,8 +82,8 @@ export class Turn {
     this.hidesAgent = this.hidden === "assistant" || this.hidden === "turn";
     this.spans = context.telemetry?.startTurn(session.record, fieldsOf(params._meta));
     // Only a cancel ends the turn: it goes on when its client leaves.
-    const { signal } = request;
-    signal.addEventListener("abort", () => isRefusal(signal.reason, "request_cancelled") && this.cancel());
+    onAbort(request.signal, (reason) => isRefusal(reason, "request_cancelled") && this.cancel());
+    this.logged = this.logging.promise;
     this.ended = this.run();
   }
 
@@ -91,6 +108,7 @@ export class Turn {
           return this.send(slot, writer, composed);
         });
       });
+      if (this.steering) await endsWithin(this.steering, STEERING_GRACE);
       // 7. The meter counts what the turn used, however it ended.
       this.usage = await this.metering.end();
       // 8. A checkout gets a second checkpoint, so that the turn can be reviewed and undone.
@@ -112,15 +130,15 @@ export class Turn {
     const { client, id } = this.request;
     const { hidden, params } = this;
     const { promptId } = gatewayMetaOf(params);
-    const hidesUser = hidden === "user" || hidden === "turn";
-    if (!hidesUser)
+    if (!hidesUser(hidden))
       record.title ??= titleFrom(stringOf(params.prompt.find(({ type }) => type === "text")?.text ?? ""));
     const row = writer.startTurn(originOf(client, id), { promptId, hidden });
     for (const block of params.prompt)
-      writer.add(hiddenIf(hidesUser, promptEntry(client.uid, record.id, block)));
+      writer.add(hiddenIf(hidesUser(hidden), promptEntry(client.uid, record.id, block)));
     if (promptId !== undefined) details.addPromptId(promptId);
     const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "" };
     if (hidden) this.session.audit({ ...entry, subject: { hidden, turn: row.turn } });
+    this.logging.resolve();
     return row;
   }
 
@@ -145,13 +163,18 @@ export class Turn {
     const isRebuilt = details.memory.isLost;
     const putFirst = (text: string) => prompt.unshift({ type: "text", text });
     if (notes) putFirst(`${notes.join("\n")}\n\n`);
-    if (isRebuilt) putFirst(await transcript(this.context.store.log, record.key, firstSeq - 1));
+    const { log } = this.context.store;
+    // A transcript has the prompts that were not sent too.
+    const tellsUnsent = record.details.unsentTurns !== undefined && (isRebuilt || !isCommand);
+    if (isRebuilt) putFirst(await transcript(log, record.key, firstSeq - 1));
+    else if (tellsUnsent) prompt.unshift(...(await unsentPrompts(log, record, this.params.prompt)));
     if (preface) putFirst(preface.text);
-    return { prompt, notes, preface, isRebuilt };
+    return { prompt, notes, preface, isRebuilt, tellsUnsent };
   }
 
-  private async send(slot: Slot, writer: LogWriter, { prompt, notes, preface, isRebuilt }: Composed) {
-    const { record, details } = this.session;
+  private async send(slot: Slot, writer: LogWriter, composed: Composed) {
+    const { prompt, notes, preface, isRebuilt, tellsUnsent } = composed;
+    const { record, details, queue } = this.session;
     this.stop.signal.throwIfAborted();
     if (isRebuilt) writer.add(noticeEntry(GATEWAY.contextRebuilt, { sessionId: record.id }));
     const takeBack = details.memory.prompted();
@@ -161,9 +184,12 @@ export class Turn {
       throw error;
     });
     if (notes) details.clearNotes();
+    if (tellsUnsent) details.clearUnsentTurns();
     if (preface) details.memory.instructed(preface.digest);
     this.state = { type: "running", slot };
     this.lastActivity = Date.now();
+    this.wasSent = true;
+    queue.wake();
     const params = { ...withoutGatewayMeta(this.params), prompt };
     const answer = await slot.prompt(this.spans?.handOver(params) ?? params, this.request);
     const result = withoutGatewayMeta(fieldsOf(answer));
@@ -178,6 +204,9 @@ export class Turn {
 
   private async logEnd(writer: LogWriter, row: TurnRow, ending: Outcome): Promise<Outcome> {
     const outcome = withUsage(ending, this.usage);
+    const isLost =
+      this.firstTokenMs === undefined && ending.error && LOSES_PROMPT.has(reasonOf(ending.error));
+    if (!this.wasSent || isLost) this.session.details.addUnsentTurn(row.turn);
     this.session.inbox.flushTags();
     writer.endTurn(row, outcome, { promptId: gatewayMetaOf(this.params).promptId, usage: this.usage });
     await writer.flushed();
@@ -198,6 +227,26 @@ export class Turn {
 
   get isCancelled(): boolean {
     return this.state.type === "cancelling";
+  }
+
+  get canSteer(): boolean {
+    return this.state.type === "running" && this.state.slot.canSteer && !this.hidesAgent;
+  }
+
+  /** Offers the agent another prompt for this turn, and logs it there if the agent takes it. Never rejects. */
+  async steer(author: string, params: Prompt): Promise<boolean> {
+    if (this.state.type !== "running") return false;
+    const { record, log, details, inbox } = this.session;
+    const { promptId } = gatewayMetaOf(params);
+    const notice = { sessionId: record.id, turn: record.turns, at: Date.now(), promptId };
+    const isTaken = this.state.slot.steer(params.prompt, this.request, () => {
+      inbox.flushTags();
+      log.writer?.add(noticeEntry(GATEWAY.steered, notice));
+      for (const block of params.prompt) log.writer?.add(promptEntry(author, record.id, block));
+      details.addPromptId(promptId);
+    });
+    this.steering = Promise.all([this.steering, isTaken]);
+    return isTaken;
   }
 
   /** A tool call or a request is output too: what follows it may have waited for a person. */
@@ -234,6 +283,10 @@ export class Turn {
       this.cancel(new Refusal("agent_stalled", message));
     }
   }
+}
+
+export function hidesUser(hidden: unknown): boolean {
+  return hidden === "user" || hidden === "turn";
 }
 
 function withUsage(outcome: Outcome, usage?: Usage): Outcome {

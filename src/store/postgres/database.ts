@@ -24,6 +24,7 @@ const STATEMENTS_FAULT = /^(2[123]|40|54)...$/;
 export class PostgresDatabase implements Database {
   readonly dialect = "postgres";
   readonly node = randomUUID();
+  readonly process = this.node;
   readonly faults = new Faults((...statements) => this.write(...statements));
   readonly appender = new PostgresAppender((text, values) =>
     this.writing(this.withClient(async (client) => (await this.run(client, { text, values })).rows)),

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -36,6 +37,7 @@ interface Write {
 export class SqliteDatabase implements Database {
   readonly dialect = "sqlite";
   readonly node = null;
+  readonly process = randomUUID();
   readonly faults = new Faults((...statements) => this.write(...statements));
   readonly appender: Journal;
   private readonly checkpointer: Checkpointer;

@@ -1,103 +1,128 @@
-import { LIVE_NODES } from "../leases.ts";
-import { type Sql, sql } from "../sql.ts";
+import type { RunResult } from "../../../client/runs.ts";
+import { readCursor } from "../cursor.ts";
+import { matching, type Sql, sql } from "../sql.ts";
 import { Table } from "./table.ts";
 
-const DELETE_ROWS = 100;
+const BATCH_ROWS = 100;
+
+export const RUN_ID = /^[0-9a-f-]{36}$/;
 
 export type CallbackState = "pending" | "delivered" | "failed";
 
 export interface NewRun {
   id: string;
   owner: string;
+  createdAt: number;
   idempotencyKey: string | null;
   /** A hash of the request, which tells a retry from another use of its key. */
   fingerprint: string | null;
   callbackUrl: string | null;
+  repository: string | null;
+  schedule: string | null;
+  /** Names the runs that it waits behind. */
+  line: string | null;
+  /** 1 if it goes on without its caller. */
+  isDetached: number;
+  requestSize: number;
   /** JSON: the short form of each agent's result. */
   summaries: string;
 }
 
 export interface RunRow extends NewRun {
-  state: "running" | "cancelling" | "done";
-  createdAt: number;
+  state: "queued" | "running" | "cancelling" | "done";
+  /** The process that works on it, or whose caller waits for it. Otherwise empty. */
+  node: string;
+  epoch: number;
+  place: number;
+  /** How often it has been cut short, and gone back to the queue. */
+  interruptions: number;
+  /** When it first left the queue. */
+  startedAt: number | null;
   endedAt: number | null;
   callbackState: CallbackState | null;
   callbackAttempts: number;
 }
 
-const COLUMNS = sql`id, owner, idempotency_key as "idempotencyKey", fingerprint, state, summaries,
-  created_at as "createdAt", ended_at as "endedAt", callback_url as "callbackUrl",
+export interface RunQuery {
+  owner?: string;
+  repository?: string;
+  schedule?: string;
+  /** That of any of its agents. */
+  outcome?: string;
+  since?: number;
+  cursor?: string;
+  limit: number;
+}
+
+export const RUN = sql`id, owner, idempotency_key as "idempotencyKey", fingerprint, state, node, epoch, line, place,
+  interruptions, is_detached as "isDetached", request_size as "requestSize", repository, schedule, summaries,
+  created_at as "createdAt", started_at as "startedAt", ended_at as "endedAt", callback_url as "callbackUrl",
   callback_state as "callbackState", callback_attempts as "callbackAttempts"`;
 
 /**
  * A run's row is small, and outlives its sessions so that its key is still known. Each agent's whole result
- * is a row of `run_results`, which goes when that agent's session is deleted.
+ * is a row of `run_results`, which goes when that agent's session is deleted. `RunQueueTable` writes both.
  */
 export class RunTable extends Table {
-  /** With SQLite too, so that a run of an earlier process can be told from one of this process. */
-  private readonly node = this.db.node ?? crypto.randomUUID();
-
-  /** False when the owner has a run with this key. */
-  create({ id, owner, idempotencyKey, fingerprint, callbackUrl, summaries }: NewRun): Promise<boolean> {
-    return this.db.write(sql`
-      insert into runs (id, owner, idempotency_key, fingerprint, state, node, created_at, summaries,
-        callback_url, callback_state, callback_attempts)
-      values (${id}, ${owner}, ${idempotencyKey}, ${fingerprint}, 'running', ${this.node}, ${Date.now()}, ${summaries},
-        ${callbackUrl}, ${callbackUrl && "pending"}, 0)
-      on conflict do nothing`);
-  }
-
   get(id: string): Promise<RunRow | undefined> {
-    return this.firstRow(sql`select ${COLUMNS} from runs where id = ${id}`);
+    return this.firstRow(sql`select ${RUN} from runs where id = ${id}`);
   }
 
   withKey(owner: string, key: string): Promise<RunRow | undefined> {
     return this.firstRow(sql`
-      select ${COLUMNS} from runs where owner = ${owner} and idempotency_key = ${key}`);
+      select ${RUN} from runs where owner = ${owner} and idempotency_key = ${key}`);
   }
 
-  /** False when another node has taken the run for abandoned, and ended it. */
-  saveSummaries(id: string, summaries: string, { isLast = false } = {}): Promise<boolean> {
-    const save = sql`update runs set summaries = ${summaries} where id = ${id} and state <> 'done'`;
-    return isLast ? this.db.write(save, ending(sql`id = ${id}`)) : this.db.write(save);
+  /** The newest first. */
+  async list(query: RunQuery): Promise<{ rows: RunRow[]; nextCursor?: string }> {
+    const { owner, repository, schedule, outcome, since, cursor, limit } = query;
+    const [time, id] = cursor === undefined ? [] : readCursor(cursor, RUN_ID);
+    const filters = matching({
+      "owner =": owner,
+      "repository =": repository,
+      "schedule =": schedule,
+      "outcomes like": outcome && `%${outcomesText([outcome])}%`,
+      "created_at >=": since,
+    });
+    const isPast = time === undefined ? sql`true` : sql`(created_at, id) < (${time}, ${id ?? ""})`;
+    const rows = await this.db.read<RunRow>(sql`
+      select ${RUN} from runs where ${filters} and ${isPast} order by created_at desc, id desc limit ${limit + 1}`);
+    const last = rows.length > limit ? rows[limit - 1] : undefined;
+    return { rows: rows.slice(0, limit), nextCursor: last && `${last.createdAt}.${last.id}` };
   }
 
-  /** It is not kept if its session has been deleted meanwhile. */
-  async addResult(id: string, position: number, sessionId: string | null, result: string): Promise<void> {
-    const isKept = sessionId === null ? sql`true` : sql`sessions.key is not null`;
+  /** The runs that a schedule started at that time. */
+  ofFiring(schedule: string, at: number): Promise<RunRow[]> {
+    return this.db.read(sql`
+      select ${RUN} from runs where schedule = ${schedule} and created_at = ${at} order by place`);
+  }
+
+  /** Some of the ended runs that `list` cannot find by their outcomes. */
+  unlabelled(): Promise<RunRow[]> {
+    return this.db.read(sql`
+      select ${RUN} from runs where state = 'done' and outcomes is null limit ${BATCH_ROWS}`);
+  }
+
+  async label({ id, summaries }: RunRow, results: RunResult[]): Promise<void> {
+    const outcomes = results.map(({ outcome }) => outcome);
+    const repository = results.find(({ checkout }) => checkout)?.checkout?.repository ?? null;
+    const labelled = (JSON.parse(summaries) as RunResult[]).map((each, index) => ({
+      ...each,
+      outcome: outcomes[index],
+    }));
     await this.db.write(sql`
-      insert into run_results (run, position, owner, session, at, size, result)
-      select runs.id, ${position}, runs.owner, sessions.key, ${Date.now()}, ${Buffer.byteLength(result)}, ${result}
-      from runs left join sessions on sessions.id = ${sessionId}
-      where runs.id = ${id} and runs.state <> 'done' and ${isKept} on conflict do nothing`);
+      update runs set outcomes = ${outcomesText(outcomes)}, repository = ${repository}, summaries = ${JSON.stringify(labelled)}
+      where id = ${id}`);
   }
 
   result(id: string, position: number): Promise<string | undefined> {
     return this.firstValue(sql`select result from run_results where run = ${id} and position = ${position}`);
   }
 
-  async askToCancel(id: string): Promise<void> {
-    await this.db.write(sql`update runs set state = 'cancelling' where id = ${id} and state = 'running'`);
-  }
-
-  /** The runs of this process that someone has asked to cancel. */
-  cancelling(): Promise<{ id: string }[]> {
-    return this.db.read(sql`
-      select id from runs where state <> 'done' and state = 'cancelling' and node = ${this.node}`);
-  }
-
-  /** Ends the runs whose process has died. It reads first, since a write fails on a full disk. */
-  async endAbandoned(): Promise<void> {
-    const isDead = this.db.node === null ? sql`true` : sql`node not in ${LIVE_NODES}`;
-    const isAbandoned = sql`state <> 'done' and node <> ${this.node} and ${isDead}`;
-    if (await this.hasRows(sql`select 1 from runs where ${isAbandoned} limit 1`))
-      await this.db.write(ending(isAbandoned));
-  }
-
   /** The callbacks that are due, the longest due first, and no more than so many of one owner. */
   dueCallbacks(now: number, perOwner: number): Promise<RunRow[]> {
     return this.db.read(sql`
-      select ${COLUMNS} from runs where id in (
+      select ${RUN} from runs where id in (
         select id from (
           select id, row_number() over (partition by owner order by callback_at) as place
           from runs where callback_at <= ${now}
@@ -118,19 +143,19 @@ export class RunTable extends Table {
   }
 
   async deleteEndedBefore(time: number): Promise<void> {
-    await this.deleteAll(sql`where ended_at < ${time} limit ${DELETE_ROWS}`);
+    await this.deleteAll(sql`where ended_at < ${time} limit ${BATCH_ROWS}`);
   }
 
   /** Running ones too. Gives how many there were. */
   deleteOwnedBy(owner: string): Promise<number> {
-    return this.deleteAll(sql`where owner = ${owner} limit ${DELETE_ROWS}`);
+    return this.deleteAll(sql`where owner = ${owner} limit ${BATCH_ROWS}`);
   }
 
   /** Keeps the owner's latest runs, and of those the latest whole results. */
   async trim(owner: string, most: { runs: number; bytes: number }): Promise<void> {
     await this.deleteAll(sql`
       where owner = ${owner} and ended_at is not null order by ended_at desc
-      limit ${DELETE_ROWS} offset ${most.runs}`);
+      limit ${BATCH_ROWS} offset ${most.runs}`);
     const excess = await this.db.read<{ run: string; position: number }>(sql`
       select run, position from (
         select run, position, sum(size) over (order by at desc) as total from run_results where owner = ${owner}
@@ -149,6 +174,7 @@ export class RunTable extends Table {
         if (state !== "done")
           await this.db.erase(sql`update runs set state = 'done', ended_at = ${Date.now()} where id = ${id}`);
         await this.db.erase(sql`delete from run_results where run = ${id}`);
+        await this.db.erase(sql`delete from run_requests where run = ${id}`);
         await this.db.erase(sql`delete from runs where id = ${id}`);
       }
       count += rows.length;
@@ -156,9 +182,7 @@ export class RunTable extends Table {
   }
 }
 
-/** Ends these runs, and makes their callbacks due in the same write. */
-function ending(condition: Sql): Sql {
-  const now = Date.now();
-  return sql`update runs set state = 'done', ended_at = ${now},
-    callback_at = case when callback_url is not null then cast(${now} as bigint) end where ${condition}`;
+/** Each between spaces, so that `like` finds a whole one. */
+export function outcomesText(outcomes: unknown[]): string {
+  return ` ${[...new Set(outcomes)].join(" ")} `;
 }

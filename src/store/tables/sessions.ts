@@ -1,5 +1,5 @@
-import { Refusal } from "../../rpc/errors.ts";
 import type { Params } from "../../rpc/message.ts";
+import { readCursor } from "../cursor.ts";
 import { eraseRows } from "../erase-rows.ts";
 import { isFree, isOurs } from "../leases.ts";
 import { contains, matching, type Sql, sql } from "../sql.ts";
@@ -52,6 +52,8 @@ export interface SessionDetails {
   reportedUsd?: number;
   /** What the agent is told with its next prompt, such as that files were put back. */
   notes?: string[];
+  /** The turns whose prompts may not have reached the agent, which is told of them with the next. */
+  unsentTurns?: number[];
   /** How much of the session's `bytes` these details count for. */
   size?: number;
 }
@@ -154,7 +156,7 @@ export class SessionTable extends Table {
       update sessions set id = 'deleted ' || key, owner = ${NOBODY}, state = 'idle', epoch = epoch + 1, details = '{}'
       where key = ${key}`);
     onGone?.();
-    for (const table of ["log", "traces", "turns", "run_results"] as const)
+    for (const table of ["prompts", "log", "traces", "turns", "run_results"] as const)
       await eraseRows(this.db, table, key);
     await this.db.erase(sql`delete from sessions where key = ${key}`);
   }
@@ -190,10 +192,6 @@ function withCheckout<T extends { checkout: string | null }>({ checkout, ...row 
 
 function pastCursor(cursor: string | undefined): Sql {
   if (cursor === undefined) return sql`true`;
-  const [, updatedAt, key] = /^(\d{1,15})\.(\d{1,15})$/.exec(cursor) ?? [];
-  if (key) return sql`(updated_at, key) < (${Number(updatedAt)}, ${Number(key)})`;
-  throw new Refusal(
-    "invalid_params",
-    "This cursor is not from this gateway. Send the nextCursor of the last page.",
-  );
+  const [updatedAt, key] = readCursor(cursor, /^\d{1,15}$/);
+  return sql`(updated_at, key) < (${updatedAt}, ${Number(key)})`;
 }

@@ -1,7 +1,6 @@
-import { randomUUID } from "node:crypto";
 import { DAY } from "../../../client/durations.ts";
 import { addUsage, roundUsd, type Usage } from "../../../client/usage.ts";
-import { LIVE_NODES } from "../leases.ts";
+import { heldByDeadProcess } from "../leases.ts";
 import { matching, raw, type Sql, sql } from "../sql.ts";
 import { Table } from "./table.ts";
 
@@ -62,14 +61,12 @@ const SUMS = sql`count(*) as requests,
  * that is under way: the most that it may cost, and the record to add if its process dies.
  */
 export class UsageTable extends Table {
-  private readonly holder = this.db.node ?? randomUUID();
-
   /** Notes a call before it is made. False if what is spent and what open calls may spend reach the limit. */
   async open(record: UsageRecord, most: Spending, limit?: Limit): Promise<boolean> {
     const { id, user } = record;
     const insert = (condition: Sql) => sql`
       insert into open_calls (id, owner, holder, tokens, usd, record)
-      select ${id}, ${user}, ${this.holder}, ${most.tokens}, ${most.usd}, ${JSON.stringify(record)} where ${condition}`;
+      select ${id}, ${user}, ${this.db.process}, ${most.tokens}, ${most.usd}, ${JSON.stringify(record)} where ${condition}`;
     if (!limit) return this.db.write(insert(sql`true`));
     const hasRoom = (column: keyof Spending) => {
       const sum = raw(`select coalesce(sum(${column}), 0)`);
@@ -100,9 +97,9 @@ export class UsageTable extends Table {
 
   /** Counts the open calls of processes that have died. */
   async addOrphans(): Promise<void> {
-    const isDead = this.db.node === null ? sql`true` : sql`holder not in ${LIVE_NODES}`;
-    const orphans = await this.values(sql`
-      select record from open_calls where holder <> ${this.holder} and ${isDead}`);
+    const orphans = await this.values(
+      sql`select record from open_calls where ${heldByDeadProcess(this.db, "holder")}`,
+    );
     for (const orphan of orphans) {
       const record: UsageRecord = JSON.parse(orphan);
       if (!(await this.insert(record))) await this.release(record.id);

@@ -10,6 +10,7 @@
 //   HOLD_LOAD=file       session/load creates this file, and is answered once it has been removed
 //   BROKEN_WHILE=file    it exits at the start for as long as this file exists
 //   STARTS=file          each start adds its pid to this file
+//   STEERS=yes|late      it takes _session/steering and says "(steered: TEXT)", or answers as if its turn had ended
 //   GREETED=file         each initialize adds its pid to this file
 // With no RESTORE its session ids are s1, s2… in every process, so they collide.
 import { execSync, spawn } from "node:child_process";
@@ -32,6 +33,7 @@ const {
   LOGIN,
   DELETES,
   BROKEN_WHILE,
+  STEERS,
 } = process.env;
 const sessions = new Map();
 const questions = new Map();
@@ -158,6 +160,10 @@ const STEPS = {
       for (const [step, ...args] of steps) await STEPS[step](session, ...args);
     })();
   },
+  /** Takes these steps for each later prompt that is no script. */
+  otherwise(session, ...steps) {
+    session.nextSteps = steps;
+  },
   /** Says what it knows, as JSON. */
   report: (session) => tell(session, { pid: process.pid, env: process.env, received, ...stateOf(session) }),
 };
@@ -175,6 +181,7 @@ const METHODS = {
         ...(DELETES && { delete: {} }),
       },
     },
+    ...(STEERS && { _meta: { steering: { supported: true } } }),
     ...JSON.parse(INITIALIZE),
   }),
   authenticate() {
@@ -223,9 +230,14 @@ const METHODS = {
     session.cancelled = new Promise((resolve) => {
       session.cancel = resolve;
     });
-    const script = text.startsWith("[") ? JSON.parse(text) : [["say", text]];
+    const script = text.startsWith("[") ? JSON.parse(text) : (session.nextSteps ?? [["say", text]]);
     for (const [step, ...args] of script) await STEPS[step](session, ...args);
     return session.result ?? { stopReason: session.isCancelled ? "cancelled" : "end_turn" };
+  },
+  "_session/steering"({ sessionId, prompt }) {
+    if (STEERS === "late") return { outcome: "promptRequired" };
+    setImmediate(() => say(sessionId, `(steered: ${prompt[0].text})`));
+    return { outcome: "injected" };
   },
   "session/cancel"({ sessionId }) {
     const session = sessions.get(sessionId) ?? {};

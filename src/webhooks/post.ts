@@ -3,24 +3,18 @@ import http from "node:http";
 import https from "node:https";
 import { outwardAgent } from "../egress/dial.ts";
 
-interface Webhook {
+export interface Webhook {
   url: URL;
   /** The same at each attempt, so that the receiver can tell a repeat. */
   id: string;
   body: string;
-  key: Buffer;
+  /** With none, it is not signed. */
+  key?: Buffer;
 }
 
 /** Posts it, signed as Standard Webhooks says. A redirect is not followed. */
 export async function postWebhook({ url, id, body, key }: Webhook, signal: AbortSignal) {
-  const timestamp = Math.floor(Date.now() / 1000);
-  const signature = createHmac("sha256", key).update(`${id}.${timestamp}.`).update(body).digest("base64");
-  const headers = {
-    "content-type": "application/json",
-    "webhook-id": id,
-    "webhook-timestamp": timestamp,
-    "webhook-signature": `v1,${signature}`,
-  };
+  const headers = { "content-type": "application/json", ...(key && signatureOf(id, body, key)) };
   const options = { method: "POST", headers, signal, agent: await outwardAgent(url) };
   return new Promise<{ status: number; retryAfter: number }>((resolve, reject) => {
     (url.protocol === "https:" ? https : http)
@@ -32,6 +26,12 @@ export async function postWebhook({ url, id, body, key }: Webhook, signal: Abort
       .on("error", reject)
       .end(body);
   });
+}
+
+function signatureOf(id: string, body: string, key: Buffer): http.OutgoingHttpHeaders {
+  const timestamp = Math.floor(Date.now() / 1000);
+  const signature = createHmac("sha256", key).update(`${id}.${timestamp}.`).update(body).digest("base64");
+  return { "webhook-id": id, "webhook-timestamp": timestamp, "webhook-signature": `v1,${signature}` };
 }
 
 /**

@@ -1,0 +1,107 @@
+import type { Run, RunResult } from "../../client/runs.ts";
+import type { Balance } from "../../client/usage.ts";
+import type { EventType } from "../config/notification-schema.ts";
+
+/* What each notification says. Its readers are not its user, so it has no prompt, reply, diff or output. */
+
+export interface Message {
+  type: EventType;
+  /** The same for the same event, which is then sent once. */
+  key: string;
+  user: string;
+  /** The console's page, as it follows `#/`. */
+  page: string;
+  data: object;
+  /** For people. Only `details` may hold an agent's text. */
+  headline: string;
+  details: string[];
+}
+
+export interface WaitingApproval {
+  id: string;
+  sessionId: string;
+  user: string;
+  agent: string;
+  repository?: string;
+  /** The agent's name for the tool call. Absent in a hidden turn. */
+  title?: string;
+}
+
+export function runDone(run: Run): Message {
+  const { id, user, repository, schedule, createdAt, startedAt, endedAt } = run;
+  const results = run.results.map(
+    ({ agent, sessionId, outcome, attempts, durationMs, usage, pushed, error, verify }) => {
+      const facts = { agent, sessionId, outcome, attempts, durationMs, usage, pushed };
+      return {
+        ...facts,
+        error: error && { code: error.code },
+        verify: verify && { exitCode: verify.exitCode },
+      };
+    },
+  );
+  const outcomes = [...new Set(results.map(({ outcome }) => outcome))].join(", ");
+  const whose = schedule === undefined ? `A run of ${user}` : `The schedule ${schedule}`;
+  return {
+    type: "run.done",
+    key: id,
+    user,
+    page: `compare?runs=${id}`,
+    data: { id, user, state: "done", repository, schedule, createdAt, startedAt, endedAt, results },
+    headline: `${whose}${inRepository(repository)}: ${outcomes}`,
+    details: run.results.map(lineOf),
+  };
+}
+
+export function approvalWaiting(approval: WaitingApproval): Message {
+  const { id, user, agent, repository, title } = approval;
+  return {
+    type: "approval.waiting",
+    key: id,
+    user,
+    page: "approvals",
+    data: approval,
+    headline: `${agent} waits for an approval from ${user}${inRepository(repository)}`,
+    details: title ? [title] : [],
+  };
+}
+
+export function budgetSpent(balance: Balance): Message {
+  const { user, per, resetsAt, usd, tokens } = balance;
+  const limit = usd?.left === 0 ? `$${usd.limit}` : `${tokens?.limit} tokens`;
+  return {
+    type: "budget.spent",
+    // A budget that is raised, and spent again, is news again.
+    key: JSON.stringify([user, resetsAt, limit]),
+    user,
+    page: "usage",
+    data: balance,
+    headline: `${user} has spent their budget of ${limit} a ${per}`,
+    details: [`Their prompts and runs are refused until ${resetsAt}.`],
+  };
+}
+
+export function schedulePaused(schedule: string, user: string, failures: number, runIds: string[]): Message {
+  return {
+    type: "schedule.paused",
+    key: String(runIds[0]),
+    user,
+    page: `compare?runs=${runIds.slice(0, 10).join("+")}`,
+    data: { schedule, user, failures },
+    headline: `The schedule ${schedule} is paused after ${failures} failures in a row`,
+    details: [`Mend the cause, and then run: acp-gateway schedules fire ${schedule}`],
+  };
+}
+
+function lineOf({ agent, outcome, error, attempts = 1, pushed, usage }: RunResult): string {
+  const facts = [
+    `${agent}: ${outcome}${error ? ` (${error.code})` : ""}`,
+    attempts > 1 && `${attempts} attempts`,
+    pushed && `pushed ${pushed.commit.slice(0, 8)} to ${pushed.branch}`,
+    typeof usage?.usd === "number" && `$${usage.usd.toFixed(2)}`,
+  ];
+  return facts.filter(Boolean).join(", ");
+}
+
+function inRepository(repository: string | undefined): string {
+  return repository === undefined ? "" : ` in ${repository}`;
+}

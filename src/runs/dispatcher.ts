@@ -1,0 +1,144 @@
+import { EventEmitter } from "node:events";
+import { LRUCache } from "lru-cache";
+import { sharedPass } from "../async/shared-pass.ts";
+import { logIfFault } from "../rpc/errors.ts";
+import type { OtherNodes } from "../sessions/context.ts";
+import { interrupted, shuttingDown } from "../sessions/refusals.ts";
+import type { RunRow } from "../store/tables/runs.ts";
+import type { Pools } from "../workers/pools.ts";
+import { type ActiveContext, ActiveRun, type Progress } from "./active-run.ts";
+import { nextRun, type Standing, type Want } from "./next-run.ts";
+import { errorOf } from "./results.ts";
+import { RunRecord } from "./run-record.ts";
+
+export interface DispatcherContext extends ActiveContext {
+  readonly pools: Pools;
+  readonly cluster?: ActiveContext["cluster"] & Pick<OtherNodes, "announce">;
+}
+
+/** Takes runs from the queue while this node has room, and puts back or ends those that have lost their process. */
+export class Dispatcher {
+  readonly active = new Map<string, ActiveRun>();
+  /** The runs whose callers wait on this node. Only it may take them. */
+  readonly callers = new Map<string, { progress?: Progress }>();
+  /** Emits a run's id when it has left the queue here, or has ended without that. */
+  readonly changes = new EventEmitter().setMaxListeners(0);
+  private readonly servedAt = new LRUCache<string, number>({ max: 10_000 });
+  /** False when the queue was empty at the last look, so that a turn's end costs no query. */
+  private hasWaiting = false;
+  private isRecoveryDue = false;
+  private hasNews = false;
+  /** Recovery and dispatch take turns, so that a run which is being taken does not look lost. */
+  private readonly pass = sharedPass(() => this.work().catch(logIfFault));
+
+  constructor(private readonly context: DispatcherContext) {
+    context.events.on("freed", () => this.hasWaiting && this.pass());
+  }
+
+  /** `isNews`: the other nodes are told, if runs are left that this one has no room for. */
+  dispatch({ isNews = false } = {}): Promise<void> {
+    this.hasNews ||= isNews;
+    return this.pass();
+  }
+
+  /** Also dispatches. */
+  recover(): Promise<void> {
+    this.isRecoveryDue = true;
+    return this.pass();
+  }
+
+  /** Ends a run that no process works on. False if one has taken it meanwhile. */
+  async cancelIdle(row: RunRow): Promise<boolean> {
+    const record = new RunRecord(this.context, row);
+    await record.endTasks({ stopReason: "cancelled" });
+    return this.settle(record);
+  }
+
+  private async work(): Promise<void> {
+    const { store, cluster } = this.context;
+    if (this.isRecoveryDue) await this.recoverLost().catch(logIfFault);
+    for (;;) {
+      const heads = await store.runQueue.heads();
+      this.hasWaiting = heads.length > 0;
+      const mayStart = !this.context.draining && cluster?.lease.isSafe !== false;
+      const next = mayStart ? nextRun(heads, this.situation()) : undefined;
+      if (!next) break;
+      const row = await store.runQueue.take(next.row);
+      if (row) this.start(row, next.wants, next.row.startedAt === null);
+    }
+    if (this.hasNews && this.hasWaiting) cluster?.announce({ type: "runs" });
+    this.hasNews = false;
+  }
+
+  private situation() {
+    const { users, pools, shares } = this.context;
+    const running = new Map<string, number>();
+    for (const { record } of this.active.values())
+      running.set(record.row.owner, (running.get(record.row.owner) ?? 0) + 1);
+    const standingOf = (user: string): Standing => ({
+      running: running.get(user) ?? 0,
+      servedAt: this.servedAt.get(user) ?? 0,
+    });
+    return { users, pools, shares, standingOf, isAwaited: (id: string) => this.callers.has(id) };
+  }
+
+  private start(row: RunRow, wants: (Want | undefined)[], isFirstTime: boolean): void {
+    const { context, active, callers } = this;
+    const { id, owner, createdAt, isDetached } = row;
+    const seats = wants.map((want) => want && { place: want.place, places: want.pool.runPlaces });
+    for (const seat of seats) seat?.places.take(seat.place);
+    for (const want of isFirstTime ? wants : [])
+      if (want) context.events.emit("run", { agent: want.pool.agent.name, waitedMs: Date.now() - createdAt });
+    this.servedAt.set(owner, performance.now());
+    const onSettled = () => {
+      if (active.get(id) === run) active.delete(id);
+      if (!run.record.isComplete) void this.dispatch({ isNews: true });
+    };
+    const run = new ActiveRun(
+      context,
+      new RunRecord(context, row),
+      seats,
+      onSettled,
+      callers.get(id)?.progress,
+    );
+    // It has been put back by another node, which took this one for dead.
+    active.get(id)?.cancel(interrupted());
+    active.set(id, run);
+    if (!isDetached && !callers.has(id)) run.cancel();
+    this.changes.emit(id);
+  }
+
+  private async recoverLost(): Promise<void> {
+    const { store, draining } = this.context;
+    this.isRecoveryDue = false;
+    const working = new Set(this.active.keys());
+    const lost = await store.runQueue.abandoned();
+    for (const { id, epoch, state } of await store.runQueue.ours()) {
+      if (state === "cancelling") this.active.get(id)?.cancel();
+      // A write that was reported as failed may still have been committed, and left a run in this process's name.
+      if (state === "queued" ? draining || !this.callers.has(id) : !working.has(id)) lost.push({ id, epoch });
+    }
+    for (const { id, epoch } of lost) {
+      const row = await store.runs.get(id);
+      // Another node may have recovered it meanwhile.
+      if (row?.epoch === epoch && row.state !== "done" && row.node !== "") await this.recoverOne(row);
+    }
+  }
+
+  private async recoverOne(row: RunRow): Promise<void> {
+    const { store } = this.context;
+    this.hasNews = true;
+    if (row.state === "cancelling") return void (await this.cancelIdle(row));
+    if (row.state === "queued" && row.isDetached) return store.runQueue.unpin(row.id);
+    const record = new RunRecord(this.context, row);
+    const error = errorOf(row.state === "queued" ? shuttingDown() : interrupted());
+    await record.endTasks({ error }, (state) => record.mayGoOn(state));
+    await this.settle(record);
+  }
+
+  private async settle(record: RunRecord): Promise<boolean> {
+    const isOurs = await record.settle();
+    this.changes.emit(record.row.id);
+    return isOurs;
+  }
+}

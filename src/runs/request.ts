@@ -1,0 +1,126 @@
+import { randomUUID } from "node:crypto";
+import { checkRef, repositoryFor } from "../checkouts/repositories.ts";
+import { isCallbackAllowed } from "../config/callbacks-schema.ts";
+import type { Config } from "../config/schema.ts";
+import { Refusal } from "../rpc/errors.ts";
+import type { Sessions } from "../sessions/sessions.ts";
+import type { QueuedRun } from "../store/tables/run-queue.ts";
+import type { User } from "../users/user.ts";
+import type { Pools } from "../workers/pools.ts";
+import { blankResult, summaryOf } from "./results.ts";
+import type { Task } from "./task.ts";
+
+export interface RunRequest extends Omit<Task, "agent" | "keepsWorker"> {
+  /** Default: the user's default agent. */
+  agents?: string[];
+  callbackUrl?: string;
+}
+
+/** A request, and what it comes to with the config and the session as they are now. */
+export interface Plan {
+  request: RunRequest & { agents: string[] };
+  /** Its own, or its session's. */
+  repository?: string;
+  /** Its prompt will wait in a session that is at work, where it needs no worker. */
+  isFollowUp?: boolean;
+}
+
+interface PlanContext {
+  readonly config: Config;
+  readonly pools: Pools;
+  readonly sessions: Sessions;
+}
+
+/** Throws if no agent could do it, so that a mistake does not use up a key. */
+export async function planOf(context: PlanContext, user: User, request: RunRequest): Promise<Plan> {
+  const { config } = context;
+  const { callbackUrl, sessionId, push } = request;
+  if (callbackUrl !== undefined && !isCallbackAllowed(config.callbacks, callbackUrl)) {
+    throw new Refusal(
+      "policy_denied",
+      "This callbackUrl is not allowed. Ask the operator to add it to callbacks.urls.",
+    );
+  }
+  const plan =
+    sessionId === undefined
+      ? inNewSessions(context, user, request)
+      : await inSession(context, user, request, sessionId);
+  if (plan.repository !== undefined) repositoryFor(config, user, plan.repository);
+  else if (push)
+    throw new Refusal(
+      "invalid_params",
+      "Only a checkout can be pushed. Name a repository, or leave out push.",
+    );
+  return plan;
+}
+
+function inNewSessions({ pools }: PlanContext, user: User, request: RunRequest): Plan {
+  const { repository, ref, agents = [pools.get(user, undefined).agent.name] } = request;
+  if (ref !== undefined && repository === undefined)
+    throw new Refusal("invalid_params", "A ref needs a repository. Name one.");
+  if (ref !== undefined) checkRef("ref", ref);
+  return { request: { ...request, agents }, repository };
+}
+
+async function inSession(
+  { sessions }: PlanContext,
+  user: User,
+  request: RunRequest,
+  id: string,
+): Promise<Plan> {
+  const { agents, cwd, repository, ref, model, whenBusy } = request;
+  const clash = Object.entries({ agents, cwd, repository, ref }).find(([, value]) => value !== undefined);
+  if (clash)
+    throw new Refusal(
+      "invalid_params",
+      `A session keeps its agent and folder. Leave out ${clash[0]}, or sessionId.`,
+    );
+  if (whenBusy && model !== undefined)
+    throw new Refusal(
+      "invalid_params",
+      "The model would change under the turn that runs. Leave out model, or whenBusy.",
+    );
+  const session = await sessions.open(user, id);
+  const { agent, checkout } = session.record;
+  return {
+    request: { ...request, agents: [agent] },
+    repository: checkout?.repository,
+    isFollowUp: whenBusy !== undefined && !session.isFreeFor(undefined),
+  };
+}
+
+export function tasksOf({ agents, callbackUrl: _url, ...task }: Plan["request"]): Task[] {
+  return agents.map((agent) => ({ ...task, agent, keepsWorker: task.sessionId !== undefined }));
+}
+
+/** The row of a run that nobody waits for, and that has no key. */
+export function queuedRunOf(
+  config: Config,
+  owner: string,
+  { request, repository, isFollowUp }: Plan,
+): QueuedRun {
+  const { agents, sessionId, callbackUrl } = request;
+  const text = JSON.stringify(request);
+  const pools = isFollowUp ? [] : [...new Set(agents)].filter((agent) => config.agents.has(agent));
+  return {
+    id: randomUUID(),
+    owner,
+    createdAt: Date.now(),
+    idempotencyKey: null,
+    fingerprint: null,
+    callbackUrl: callbackUrl ?? null,
+    repository: repository ?? null,
+    schedule: null,
+    isDetached: 1,
+    isPinned: false,
+    line: JSON.stringify([owner, ...pools.sort()]),
+    summaries: JSON.stringify(agents.map((agent) => summaryOf(blankResult(agent, sessionId)))),
+    request: text,
+    requestSize: Buffer.byteLength(text),
+  };
+}
+
+/** A line holds one user's runs that wait for the same agents, so that none is held up by a pool that it does not need. */
+export function agentsOfLine(line: string | null): string[] {
+  return (JSON.parse(line ?? "[]") as string[]).slice(1);
+}

@@ -1,0 +1,63 @@
+import type { AgentConfig } from "../config/agent-schema.ts";
+import { isBusy } from "./placement.ts";
+import type { Worker } from "./worker.ts";
+
+/** Runs leave one worker in this many for whoever starts a chat. */
+const WORKERS_PER_KEPT_ONE = 16;
+
+/** One agent's part in a run. With a checkout it needs a worker to itself, and otherwise it may share one. */
+export interface Place {
+  user: string;
+  hasCheckout: boolean;
+}
+
+interface PoolState {
+  agent: AgentConfig;
+  workers: Worker[];
+  /** The people who will get the next workers that come free. */
+  peopleWaiting: number;
+  hasSeveralUsers: boolean;
+}
+
+/** The part of one pool that runs have. A run has its place from before its checkout until after its push. */
+export class RunPlaces {
+  private readonly taken = new Set<Place>();
+
+  constructor(private readonly poolState: () => PoolState) {}
+
+  has(user: string): boolean {
+    return [...this.taken].some((place) => place.user === user);
+  }
+
+  /** `promised` are the places of runs that are ahead in the queue, and still wait for more. */
+  hasRoom(wanted: Place[], promised: Place[]): boolean {
+    const { agent, workers, peopleWaiting, hasSeveralUsers } = this.poolState();
+    const { maxProcesses, sessionsPerProcess } = agent.pool;
+    const inChats = workers.filter((worker) => isBusy(worker) && !worker.sessions.some(({ isRun }) => isRun));
+    const loadWith = (more: Place[]) =>
+      inChats.length + peopleWaiting + workersFor([...this.taken, ...promised, ...more], sessionsPerProcess);
+    const kept = Math.max(Number(hasSeveralUsers), Math.floor(maxProcesses / WORKERS_PER_KEPT_ONE));
+    if (loadWith(wanted) <= maxProcesses - kept) return true;
+    // Any free worker does for a user who has none. This also lets in a run that is larger than the pool.
+    const isAtWork = ({ user }: Place) =>
+      this.has(user) || inChats.some((worker) => worker.user.name === user);
+    return !wanted.some(isAtWork) && loadWith([]) < maxProcesses;
+  }
+
+  /** With room or without. Taking a place twice is the same as once. */
+  take(place: Place): void {
+    this.taken.add(place);
+  }
+
+  leave(place: Place): void {
+    this.taken.delete(place);
+  }
+}
+
+function workersFor(places: Place[], sessionsPerProcess: number): number {
+  const sharing = new Map<string, number>();
+  for (const { user, hasCheckout } of places)
+    if (!hasCheckout) sharing.set(user, (sharing.get(user) ?? 0) + 1);
+  const shared = [...sharing.values()].reduce((sum, count) => sum + Math.ceil(count / sessionsPerProcess), 0);
+  return shared + places.filter(({ hasCheckout }) => hasCheckout).length;
+}
