@@ -9,6 +9,8 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   check: async () => (await import("./check.ts")).checkCommand,
   init: async () => (await import("./init.ts")).initCommand,
   run: async () => (await import("./run.ts")).runCommand,
+  runs: async () => (await import("./runs.ts")).runsCommand,
+  schedules: async () => (await import("./schedules.ts")).schedulesCommand,
   diff: async () => (await import("./diff.ts")).diffCommand,
   undo: async () => (await import("./undo.ts")).undoCommand,
   push: async () => (await import("./push.ts")).pushCommand,

@@ -1,7 +1,7 @@
 import { Command } from "commander";
 import type { Token } from "../client/tokens.ts";
 import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
-import { oneLine, tableOf } from "./terminal.ts";
+import { minuteOf, oneLine, tableOf } from "./terminal.ts";
 
 interface Flags extends RemoteFlags {
   user?: string;
@@ -68,8 +68,4 @@ async function revoke(named: string[], flags: Flags): Promise<void> {
 
 async function tokensAt({ url, user }: Flags): Promise<Token[]> {
   return (await callGateway<{ tokens: Token[] }>(url, "/v2/tokens", { query: { user } })).tokens;
-}
-
-function minuteOf(time: string): string {
-  return `${time.slice(0, 16).replace("T", " ")} UTC`;
 }

@@ -8,6 +8,7 @@ export type {
   FileDiff,
   Part,
   Permission,
+  Queued,
   ToolCall,
   Turn,
 } from "./chat/snapshot.ts";

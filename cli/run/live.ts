@@ -8,7 +8,7 @@ const CLEAR_LINE = "\r\u001b[K";
 const MARKS: Record<string, string> = { completed: "✓", failed: "✗" };
 
 /** The reply goes to stdout and all else to stderr, so that a pipe gets the reply alone. */
-export function showLive(client: AgentChatClient): void {
+export function showLive(client: AgentChatClient, isOwnTurn: () => boolean): void {
   const shown = new Map<string, string>();
   let isMidLine = false;
   const endLine = () => {
@@ -16,13 +16,13 @@ export function showLive(client: AgentChatClient): void {
     isMidLine = false;
   };
   client.on("text_delta", ({ delta, replayed }) => {
-    if (replayed) return;
+    if (replayed || !isOwnTurn()) return;
     process.stdout.write(plain(delta));
     isMidLine = !delta.endsWith("\n");
   });
   client.on("tool_update", ({ toolCall: { id, title, name, status, exitCode }, replayed }) => {
     const mark = MARKS[status] ?? "•";
-    if (replayed || shown.get(id) === mark) return;
+    if (replayed || !isOwnTurn() || shown.get(id) === mark) return;
     shown.set(id, mark);
     endLine();
     console.error(`${mark} ${oneLine(title || name)}${exitCode ? ` (exit ${exitCode})` : ""}`);

@@ -2,6 +2,7 @@ import type { AuthMethod, ContentBlock } from "@agentclientprotocol/sdk";
 import type { CheckoutProgress, Verified } from "../checkouts.ts";
 import { GatewayError, hasCode } from "../error.ts";
 import { ACP, GATEWAY } from "../methods.ts";
+import type { WhenBusy } from "../sessions.ts";
 import {
   AGENT_META,
   fieldsOf,
@@ -57,10 +58,9 @@ export class AgentChatClient {
 
   /** The chat as it is now. */
   get snapshot(): ChatSnapshot {
-    const { id, agent, cwd, checkout, checkoutProgress, title, transcript, prompt, mode, model, usage } =
+    const { id, agent, cwd, checkout, checkoutProgress, title, transcript, sending, mode, model, usage } =
       this.#session;
     const { agentCapabilities } = this.#session.initializeResult ?? this.#initializeResult;
-    const isSending = prompt !== undefined && !prompt.logged;
     this.#snapshot ??= {
       connection: this.#connection.state,
       error: this.#connection.error,
@@ -72,8 +72,9 @@ export class AgentChatClient {
       title,
       turns: transcript.turns,
       hasOlder: (transcript.oldest ?? 0) > 1,
-      sending: isSending ? shownOf(prompt) : undefined,
-      running: isSending || transcript.latest?.facts.running === true,
+      sending: shownOf(sending),
+      queued: this.#session.queued,
+      running: sending !== undefined || transcript.latest?.facts.running === true,
       permissions: this.#permissions.waiting,
       authMethods: this.#authMethods,
       acceptsImages: fieldsOf(fieldsOf(agentCapabilities).promptCapabilities).image === true,
@@ -98,17 +99,17 @@ export class AgentChatClient {
   /** Resolves when the turn ends, and rejects if that is with an error. */
   async sendMessage(
     message: string | readonly ContentBlock[],
-    options?: { hidden?: Hidden },
+    { hidden, whenBusy }: { hidden?: Hidden; whenBusy?: WhenBusy } = {},
   ): Promise<Reply> {
     const session = this.#session;
-    if (session.prompt)
+    if (session.prompts.size > 0 && !whenBusy)
       throw new GatewayError(
         "session_busy",
-        "The last message's turn has not ended. Wait, or call cancel().",
+        "The last message's turn has not ended. Wait, call cancel(), or send this one with whenBusy.",
       );
     const content = typeof message === "string" ? [{ type: "text" as const, text: message }] : [...message];
-    const prompt = new Prompt<Turn>(withGatewayMeta({ prompt: content }, { hidden: options?.hidden }));
-    session.prompt = prompt;
+    const prompt = new Prompt<Turn>(withGatewayMeta({ prompt: content }, { hidden, whenBusy }));
+    session.prompts.add(prompt);
     this.#changed();
     try {
       const turn = await this.#inSession((socket, sessionId) => prompt.deliver(socket, sessionId));
@@ -117,23 +118,31 @@ export class AgentChatClient {
       const text = turn.parts.map((part) => (part.type === "text" ? part.text : "")).join("");
       return { stopReason: turn.stopReason ?? "end_turn", text, turn };
     } finally {
-      if (session.prompt === prompt) session.prompt = undefined;
+      session.prompts.delete(prompt);
       this.#changed();
     }
   }
 
-  /** Cancels the turn that runs, whoever started it. */
+  /** Cancels the turn that runs, whoever started it. The first queued message then has its turn. */
   async cancel(): Promise<void> {
     const session = this.#session;
-    const { prompt } = session;
+    const prompt = session.currentPrompt;
     const draft = session.transcript.latest;
     if (prompt) prompt.isCancelled = true;
     // After a reconnect, the turn that runs may be a later one.
-    const isDue = () => (prompt?.wasSent && session.prompt === prompt) || draft?.facts.running;
+    const isDue = () => (prompt?.wasSent && session.prompts.has(prompt)) || draft?.facts.running;
     if (isDue())
       await this.#inSession(
         async (socket, sessionId) => isDue() && socket.request(ACP.cancel, { sessionId }),
       );
+  }
+
+  /** Takes a message out of `queued`, whoever sent it. False if it no longer waits. */
+  async withdraw(promptId: string): Promise<boolean> {
+    const answer = await this.#inSession((socket, sessionId) =>
+      socket.request(GATEWAY.withdraw, { sessionId, promptId }),
+    );
+    return fieldsOf(answer).withdrawn === true;
   }
 
   /** Runs the repository's `verify` in the session's checkout. Undefined if it has none. */

@@ -17,6 +17,7 @@ export interface FetchOptions {
   token?: string;
   json?: unknown;
   accept?: string;
+  headers?: Record<string, string>;
   /** Default: 30 s. With null there is no time limit. */
   signal?: AbortSignal | null;
 }
@@ -26,6 +27,7 @@ export async function fetchOk(url: URL, options: FetchOptions): Promise<Response
   const { method, token, json, accept = "application/json", signal = AbortSignal.timeout(TIMEOUT) } = options;
   const headers = {
     accept,
+    ...options.headers,
     ...(token && { authorization: `Bearer ${token}` }),
     ...(json !== undefined && { "content-type": "application/json" }),
   };

@@ -32,7 +32,7 @@ export interface Reply {
   stopReason: StopReason;
   /** What the agent said, without its thoughts. */
   text: string;
-  /** Absent if the message was cancelled before it was sent. */
+  /** Absent if the message was cancelled before it was sent, or withdrawn from the queue. */
   turn?: Turn;
 }
 

@@ -1,7 +1,8 @@
 import { hasCode } from "../error.ts";
 import { ACP } from "../methods.ts";
+import type { QueuedPrompt } from "../sessions.ts";
 import { Deferred, within } from "../waiting.ts";
-import { gatewayMetaOf, type Params, uniqueId, withGatewayMeta } from "../wire.ts";
+import { fieldsOf, gatewayMetaOf, type Params, uniqueId, withGatewayMeta } from "../wire.ts";
 import type { Socket } from "./socket.ts";
 
 /** How long a prompt that went out on a lost socket may take to show in the log. */
@@ -14,26 +15,37 @@ export class Prompt<Ending> {
   logged?: { turn: number; lastSeq: number };
   isCancelled = false;
   wasSent = false;
-  private readonly started = new Deferred();
-  readonly ended = new Deferred<Ending>();
+  /** The gateway has stored it for a later turn. */
+  wasQueued = false;
+  private readonly arrived = new Deferred();
+  /** With nothing, it was withdrawn from the queue. */
+  readonly ended = new Deferred<Ending | undefined>();
 
   /** The parameters of `session/prompt`, less the session's id. */
   constructor(readonly params: Params) {}
 
-  /** Call it again with each new socket, once that has caught up with the log. Undefined if it was cancelled unsent. */
+  /** Call it again with each new socket, once that has caught up with the log. Undefined if it got no turn. */
   async deliver(socket: Socket, sessionId: unknown): Promise<Ending | undefined> {
     if (!this.logged && this.isCancelled) return undefined;
-    if (!this.logged) await this.send(socket, sessionId);
+    if (!this.logged && !this.wasQueued) await this.send(socket, sessionId);
     return Promise.race([this.ended.promise, socket.lost.promise]);
   }
 
-  /** Takes a `turn_started` notice. True if it is this prompt's. */
+  /** Takes a `turn_started` or `steered` notice. True if it is this prompt's. */
   noteStart(notice: Params): boolean {
     if (notice.promptId !== this.id) return false;
     const lastSeq = Number(gatewayMetaOf(notice).seq) + [this.params.prompt].flat().length;
     this.logged = { turn: Number(notice.turn), lastSeq };
-    this.started.resolve();
+    this.arrived.resolve();
     return true;
+  }
+
+  /** Takes the session's queue, once the log has been read up to the same point. */
+  noteQueue(queued: readonly QueuedPrompt[]): void {
+    if (queued.some(({ promptId }) => promptId === this.id)) {
+      this.wasQueued = true;
+      this.arrived.resolve();
+    } else if (this.wasQueued && !this.logged) this.ended.resolve(undefined);
   }
 
   private async send(socket: Socket, sessionId: unknown): Promise<void> {
@@ -41,11 +53,12 @@ export class Prompt<Ending> {
     const meta = { ...gatewayMetaOf(this.params), promptId: this.id };
     this.wasSent = true;
     try {
-      await socket.request(ACP.prompt, withGatewayMeta({ ...this.params, sessionId }, meta));
+      const answer = await socket.request(ACP.prompt, withGatewayMeta({ ...this.params, sessionId }, meta));
+      if (gatewayMetaOf(fieldsOf(answer)).withdrawn) this.ended.resolve(undefined);
     } catch (error) {
       // The turn that is in the way may be this very prompt's.
       if (!isRepeat || !hasCode(error, "session_busy")) throw error;
-      await within(LATE_ARRIVAL, Promise.race([this.started.promise, socket.lost.promise]), () => error);
+      await within(LATE_ARRIVAL, Promise.race([this.arrived.promise, socket.lost.promise]), () => error);
     }
   }
 }

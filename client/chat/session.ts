@@ -2,12 +2,21 @@ import type { ContentBlock } from "@agentclientprotocol/sdk";
 import type { Checkout, CheckoutProgress } from "../checkouts.ts";
 import { GatewayError, hasCode } from "../error.ts";
 import { ACP, GATEWAY } from "../methods.ts";
-import { fieldsOf, gatewayMetaOf, type Params, textOf, withCheckout, withGatewayMeta } from "../wire.ts";
+import type { QueuedPrompt } from "../sessions.ts";
+import {
+  fieldsOf,
+  gatewayMetaOf,
+  listOf,
+  type Params,
+  textOf,
+  withCheckout,
+  withGatewayMeta,
+} from "../wire.ts";
 import type { LogEvents } from "./events.ts";
 import type { ChatOptions } from "./options.ts";
 import type { Prompt } from "./prompt.ts";
 import { Setting } from "./setting.ts";
-import type { Turn, Usage } from "./snapshot.ts";
+import type { Queued, Turn, Usage } from "./snapshot.ts";
 import type { Socket } from "./socket.ts";
 import { type Tell, Transcript } from "./transcript.ts";
 
@@ -24,7 +33,9 @@ export class Session {
   readonly mode = new Setting("mode");
   readonly model = new Setting("model");
   transcript: Transcript;
-  prompt?: Prompt<Turn>;
+  /** This client's, oldest first, until their turns have ended. */
+  readonly prompts = new Set<Prompt<Turn>>();
+  queued: readonly Queued[] = [];
   /** Until the first load is over, all that comes is history. */
   isReplaying = true;
   private seq = 0;
@@ -38,6 +49,18 @@ export class Session {
     if (limit !== undefined && !(Number.isInteger(limit) && limit >= 1))
       throw new RangeError(`replay.limit counts turns, so it is a whole number from 1, not ${limit}.`);
     this.transcript = new Transcript(tell);
+  }
+
+  /** This client's prompt that has a turn, or is on its way to one with no wait. */
+  get currentPrompt(): Prompt<Turn> | undefined {
+    const waits = (prompt: Prompt<Turn>) =>
+      prompt.wasQueued || (gatewayMetaOf(prompt.params).whenBusy && this.transcript.latest?.facts.running);
+    return [...this.prompts].find((prompt) => prompt.logged || !waits(prompt));
+  }
+
+  /** This client's prompt that the gateway has yet to show, in a turn or in the queue. */
+  get sending(): Prompt<Turn> | undefined {
+    return [...this.prompts].find(({ logged, wasQueued }) => !logged && !wasQueued);
   }
 
   async create(socket: Socket, { cwd = "/", ...options }: ChatOptions): Promise<void> {
@@ -65,25 +88,30 @@ export class Session {
     }
   }
 
-  /** Takes a notification from the log. */
+  /** Takes a notification about the session. */
   receive(method: string, params: Params): void {
+    if (method === GATEWAY.queueChanged && params.sessionId === this.id) this.setQueue(params.queued);
     const seq = Number(gatewayMetaOf(params).seq);
     if (!(seq > this.seq)) return;
     this.seq = seq;
     // What is left is from a subagent.
     if (params.sessionId !== this.id) return;
-    const { prompt } = this;
-    const isOwnStart = method === GATEWAY.turnStarted && prompt?.noteStart(params);
+    const prompts = [...this.prompts];
+    const isStart = method === GATEWAY.turnStarted || method === GATEWAY.steered;
+    const started = isStart ? prompts.find((prompt) => prompt.noteStart(params)) : undefined;
+    const ended =
+      method === GATEWAY.turnEnded ? prompts.filter(({ logged }) => logged?.turn === params.turn) : [];
     // From `turn_completed` on, the next message may be sent.
-    if (method === GATEWAY.turnEnded && prompt?.logged?.turn === params.turn) this.prompt = undefined;
+    for (const prompt of ended) this.prompts.delete(prompt);
+    if (isStart && this.queued.length > 0)
+      this.queued = this.queued.filter(({ promptId }) => promptId !== params.promptId);
     if (method === GATEWAY.turnStarted) this.title = textOf(params.title) ?? this.title;
     this.transcript.apply(method, params);
-    if (isOwnStart) this.echo(shownOf(prompt));
+    if (started) this.echo(shownOf(started));
     else if (method === ACP.update) this.observe(fieldsOf(params.update));
     else if (method === GATEWAY.settingsChanged)
       for (const name of ["mode", "model"] as const) this[name].select(textOf(params[name]));
-    else if (method === GATEWAY.turnEnded && this.transcript.latest && prompt?.logged?.turn === params.turn)
-      prompt?.ended.resolve(this.transcript.latest.turn);
+    for (const prompt of ended) prompt.ended.resolve(this.transcript.latest?.turn);
   }
 
   async set(socket: Socket, name: "mode" | "model", value: string): Promise<void> {
@@ -94,13 +122,21 @@ export class Session {
     });
   }
 
+  private setQueue(list: unknown): void {
+    const queued = listOf(list) as unknown as QueuedPrompt[];
+    const own = new Set([...this.prompts].map(({ id }) => id));
+    this.queued = queued.map((each) => ({ ...each, isOwn: own.has(each.promptId) }));
+    for (const prompt of this.prompts) prompt.noteQueue(queued);
+  }
+
   private readSettings(source: Params): void {
     this.mode.read(source);
     this.model.read(source);
   }
 
   private describe(answer: Params): void {
-    const { agent, cwd, title, checkout } = gatewayMetaOf(answer);
+    const { agent, cwd, title, checkout, queued } = gatewayMetaOf(answer);
+    this.setQueue(queued);
     this.checkout = checkout as Checkout | undefined;
     [this.agent, this.cwd, this.title] = [agent, cwd, title].map(textOf);
     this.readSettings(answer);
@@ -131,10 +167,10 @@ export class Session {
     this.seq = 0;
     this.isReplaying = true;
     this.transcript = new Transcript(this.tell);
-    // A prompt that has yet to be logged is still sent.
-    if (!this.prompt?.logged) return;
     const error = new GatewayError("turn_interrupted", "The gateway no longer has this turn. Send it again.");
-    this.prompt.ended.resolve({ number: this.prompt.logged.turn, running: false, parts: [], error });
+    // A prompt that has yet to be logged is still sent.
+    for (const { logged, ended } of this.prompts)
+      if (logged) ended.resolve({ number: logged.turn, running: false, parts: [], error });
   }
 }
 

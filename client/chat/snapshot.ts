@@ -12,6 +12,7 @@ import type {
 } from "@agentclientprotocol/sdk";
 import type { Checkout, CheckoutProgress, Verified } from "../checkouts.ts";
 import type { GatewayError } from "../error.ts";
+import type { QueuedPrompt } from "../sessions.ts";
 import type { Usage as ModelUsage } from "../usage.ts";
 
 /** All that a chat shows. It never changes, and the next one shares every turn and part that is the same. */
@@ -30,8 +31,10 @@ export interface ChatSnapshot {
   readonly turns: readonly Turn[];
   /** There are turns before these: see `loadOlder`. */
   readonly hasOlder: boolean;
-  /** This client's message, until its turn starts. */
+  /** This client's message, until its turn starts or it is queued. */
   readonly sending?: readonly ContentBlock[];
+  /** The messages that wait for a turn, whoever sent them. Oldest first. */
+  readonly queued: readonly Queued[];
   /** A message is being sent, or a turn runs, whoever started it. */
   readonly running: boolean;
   /** The requests that wait for this client's answer. */
@@ -48,6 +51,11 @@ export type ConnectionState = "disconnected" | "connecting" | "connected" | "rec
 export type Hidden = "user" | "assistant" | "turn";
 /** Tokens in the context window, the window's size, and the session's cost. */
 export type Usage = Pick<UsageUpdate, "used" | "size" | "cost">;
+
+export interface Queued extends Readonly<QueuedPrompt> {
+  /** This client sent it. */
+  readonly isOwn: boolean;
+}
 
 export interface Turn {
   /** From 1. What an agent says before the first prompt is turn 0. */
