@@ -9,6 +9,7 @@ import { egress } from "./suites/egress.ts";
 import { environments } from "./suites/environments.ts";
 import { neighbours } from "./suites/neighbours.ts";
 import { firstChunk, relay } from "./suites/peer.ts";
+import { queue } from "./suites/queue.ts";
 import { routes } from "./suites/routes.ts";
 import { history, large, stored } from "./suites/sizes.ts";
 import { soak } from "./suites/soak.ts";
@@ -27,6 +28,7 @@ const SUITES: Record<string, () => Promise<Table>> = {
   large,
   soak,
   neighbours,
+  queue,
   checkouts,
   environments,
   cluster,

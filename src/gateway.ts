@@ -252,7 +252,10 @@ export class Gateway {
   async drain(skipWait: Promise<unknown>): Promise<void> {
     this.draining = true;
     const warmDropped = this.checkouts.dropWarm("the gateway is shutting down");
-    for (const { holds } of this.sessions.loaded()) holds.endAll(channelsDrained());
+    for (const { holds, queue } of this.sessions.loaded()) {
+      holds.endAll(channelsDrained());
+      queue.wake();
+    }
     const turns = [...this.sessions.loaded()].flatMap((session) => session.turn ?? []);
     const fileOperations = [...this.sessions.loaded()].flatMap((session) => session.fileOperation ?? []);
     await this.cluster?.beginDrain();

@@ -3,7 +3,7 @@ import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom
 import { sharedPass } from "./async/shared-pass.ts";
 import type { Connections } from "./connections/connections.ts";
 import { logIfFault } from "./rpc/errors.ts";
-import { agentsOfLine } from "./runs/request.ts";
+import { lineOf } from "./runs/line.ts";
 import type { GatewayEvents, TurnReport } from "./sessions/context.ts";
 import type { Sessions } from "./sessions/sessions.ts";
 import type { RunQueueTable } from "./store/tables/run-queue.ts";
@@ -141,7 +141,7 @@ export class Metrics {
         for (const { agent } of lines ? pools.all() : [])
           gauge.set(
             { agent: agent.name },
-            figureOf(lines?.filter(({ line }) => agentsOfLine(line).includes(agent.name)) ?? []),
+            figureOf(lines?.filter((each) => lineOf(each).agents.includes(agent.name)) ?? []),
           );
       });
     add("runs_queued", "Runs that wait in the queue of all nodes", (lines) =>

@@ -17,6 +17,8 @@ export class Conversation {
   readonly client: AgentChatClient;
   private readonly result: RunResult = { agent: "", text: "", stopReason: null, durationMs: 0, rejected: [] };
   private isInTurn = false;
+  /** Its prompt has started a turn, and not steered another's. */
+  private hasStartedTurn = false;
   private isCancelled = false;
 
   constructor(
@@ -35,6 +37,9 @@ export class Conversation {
     this.client.on("permission_decided", ({ decision, title, kind, by, rule, replayed }) => {
       if (!replayed && decision === "deny" && this.isOwnTurn())
         result.rejected.push({ title, kind, by, rule });
+    });
+    this.client.on("turn_started", ({ replayed }) => {
+      this.hasStartedTurn ||= !replayed && this.isOwnTurn();
     });
     this.client.on("turn_completed", ({ turn, replayed }) => {
       if (!replayed && this.isOwnTurn()) result.usage = turn.usage;
@@ -82,7 +87,9 @@ export class Conversation {
     // Until the gateway has said where the prompt is, a cancel could hit someone else's turn.
     while (whenBusy && client.snapshot.sending) await sleep(BUSY_PAUSE);
     const { queued } = this;
-    if (this.isInTurn && !(queued && (await client.withdraw(queued.promptId)))) await client.cancel();
+    if (!this.isInTurn || (queued && (await client.withdraw(queued.promptId)))) return;
+    if (whenBusy === "steer" && !this.hasStartedTurn) client.close();
+    else await client.cancel();
   }
 
   private async converse(prompt: string): Promise<void> {

@@ -1,7 +1,7 @@
 import { GatewayError } from "../error.ts";
 import { ACP } from "../methods.ts";
 import { Deferred, type Timeouts } from "../waiting.ts";
-import { type Message, REFUSED, type RequestId } from "../wire.ts";
+import { gatewayMetaOf, type Message, REFUSED, type RequestId } from "../wire.ts";
 import type { Target } from "./attempt.ts";
 import { OpenRequest } from "./open-request.ts";
 import { post } from "./post.ts";
@@ -70,11 +70,16 @@ export class Exchange {
 
   /** A cancel that overtook its prompt would cancel nothing. */
   private async holdCancel(sessionId: unknown): Promise<void> {
-    const prompts = [...this.requests].filter(
+    const prompts = this.promptsIn(sessionId);
+    // A cancel is for the running turn, and leaves the queue alone.
+    for (const prompt of prompts) prompt.isCancelled = !mayWait(prompt.request);
+    await Promise.all(prompts.map(({ taken }) => taken.promise));
+  }
+
+  private promptsIn(sessionId: unknown): OpenRequest[] {
+    return [...this.requests].filter(
       ({ request }) => request.method === ACP.prompt && request.params?.sessionId === sessionId,
     );
-    for (const prompt of prompts) prompt.isCancelled = true;
-    await Promise.all(prompts.map(({ taken }) => taken.promise));
   }
 
   private request(target: Target, request: Message & { id: RequestId }): Promise<Message | undefined> {
@@ -92,13 +97,16 @@ export class Exchange {
       this.failAll(new GatewayError("connection_closed", "A new initialize replaced the connection."));
       this.stream?.reset();
     } else this.stream?.start();
+    const ahead = mayWait(request) ? this.promptsIn(request.params?.sessionId) : [];
     this.requests.add(open);
     open.onStream(this.stream?.isUp ?? true);
     void open.taken.promise.then(() => {
       isBodyOpen = false;
       inBody.resolve(undefined);
     });
-    void open.send();
+    // POSTs can overtake each other, and prompts that may wait must keep their order.
+    if (ahead.length > 0) void Promise.all(ahead.map(({ taken }) => taken.promise)).then(() => open.send());
+    else void open.send();
     return inBody.promise;
   }
 
@@ -119,4 +127,8 @@ export class Exchange {
   private failAll(error: GatewayError): void {
     for (const open of this.requests) open.fail(error);
   }
+}
+
+function mayWait({ method, params }: Message): boolean {
+  return method === ACP.prompt && gatewayMetaOf(params).whenBusy !== undefined;
 }

@@ -14,6 +14,7 @@ import { TurnView } from "./turn.tsx";
 import { lostAnswer, Verdict } from "./verdict.tsx";
 
 type Props = Pick<ChatSnapshot, "sessionId" | "cwd" | "checkout" | "turns" | "sending" | "running"> & {
+  queued?: ChatSnapshot["queued"];
   permissions?: readonly Permission[];
   isStopping?: boolean;
   /** Leaves out the line below each turn. */
@@ -60,6 +61,11 @@ export function Turns(props: Props) {
       ))}
       {outcome && <Notice error={lostAnswer(user, answer.option, outcome, decider)} />}
       {running && cards.length === 0 && <Working>{isStopping ? "Stopping…" : "Working…"}</Working>}
+      {props.queued?.map(({ promptId, text }) => (
+        <p key={promptId} className="remark clip" title={text}>
+          Queued: {text || "a hidden message"}
+        </p>
+      ))}
     </Folder>
   );
 }

@@ -61,7 +61,7 @@ export const loadSession: Method = async ({ sessions, store }, request, raw, met
   if (!session.log.writer && session.record.details.runningChildren) await session.log.recover();
   await setOptions(request, session, params.configOptions);
   const start = turns === undefined ? 1 : await startOfLastTurns(store.log, session.record, turns);
-  await session.queue.review();
+  await session.queue.refresh();
   const attachment = client.attach(session);
   if (method === ACP.loadSession) attachment.replay(Math.max(start, (after ?? 0) + 1));
   // What happens next, and any question that waits, comes after the answer.

@@ -1,5 +1,6 @@
 import { unlessAborted } from "../async/waiting.ts";
-import { resultOf } from "../rpc/errors.ts";
+import { isRefusal, resultOf } from "../rpc/errors.ts";
+import { sizeOf } from "../rpc/limits.ts";
 import { gatewayMetaOf, type Params, withoutGatewayMeta } from "../rpc/message.ts";
 import { verify as verifyCheckout } from "../sessions/files/checkout-actions.ts";
 import { checkPassed, forwardInSession } from "../sessions/forward.ts";
@@ -21,11 +22,10 @@ export const prompt: Method = async (context, request, raw) => {
     // Prompts that are sent together keep their order.
     if (mayWait) await Promise.allSettled(client.admissions);
     const session = await ownSession(context.sessions, request, raw);
-    await admitPrompt(context, client.user, session.record, params);
-    // A session that is free may have prompts queued on another node, which go first.
-    if (mayWait) await session.queue.review();
+    await admitPrompt(context, client.user, session.record, sizeOf(params.prompt));
+    const isFirst = !mayWait || (await goesFirst(session, client));
     join(client, session);
-    const waits = mayWait && !(session.isFreeFor(client.driver) && session.queue.shown.length === 0);
+    const waits = mayWait && !(isFirst && session.isFreeFor(client.driver));
     const { outcome } = waits
       ? await session.queuePrompt(request, params)
       : { outcome: session.startTurn(request, params).ended };
@@ -39,6 +39,19 @@ export const prompt: Method = async (context, request, raw) => {
   client.attachments.get(session.id)?.goLive();
   return resultOf(outcome);
 };
+
+/** Whether no prompt waits, and no other node is at work in the session. */
+async function goesFirst(session: Session, { driver }: Connection): Promise<boolean> {
+  await session.queue.refresh();
+  if (session.queue.shown.length > 0 || !session.isFreeFor(driver)) return false;
+  try {
+    await session.log.claim();
+    return true;
+  } catch (error) {
+    if (isRefusal(error, "session_busy")) return false;
+    throw error;
+  }
+}
 
 export const withdraw: Method = async ({ sessions }, request, raw) => {
   const { promptId } = parseParams(withdrawParams, raw);

@@ -33,6 +33,7 @@ export interface ActiveContext extends TaskContext, RecordContext {
 export class ActiveRun {
   /** Resolves once storing that has been tried. It has the whole run, if that has ended and all of it was done here. */
   readonly ended: Promise<Run | undefined>;
+  hasStorageFailed = false;
   private state: "working" | "unsettled" | "settled" = "working";
   private readonly stop = new AbortController();
   private tasks?: Promise<Task[]>;
@@ -95,7 +96,8 @@ export class ActiveRun {
       onStep,
     }).catch((error: unknown) => completed({ ...first, stopReason: null, error: errorOf(error) }));
     this.leave(seat);
-    if (this.wasInterrupted(result) && record.mayGoOn(last)) return undefined;
+    this.hasStorageFailed ||= result.error?.code === "storage_failed";
+    if (this.wasInterrupted(result) && (await record.mayGoOn(last).catch(logIfFault))) return undefined;
     record.note(position, result);
     if (!record.isComplete) await record.save().catch(logIfFault);
     progress?.onResult?.(result);

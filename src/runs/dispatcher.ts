@@ -7,13 +7,16 @@ import { interrupted, shuttingDown } from "../sessions/refusals.ts";
 import type { RunRow } from "../store/tables/runs.ts";
 import type { Pools } from "../workers/pools.ts";
 import { type ActiveContext, ActiveRun, type Progress } from "./active-run.ts";
-import { nextRun, type Standing, type Want } from "./next-run.ts";
+import { lineOf } from "./line.ts";
+import { nextRun, type Situation, type Standing, type Want } from "./next-run.ts";
 import { errorOf } from "./results.ts";
 import { RunRecord } from "./run-record.ts";
+import { StoragePauses } from "./storage-pauses.ts";
 
 export interface DispatcherContext extends ActiveContext {
   readonly pools: Pools;
-  readonly cluster?: ActiveContext["cluster"] & Pick<OtherNodes, "announce">;
+  readonly cluster?: ActiveContext["cluster"] &
+    Pick<OtherNodes, "announce"> & { readonly servingPeers: unknown[] };
 }
 
 /** Takes runs from the queue while this node has room, and puts back or ends those that have lost their process. */
@@ -24,6 +27,7 @@ export class Dispatcher {
   /** Emits a run's id when it has left the queue here, or has ended without that. */
   readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly servedAt = new LRUCache<string, number>({ max: 10_000 });
+  private readonly pauses = new StoragePauses();
   /** False when the queue was empty at the last look, so that a turn's end costs no query. */
   private hasWaiting = false;
   private isRecoveryDue = false;
@@ -61,7 +65,7 @@ export class Dispatcher {
       const heads = await store.runQueue.heads();
       this.hasWaiting = heads.length > 0;
       const mayStart = !this.context.draining && cluster?.lease.isSafe !== false;
-      const next = mayStart ? nextRun(heads, this.situation()) : undefined;
+      const next = mayStart && this.hasWaiting ? nextRun(heads, await this.situation(heads)) : undefined;
       if (!next) break;
       const row = await store.runQueue.take(next.row);
       if (row) this.start(row, next.wants, next.row.startedAt === null);
@@ -70,16 +74,23 @@ export class Dispatcher {
     this.hasNews = false;
   }
 
-  private situation() {
-    const { users, pools, shares } = this.context;
+  private async situation(heads: RunRow[]): Promise<Situation> {
+    const { users, pools, shares, sessions, cluster, store } = this.context;
+    const hasFollowUps = heads.some((head) => lineOf(head).followUp);
+    const linesAtWork = new Set(hasFollowUps ? await store.runQueue.linesAtWork() : []);
     const running = new Map<string, number>();
     for (const { record } of this.active.values())
       running.set(record.row.owner, (running.get(record.row.owner) ?? 0) + 1);
     const standingOf = (user: string): Standing => ({
       running: running.get(user) ?? 0,
       servedAt: this.servedAt.get(user) ?? 0,
+      isPaused: this.pauses.isOn(user),
     });
-    return { users, pools, shares, standingOf, isAwaited: (id: string) => this.callers.has(id) };
+    return {
+      ...{ users, pools, shares, sessions, linesAtWork, standingOf },
+      hasPeers: Boolean(cluster?.servingPeers.length),
+      isAwaited: (id) => this.callers.has(id),
+    };
   }
 
   private start(row: RunRow, wants: (Want | undefined)[], isFirstTime: boolean): void {
@@ -90,9 +101,12 @@ export class Dispatcher {
     for (const want of isFirstTime ? wants : [])
       if (want) context.events.emit("run", { agent: want.pool.agent.name, waitedMs: Date.now() - createdAt });
     this.servedAt.set(owner, performance.now());
+    const takenAt = Date.now();
     const onSettled = () => {
+      this.pauses.note(owner, takenAt, run.hasStorageFailed);
       if (active.get(id) === run) active.delete(id);
-      if (!run.record.isComplete) void this.dispatch({ isNews: true });
+      // It may be back in the queue, or have held up a follow-up.
+      if (!run.record.isComplete || lineOf(row).followUp) void this.dispatch({ isNews: true });
     };
     const run = new ActiveRun(
       context,

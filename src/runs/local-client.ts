@@ -119,8 +119,6 @@ export class LocalClient implements Sink, Driver, Disposable {
 
   private async onRequest(method: string, params: Params): Promise<unknown> {
     const session = this.context.sessions.peek(parentIdOf(String(params.sessionId)));
-    // A question from someone else's turn is left open, and finds another client when this one goes.
-    if (session && session.questions.prompter !== this.connection.uid) return new Deferred().promise;
     if (method !== ACP.requestPermission)
       throw new Refusal("client_unavailable", `Nobody is there to answer ${method}. Go on without it.`);
     if (this.leavesApprovals) return new Deferred().promise;

@@ -4,9 +4,11 @@ import { isCallbackAllowed } from "../config/callbacks-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { Sessions } from "../sessions/sessions.ts";
+import type { Store } from "../store/store.ts";
 import type { QueuedRun } from "../store/tables/run-queue.ts";
 import type { User } from "../users/user.ts";
 import type { Pools } from "../workers/pools.ts";
+import { type Line, nameOfLine } from "./line.ts";
 import { blankResult, summaryOf } from "./results.ts";
 import type { Task } from "./task.ts";
 
@@ -21,14 +23,14 @@ export interface Plan {
   request: RunRequest & { agents: string[] };
   /** Its own, or its session's. */
   repository?: string;
-  /** Its prompt will wait in a session that is at work, where it needs no worker. */
-  isFollowUp?: boolean;
+  followUp?: Line["followUp"];
 }
 
 interface PlanContext {
   readonly config: Config;
   readonly pools: Pools;
   readonly sessions: Sessions;
+  readonly store: Pick<Store, "runQueue">;
 }
 
 /** Throws if no agent could do it, so that a mistake does not use up a key. */
@@ -63,7 +65,7 @@ function inNewSessions({ pools }: PlanContext, user: User, request: RunRequest):
 }
 
 async function inSession(
-  { sessions }: PlanContext,
+  { sessions, store }: PlanContext,
   user: User,
   request: RunRequest,
   id: string,
@@ -82,10 +84,14 @@ async function inSession(
     );
   const session = await sessions.open(user, id);
   const { agent, checkout } = session.record;
+  const followUp = whenBusy && { sessionId: id, whenBusy };
+  const line = nameOfLine({ owner: user.name, agents: [agent], followUp });
+  // A line for each idle session would let one user make thousands.
+  const hasOwnLine = followUp && (!session.isFreeFor(undefined) || (await store.runQueue.hasLine(line)));
   return {
     request: { ...request, agents: [agent] },
     repository: checkout?.repository,
-    isFollowUp: whenBusy !== undefined && !session.isFreeFor(undefined),
+    followUp: hasOwnLine ? followUp : undefined,
   };
 }
 
@@ -97,11 +103,11 @@ export function tasksOf({ agents, callbackUrl: _url, ...task }: Plan["request"])
 export function queuedRunOf(
   config: Config,
   owner: string,
-  { request, repository, isFollowUp }: Plan,
+  { request, repository, followUp }: Plan,
 ): QueuedRun {
   const { agents, sessionId, callbackUrl } = request;
   const text = JSON.stringify(request);
-  const pools = isFollowUp ? [] : [...new Set(agents)].filter((agent) => config.agents.has(agent));
+  const known = [...new Set(agents)].filter((agent) => config.agents.has(agent));
   return {
     id: randomUUID(),
     owner,
@@ -113,14 +119,9 @@ export function queuedRunOf(
     schedule: null,
     isDetached: 1,
     isPinned: false,
-    line: JSON.stringify([owner, ...pools.sort()]),
+    line: nameOfLine({ owner, agents: known.sort(), followUp }),
     summaries: JSON.stringify(agents.map((agent) => summaryOf(blankResult(agent, sessionId)))),
     request: text,
     requestSize: Buffer.byteLength(text),
   };
-}
-
-/** A line holds one user's runs that wait for the same agents, so that none is held up by a pool that it does not need. */
-export function agentsOfLine(line: string | null): string[] {
-  return (JSON.parse(line ?? "[]") as string[]).slice(1);
 }

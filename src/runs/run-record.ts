@@ -13,6 +13,8 @@ import { completed, isComplete, runOf, summariesOf, summaryOf, type TaskState, w
 
 /** A run that brings its gateway down must not do so for ever. */
 const MAX_INTERRUPTIONS = 2;
+/** A push that was cut short may have arrived, and only another try can tell. */
+const MAX_INTERRUPTIONS_AT_PUSH = 5;
 
 export interface RecordContext {
   readonly store: Store;
@@ -61,10 +63,14 @@ export class RunRecord {
   }
 
   /** Whether a task that was cut short in this state is taken up again. With no checkout, a turn's effects are unknown. */
-  mayGoOn({ attempts, phase }: TaskState): boolean {
+  async mayGoOn({ phase, sessionId = "", promptId }: TaskState): Promise<boolean> {
     const { isDetached, interruptions, repository } = this.row;
     if (!isDetached) return false;
-    return phase === "queued" || (interruptions < MAX_INTERRUPTIONS && (repository !== null || !attempts));
+    if (phase === "queued") return true;
+    if (interruptions >= (phase === "push" ? MAX_INTERRUPTIONS_AT_PUSH : MAX_INTERRUPTIONS)) return false;
+    if (repository !== null || promptId === undefined) return true;
+    const session = await this.context.store.sessions.get(sessionId);
+    return session !== undefined && !session.details.promptIds?.includes(promptId);
   }
 
   /** It is stored by the next `save` or `settle`. */
@@ -74,9 +80,12 @@ export class RunRecord {
   }
 
   /** Ends the unfinished tasks in this way, less those that `isSpared`. */
-  async endTasks(ending: Partial<RunResult>, isSpared = (_state: TaskState) => false): Promise<void> {
+  async endTasks(
+    ending: Partial<RunResult>,
+    isSpared?: (state: TaskState) => Promise<boolean>,
+  ): Promise<void> {
     for (const [position, summary] of this.summaries.entries()) {
-      if (isComplete(summary) || isSpared(summary)) continue;
+      if (isComplete(summary) || (await isSpared?.(summary))) continue;
       this.note(
         position,
         completed({ ...(await this.stateOf(position, summary)), stopReason: null, ...ending }),
@@ -111,12 +120,15 @@ export class RunRecord {
   private async end(): Promise<boolean> {
     const { row, summaries } = this;
     const { store, notifications } = this.context;
-    const at = Date.now();
+    const isRetry = row.endedAt !== null;
+    const at = row.endedAt ?? Date.now();
     Object.assign(row, { state: "done", endedAt: at });
     const run = runOf(row, summaries);
     const along = notifications.isWanted("run.done") ? notifications.insertions(runDone(run)) : [];
     const ending = { at, outcomes: summaries.map(({ outcome }) => outcome), along };
-    const isOurs = await this.write((progress) => store.runQueue.end(row, progress, ending));
+    const isWritten = await this.write((progress) => store.runQueue.end(row, progress, ending));
+    // The last try may have been committed, though it was reported as failed.
+    const isOurs = isWritten || (isRetry && (await store.runs.get(row.id))?.endedAt === at);
     if (isOurs) this.report(run);
     return isOurs;
   }

@@ -136,7 +136,7 @@ class TaskRun {
     const sessionId = state.sessionId ?? (await this.newSession());
     const session = await sessions.open(user, sessionId);
     Object.assign(state, { agent: session.record.agent, sessionId, opening: undefined });
-    if (this.resumesAt) await this.take(session);
+    if (this.resumesAt && this.resumesAt !== "queued") await this.take(session);
     // The user may have lost the repository while the run waited.
     state.checkout = session.checkout?.repository && session.checkout.info;
     if (task.model !== undefined && !this.resumesAt)

@@ -21,6 +21,8 @@ import type { Users } from "../users/users.ts";
 import type { Pools } from "../workers/pools.ts";
 
 const FAILURES_TO_PAUSE = 3;
+/** Longer than the time between two sweeps. */
+const LOOK_BACK = 10_000;
 
 interface SchedulesContext {
   readonly config: Config;
@@ -91,9 +93,9 @@ export class Schedules {
     this.tidied = config;
     for (const [name, schedule] of schedules) {
       const row = inStepWith(name, schedule, rows, now);
-      if (!rows.includes(row)) await store.schedules.save(row);
-      else if (row.isRunning && (await this.countLastFiring(row, schedule))) continue;
-      else if (row.nextAt !== null && row.nextAt <= now) await this.onDue(row, schedule, now);
+      if (row.isRunning && (await this.countLastFiring(row, schedule))) continue;
+      if (row.nextAt !== null && row.nextAt <= now) await this.onDue(row, schedule, now);
+      else if (!rows.includes(row)) await store.schedules.save(row);
     }
   }
 
@@ -162,7 +164,9 @@ function inStepWith(name: string, schedule: ScheduleConfig, rows: ScheduleRow[],
   const definition = hash("sha256", canonicalJson(schedule), "base64url");
   if (stored?.definition === definition) return stored;
   const timing = `${schedule.cron} ${schedule.timezone}`;
-  const nextAt = stored?.timing === timing ? stored.nextAt : nextTime(schedule, now);
+  // While nodes have different configs, each undoes the other's `nextAt`. A look back keeps them from missing a time.
+  const from = stored ? Math.max(now - LOOK_BACK, stored.firedAt ?? 0) : now;
+  const nextAt = stored?.timing === timing ? stored.nextAt : nextTime(schedule, from);
   return {
     name,
     version: 0,

@@ -62,8 +62,15 @@ export class Details {
     this.save({ notes: undefined });
   }
 
+  addSteering(origin: string, turn: number): void {
+    const steeredBy: SessionDetails["steeredBy"] = [...(this.record.details.steeredBy ?? []), [origin, turn]];
+    this.save({ steeredBy: steeredBy.slice(-MAX_PROMPT_IDS) });
+  }
+
+  /** The first is kept in any case, since it mostly has the task. */
   addUnsentTurn(turn: number): void {
-    this.save({ unsentTurns: [...(this.record.details.unsentTurns ?? []), turn].slice(-MAX_UNSENT_TURNS) });
+    const [first = turn, ...later] = [...(this.record.details.unsentTurns ?? []), turn];
+    this.save({ unsentTurns: [first, ...later.slice(1 - MAX_UNSENT_TURNS)] });
   }
 
   clearUnsentTurns(): void {

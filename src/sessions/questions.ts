@@ -54,6 +54,7 @@ export class Questions {
     private readonly log: Pick<SessionLog, "record" | "readers">,
     private readonly context: Pick<SessionContext, "config" | "cluster">,
     private readonly onSettled: () => void,
+    private readonly hasQueuedPrompt: (client: Client) => boolean,
   ) {}
 
   get size(): number {
@@ -161,12 +162,20 @@ export class Questions {
   private readerFor(question: Question): Reader | undefined {
     const { log, prompter } = this;
     const usesTerminal = toolOf(question.method) === "terminal" && question.method !== ACP.createTerminal;
-    const able = [...log.readers].filter(({ client, isLive }) =>
+    // A run answers only for its own turn.
+    const readers = [...log.readers].filter(({ client }) => !client.driver || client.uid === prompter);
+    const able = readers.filter(({ client, isLive }) =>
       usesTerminal
         ? client.uid === this.terminalClient
         : canAnswer(client, question) && (isLive || !isForPerson(question.method)),
     );
-    const preferred = [...able.filter(({ client }) => client.uid === prompter), ...able.reverse()];
+    // One that has come to queue a prompt may be a script, which leaves another's questions alone.
+    const watching = able.filter(({ client }) => !this.hasQueuedPrompt(client)).reverse();
+    const preferred = [
+      ...able.filter(({ client }) => client.uid === prompter),
+      ...watching,
+      ...able.reverse(),
+    ];
     const present = preferred.find(({ client }) => client.awaySince === undefined);
     if (isForPerson(question.method))
       return present ?? preferred.find(({ client }) => client.uid === prompter);

@@ -82,10 +82,11 @@ export class Session {
       user: () => this.owner(),
       saveRemembered: (remembered) => this.details.setRemembered(remembered),
     });
-    this.questions = new Questions(this.log, context, () => {
+    const onAnswered = () => {
       this.running?.noteActivity(false);
       this.binding.touch();
-    });
+    };
+    this.questions = new Questions(this.log, context, onAnswered, (client) => this.queue.hasPromptOf(client));
     this.holds = new Holds(this, context);
     this.queue = new PromptQueue(this, context);
     this.inbox = new Inbox(this, context.store.traces);
@@ -263,7 +264,7 @@ export class Session {
     this.questions.sweep(now);
     this.holds.review();
     this.binding.sweep(now);
-    if (!this.queue.isEmpty) void this.queue.review();
+    if (!this.queue.isEmpty) this.queue.review();
     if (this.log.needsRecovery && !this.running) this.log.recover().catch(logIfFault);
     else if (this.context.cluster && this.binding.isHibernating && this.holds.size === 0) this.release();
   }

@@ -239,6 +239,7 @@ export function migrations(dialect: Dialect): string[] {
        node text not null,
        origin text not null,
        steers integer not null,
+       is_driven integer not null,
        turn bigint,
        preview text not null,
        size bigint not null,

@@ -3,7 +3,7 @@ import type { Outbox } from "../connections/outbox.ts";
 import { isRefusal, type Outcome, type RpcError, resultOf, toRpcError } from "../rpc/errors.ts";
 import { errorText, type Request, type RequestId, resultText, stringOf } from "../rpc/message.ts";
 import { type Client, originOf } from "../sessions/client.ts";
-import { outcomeOf } from "../sessions/log/history.ts";
+import { answerTo, turnOfRequest } from "../sessions/log/history.ts";
 import { interrupted, streamGap } from "../sessions/refusals.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import type { Store } from "../store/store.ts";
@@ -124,7 +124,7 @@ export class OpenRequests {
 /** A gateway may have died after it started a prompt's turn, and before it recorded the request. */
 export async function isLogged({ sessions, store }: Logs, asker: Asker, request: Pending): Promise<boolean> {
   const session = await sessions.find(asker.user, request.sessionId);
-  return Boolean(session && (await store.log.turnFrom(session.record.key, originOf(asker, request.id))));
+  return Boolean(session && (await turnOfRequest(store.log, session.record, originOf(asker, request.id))));
 }
 
 /** Undefined unless the request is a prompt that an earlier gateway queued, and that has yet to be answered. */
@@ -148,8 +148,9 @@ export async function answerFromLog(
     if (method !== ACP.prompt) throw streamGap();
     const { record, log } = await sessions.open(asker.user, sessionId);
     if (record.state === "running") await log.recover();
-    const turn = await store.log.turnFrom(record.key, originOf(asker, id));
-    const outcome = turn && (await outcomeOf(store.log, record.key, turn));
+    const origin = originOf(asker, id);
+    const turn = await turnOfRequest(store.log, record, origin);
+    const outcome = turn && (await answerTo(store.log, record.key, turn, origin));
     if (!outcome) throw interrupted();
     return resultText(id, resultOf(outcome));
   } catch (error) {

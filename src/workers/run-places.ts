@@ -2,8 +2,9 @@ import type { AgentConfig } from "../config/agent-schema.ts";
 import { isBusy } from "./placement.ts";
 import type { Worker } from "./worker.ts";
 
-/** Runs leave one worker in this many for whoever starts a chat. */
+/** Runs leave one worker in this many for chats, except in a pool that is too small to spare one. */
 const WORKERS_PER_KEPT_ONE = 16;
+const SMALL_POOL = 4;
 
 /** One agent's part in a run. With a checkout it needs a worker to itself, and otherwise it may share one. */
 export interface Place {
@@ -31,17 +32,12 @@ export class RunPlaces {
 
   /** `promised` are the places of runs that are ahead in the queue, and still wait for more. */
   hasRoom(wanted: Place[], promised: Place[]): boolean {
-    const { agent, workers, peopleWaiting, hasSeveralUsers } = this.poolState();
-    const { maxProcesses, sessionsPerProcess } = agent.pool;
-    const inChats = workers.filter((worker) => isBusy(worker) && !worker.sessions.some(({ isRun }) => isRun));
-    const loadWith = (more: Place[]) =>
-      inChats.length + peopleWaiting + workersFor([...this.taken, ...promised, ...more], sessionsPerProcess);
-    const kept = Math.max(Number(hasSeveralUsers), Math.floor(maxProcesses / WORKERS_PER_KEPT_ONE));
-    if (loadWith(wanted) <= maxProcesses - kept) return true;
-    // Any free worker does for a user who has none. This also lets in a run that is larger than the pool.
-    const isAtWork = ({ user }: Place) =>
-      this.has(user) || inChats.some((worker) => worker.user.name === user);
-    return !wanted.some(isAtWork) && loadWith([]) < maxProcesses;
+    return this.fits(wanted, [...this.taken, ...promised]);
+  }
+
+  /** Whether only other runs are in the way. */
+  willHaveRoom(wanted: Place[]): boolean {
+    return this.fits(wanted, []);
   }
 
   /** With room or without. Taking a place twice is the same as once. */
@@ -51,6 +47,21 @@ export class RunPlaces {
 
   leave(place: Place): void {
     this.taken.delete(place);
+  }
+
+  private fits(wanted: Place[], ahead: Place[]): boolean {
+    const { agent, workers, peopleWaiting, hasSeveralUsers } = this.poolState();
+    const { maxProcesses, sessionsPerProcess } = agent.pool;
+    const inChats = workers.filter((worker) => isBusy(worker) && !worker.sessions.some(({ isRun }) => isRun));
+    const loadWith = (more: Place[]) =>
+      inChats.length + peopleWaiting + workersFor([...ahead, ...more], sessionsPerProcess);
+    const forChats = maxProcesses > SMALL_POOL ? Math.ceil(maxProcesses / WORKERS_PER_KEPT_ONE) : 0;
+    // A shared pool keeps its last worker for a user who has none.
+    const forRuns = maxProcesses - forChats - Number(hasSeveralUsers);
+    // A run that is larger than the pool starts when it is alone, and its agents take turns.
+    if (loadWith(ahead.length > 0 ? wanted : wanted.slice(0, 1)) <= forRuns) return true;
+    const atWork = new Set([...ahead.map(({ user }) => user), ...inChats.map(({ user }) => user.name)]);
+    return !wanted.some(({ user }) => atWork.has(user)) && loadWith([]) < maxProcesses;
   }
 }
 

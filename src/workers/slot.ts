@@ -110,7 +110,7 @@ export class Slot implements Disposable {
   }
 
   /** Adds to the running turn. `onTaken` runs before the agent's next update is handled. False if it declines. */
-  steer(prompt: Params[], requester: ClientRequestRef, onTaken: () => void): Promise<boolean> {
+  steer(prompt: Params[], options: SlotRequest, onTaken: () => void): Promise<boolean> {
     // An agent whose turn has just ended would otherwise start one that the gateway knows nothing of.
     const params = {
       sessionId: this.sessionId,
@@ -119,7 +119,7 @@ export class Slot implements Disposable {
     };
     const isTaken = (answer: unknown) => fieldsOf(answer).outcome === "injected";
     const onResult = (answer: Params) => isTaken(answer) && onTaken();
-    return this.request(STEERING, params, { requester, onResult }).then(isTaken, () => false);
+    return this.request(STEERING, params, { ...options, onResult }).then(isTaken, () => false);
   }
 
   cancel(params: Params): void {

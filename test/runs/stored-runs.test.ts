@@ -125,7 +125,9 @@ test("a callback is signed, follows no redirect, is tried again, and is given up
     results: [{ text: "héllo" }],
   });
   const payload = { type: "run.done", timestamp: expect.any(String), data };
-  expect(hooks.calls).toEqual([0, 1].map(() => ({ path: "/hooks/ci?job=1", id, payload })));
+  expect(hooks.calls).toEqual(
+    [0, 1].map(() => ({ path: "/hooks/ci?job=1", id, body: expect.any(String), payload })),
+  );
 
   await runWhen(gateway, (await postRun(gateway, body)).id, { callback: "failed" });
   expect(hooks.calls).toHaveLength(3);

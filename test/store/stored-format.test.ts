@@ -1,10 +1,12 @@
 import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import Sqlite from "libsql";
 import { expect, test } from "vitest";
 import { migrations } from "../../src/store/migrations.ts";
 import { counted, script } from "../support/clients/client.ts";
 import { connectRaw, EXTENSIONS, promptOf } from "../support/clients/raw-client.ts";
-import { scratch, scripted, serve } from "../support/gateway.ts";
+import { listRuns, queueRun } from "../support/clients/runs.ts";
+import { scratch, scripted, serve, until } from "../support/gateway.ts";
 
 const VERSIONS = migrations("sqlite").map((_step, index) => index + 1);
 const CONFIG = {
@@ -24,6 +26,20 @@ test("so does one that this version writes", async () => {
   await expectToOpen(folder);
   const fixture = fixtureOf(VERSIONS.length);
   if (process.env.KEEP_DATA_FIXTURE && !existsSync(fixture)) cpSync(folder, fixture, { recursive: true });
+});
+
+test("a run of format 2, which had no outcome, is found by its outcome", async () => {
+  const folder = scratch();
+  cpSync(fixtureOf(2), join(folder, "data"), { recursive: true });
+  // It would be deleted for its age.
+  const db = new Sqlite(join(folder, "data/gateway.db"));
+  db.exec(`update runs set ended_at = ${Date.now()}`);
+  db.close();
+  const gateway = await serve(CONFIG, { folder });
+  expect(await listRuns(gateway, { outcome: "succeeded" })).toMatchObject({
+    runs: [{ results: [{ outcome: "succeeded" }] }],
+  });
+  expect(await listRuns(gateway, { outcome: "failed" })).toEqual({ runs: [] });
 });
 
 /** Gives a folder with the database as kill -9 leaves it, and with what the gateway had served from it. */
@@ -52,6 +68,16 @@ async function writeSample() {
   const interrupted = await client.newSession();
   await client.start(interrupted, ["burst", 50], ["hang"]);
   await client.said("49,");
+  const _meta = { "acp-gateway": { whenBusy: "queue" } };
+  await client.post({
+    id: "queued",
+    method: "session/prompt",
+    params: { ...promptOf(interrupted, ["say", "a prompt,"]), _meta },
+  });
+  await client.heard(({ params }) => params?.queued?.length === 1);
+  const queued = ["a run,", "another run"];
+  for (const prompt of queued) await queueRun(gateway, { sessionId: interrupted, prompt, whenBusy: "queue" });
+  await client.heard(({ params }) => params?.queued?.length === 2);
   const served = {};
   for (const path of ["/turns", "/trace", ""].map((part) => `/v2/sessions/${finished}${part}`))
     served[path] = await read(gateway, path);
@@ -62,13 +88,18 @@ async function writeSample() {
   const folder = scratch();
   for (const file of ["gateway.db", "gateway.db-wal"])
     cpSync(join(gateway.dataDir, file), join(folder, file));
-  const sample = { finished, interrupted, served };
+  const sample = { finished, interrupted, queued: ["a prompt,", ...queued], served };
   writeFileSync(join(folder, "served.json"), `${JSON.stringify(sample, null, 2)}\n`);
   return folder;
 }
 
 async function expectToOpen(sample) {
-  const { finished, interrupted, served } = JSON.parse(readFileSync(join(sample, "served.json"), "utf8"));
+  const {
+    finished,
+    interrupted,
+    queued = [],
+    served,
+  } = JSON.parse(readFileSync(join(sample, "served.json"), "utf8"));
   const folder = scratch();
   cpSync(sample, join(folder, "data"), { recursive: true });
   const gateway = await serve(CONFIG, { folder });
@@ -76,12 +107,15 @@ async function expectToOpen(sample) {
     expect(await read(gateway, path), path).toMatchObject(answer);
 
   const client = await connectRaw(gateway);
-  expect((await client.call("session/list")).sessions).toMatchObject([
-    { sessionId: interrupted, _meta: { "acp-gateway": { state: "interrupted", turns: 1 } } },
-    { sessionId: finished, _meta: { "acp-gateway": { state: "idle", turns: 3 } } },
-  ]);
+  const state = queued.length > 0 ? "idle" : "interrupted";
+  await until(async () =>
+    expect((await client.call("session/list")).sessions).toMatchObject([
+      { sessionId: interrupted, _meta: { "acp-gateway": { state, turns: 1 + queued.length } } },
+      { sessionId: finished, _meta: { "acp-gateway": { state: "idle", turns: 3 } } },
+    ]),
+  );
   await client.load(interrupted);
-  expect(client.text(interrupted)).toBe(counted(50));
+  expect(client.text(interrupted)).toBe(counted(50) + queued.join(""));
   await client.load(finished);
   expect(client.text(finished)).toBe("Grüße, 世界 🌍\nreject_once");
   const { mode, prompts } = await client.report(finished);

@@ -9,7 +9,7 @@ import { onWorkerEnd } from "./vitest-worker.ts";
 /*
  * A boot costs over a second of CPU, and a reload almost none. So the tests of a worker take turns on one
  * process, which a reload gives each test's config and users. When a test ends, its users, agents and sessions
- * are removed. Only the audit log, usage, the metrics, the gateway's HOME and each preset's answer to
+ * are removed. Only the audit log, usage, runs, the metrics, the gateway's HOME and each preset's answer to
  * `initialize` carry over.
  */
 
@@ -106,6 +106,8 @@ class SharedProcess extends GatewayProcess {
     this.expectNoFaults();
     this.stderr = this.stderr.slice(this.stderr.lastIndexOf("\n") + 1);
     this.number = number;
+    /** An admin also sees the runs of earlier tests. */
+    this.lentAt = new Date().toISOString();
     this.token = config.auth ? undefined : `token-of-test-${number}`;
     this.folder = folder;
     this.workspace = join(folder, "workspace");

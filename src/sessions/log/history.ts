@@ -2,7 +2,7 @@ import type { ContentBlock, SessionUpdate } from "@agentclientprotocol/sdk";
 import { GATEWAY } from "../../../client/methods.ts";
 import type { Outcome } from "../../rpc/errors.ts";
 import { lengthOf } from "../../rpc/limits.ts";
-import { fieldsOf, stringOf } from "../../rpc/message.ts";
+import { fieldsOf, gatewayMetaOf, stringOf, withGatewayMeta } from "../../rpc/message.ts";
 import type { LogTable, TurnRow } from "../../store/tables/log.ts";
 import type { SessionRecord } from "../../store/tables/sessions.ts";
 import type { Pacer } from "../../users/pacer.ts";
@@ -26,12 +26,33 @@ export async function startOfLastTurns(
   return first?.firstSeq ?? head + 1;
 }
 
-/** How a turn ended. Undefined while it runs. */
-export async function outcomeOf(
+/** The turn that this request's prompt started, or steered. */
+export async function turnOfRequest(
+  log: LogTable,
+  { key, details }: SessionRecord,
+  origin: string,
+): Promise<TurnRow | undefined> {
+  const [, steered] = details.steeredBy?.findLast(([each]) => each === origin) ?? [];
+  return steered === undefined ? log.turnFrom(key, origin) : (await log.turns(key, steered))[0];
+}
+
+/** The answer to a request whose prompt is in this turn. Undefined while that runs. */
+export async function answerTo(
   log: LogTable,
   key: number,
-  { lastSeq }: TurnRow,
+  turn: TurnRow,
+  origin: string,
 ): Promise<Outcome | undefined> {
+  const { result, error } = (await outcomeOf(log, key, turn)) ?? {};
+  if (!result) return error && { error };
+  return {
+    result:
+      turn.origin === origin ? result : withGatewayMeta(result, { ...gatewayMetaOf(result), steered: true }),
+  };
+}
+
+/** How a turn ended. Undefined while it runs. */
+async function outcomeOf(log: LogTable, key: number, { lastSeq }: TurnRow): Promise<Outcome | undefined> {
   const [entry] = lastSeq === null ? [] : await log.read(key, lastSeq, lastSeq);
   return entry === undefined ? undefined : (parseEntry(entry).params as Outcome);
 }

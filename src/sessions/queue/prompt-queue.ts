@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { GATEWAY } from "../../../client/methods.ts";
 import type { QueuedPrompt } from "../../../client/sessions.ts";
 import { sharedPass } from "../../async/shared-pass.ts";
-import { Deferred, onAbort } from "../../async/waiting.ts";
+import { Deferred } from "../../async/waiting.ts";
 import {
   isRefusal,
   logIfFault,
@@ -14,13 +14,12 @@ import {
   toRpcError,
 } from "../../rpc/errors.ts";
 import { gatewayMetaOf, withGatewayMeta } from "../../rpc/message.ts";
-import type { TurnRow } from "../../store/tables/log.ts";
 import type { PromptRow } from "../../store/tables/prompts.ts";
 import { userRemoved } from "../../users/user.ts";
 import type { Client, ClientRequest } from "../client.ts";
 import type { SessionContext } from "../context.ts";
-import { outcomeOf } from "../log/history.ts";
-import { interrupted, promptIdReused } from "../refusals.ts";
+import { answerTo, turnOfRequest } from "../log/history.ts";
+import { promptIdReused, shuttingDown } from "../refusals.ts";
 import type { Session } from "../session.ts";
 import { admitPrompt } from "../turns/admission.ts";
 import type { Prompt, Turn } from "../turns/turn.ts";
@@ -40,7 +39,7 @@ interface Waiter {
 }
 
 /**
- * The prompts that wait for one session. The table is the truth, and each node acts on it in `review`: the node that
+ * The prompts that wait for one session. The table is the truth, and each node acts on it in `pass`: the node that
  * took a prompt starts its turn and answers it, and the node that runs a turn steers it.
  */
 export class PromptQueue {
@@ -48,8 +47,10 @@ export class PromptQueue {
   shown: QueuedPrompt[] = [];
   private rows: PromptRow[] = [];
   private readonly waiters = new Map<string, Waiter>();
-  /** Reads the table, and does what is due. It never rejects: the sweep tries again. */
-  readonly review = sharedPass(() => this.pass().catch(logIfFault));
+  /** The prompts whose storing was reported as failed, and may have been committed all the same. */
+  private readonly refused = new Set<string>();
+  /** Reads the table, and does what is due. It rejects only if `shown` could not be brought up to date. */
+  readonly refresh = sharedPass(() => this.pass());
 
   constructor(
     private readonly session: Session,
@@ -69,17 +70,18 @@ export class PromptQueue {
     if (this.waiters.has(row.id) || this.isLogged(row)) throw promptIdReused();
     const waiter: Waiter = { origin: row.origin, outcome: new Deferred(), isStored: false, sent };
     this.waiters.set(row.id, waiter);
+    this.refused.delete(row.id);
     try {
       waiter.isStored = await this.table.add(record.key, row, recordOf(sent), MAX_QUEUED);
+    } catch (error) {
+      this.refused.add(row.id);
+      throw error;
     } finally {
       if (!waiter.isStored) this.waiters.delete(row.id);
     }
     if (!waiter.isStored)
       throw (await this.table.of(record.key)).length < MAX_QUEUED ? promptIdReused() : full();
-    // Only a cancel withdraws it: it goes on waiting when its client leaves.
-    onAbort(request.signal, (reason) => {
-      if (isRefusal(reason, "request_cancelled")) this.withdraw(promptId).catch(logIfFault);
-    });
+    request.signal.addEventListener("abort", () => this.review());
     this.changed();
     return { outcome: waiter.outcome.promise };
   }
@@ -107,6 +109,15 @@ export class PromptQueue {
     this.changed();
   }
 
+  hasPromptOf(client: Client): boolean {
+    return [...this.waiters.values()].some(({ sent }) => sent?.request.client === client);
+  }
+
+  /** Call it when the table may have changed. If it fails, the sweep tries again. */
+  review(): void {
+    this.refresh().catch(logIfFault);
+  }
+
   /** Call it when the session may have come free, or its turn can be steered. */
   wake(): void {
     if (!this.isEmpty) this.changed();
@@ -127,7 +138,7 @@ export class PromptQueue {
 
   private changed(): void {
     this.context.cluster?.announce({ type: "prompts", sessionId: this.session.id });
-    void this.review();
+    this.review();
   }
 
   private async pass(): Promise<void> {
@@ -135,16 +146,20 @@ export class PromptQueue {
     this.rows = await this.table.of(this.session.record.key);
     if (this.isEmpty && this.shown.length === 0) return;
     await this.show();
-    for (const [id, waiter] of stored)
-      if (!this.rows.some((row) => row.id === id)) await this.answerWithoutRow(id, waiter);
-    const isOurs = (row: PromptRow) => row.node === this.context.store.db.process;
-    for (const row of this.rows) {
+    await this.act(stored).catch(logIfFault);
+  }
+
+  private async act(stored: [id: string, waiter: Waiter][]): Promise<void> {
+    for (const [id, { origin }] of stored)
+      if (!this.rows.some((row) => row.id === id)) await this.answerFromLog({ id, origin }, WITHDRAWN);
+    for (const [place, row] of this.rows.entries()) {
       const { turn } = this.session;
-      if (row.turn !== null && isOurs(row)) await this.settle(row, row.turn);
-      else if (row.turn === null && row.steers && turn?.canSteer) await this.steer(row, turn);
+      const isOurs = row.node === this.context.store.db.process;
+      if (row.turn !== null) await (isOurs && this.settle(row, row.turn));
+      else if (isOurs && (await this.dropIfUnwanted(row))) continue;
+      else if (row.steers && turn?.canSteer) await this.steer(row, turn);
+      else if (isOurs && place === 0) await this.start(row);
     }
-    const [first] = this.rows;
-    if (first?.turn === null && isOurs(first)) await this.start(first);
   }
 
   /** A client first gets the log, so a prompt that leaves its list with no turn has been withdrawn. */
@@ -158,18 +173,28 @@ export class PromptQueue {
     for (const { client, isLive } of log.readers) if (isLive) this.showTo(client);
   }
 
+  private async dropIfUnwanted(row: PromptRow): Promise<boolean> {
+    const { signal } = this.waiters.get(row.id)?.sent?.request ?? {};
+    // Only a cancel withdraws it: it goes on waiting when its client leaves.
+    if (isRefusal(signal?.reason, "request_cancelled") || this.refused.has(row.id))
+      await this.withdraw(JSON.parse(row.id));
+    else if (!this.session.user) await this.drop(row, userRemoved());
+    // A copy that its client sent again, or another prompt with its id, has been first.
+    else if (this.isLogged(row)) await this.drop(row, promptIdReused());
+    // A run then goes back to the queue of runs, and holds up neither the shutdown nor the prompts behind it.
+    else if (row.isDriven && this.context.draining) await this.drop(row, shuttingDown());
+    else return false;
+    return true;
+  }
+
   private async start(row: PromptRow): Promise<void> {
     const { session, context } = this;
     const { record, log, user } = session;
-    if (!user) return this.drop(row, userRemoved());
     const own = this.waiters.get(row.id)?.sent;
-    if (context.draining || !session.isFreeFor(own?.request.client.driver)) return;
-    const stored = own ? undefined : await this.read(row);
-    // Its run queues it again, and nobody is left to hear the answer to an MCP call.
-    if (stored?.isDriven) return this.drop(row, interrupted());
-    const sent = own ?? stored;
+    if (!user || context.draining || !session.isFreeFor(own?.request.client.driver)) return;
+    const sent = own ?? (await this.read(row));
     if (!sent) return;
-    const refusal = await admitPrompt(context, user, record, sent.params).catch(toRpcError);
+    const refusal = await admitPrompt(context, user, record, 0).catch(toRpcError);
     if (isRefusal(refusal, "storage_failed")) return;
     await log.claim();
     const number = record.turns + 1;
@@ -190,7 +215,7 @@ export class PromptQueue {
     const sent = await this.read(row);
     if (!sent || !(await this.table.giveToTurn(row, number))) return;
     turn
-      .steer(sent.request.client.uid, sent.params)
+      .steer(sent.request, sent.params)
       .then((isTaken) => (isTaken ? undefined : this.table.putBack(row, number)))
       .then(() => this.changed(), logIfFault);
   }
@@ -201,25 +226,24 @@ export class PromptQueue {
     if (turn ? turn.lastSeq === null : this.session.turn) return;
     await this.catchUp();
     if (turn && this.isLogged(row)) {
-      await this.answerFrom(turn, row);
+      await this.answerFromLog(row, { error: promptIdReused().toJSON() });
       await this.table.delete(row);
     } else await this.table.putBack(row, number);
     this.changed();
   }
 
-  /** It was withdrawn, or another node has seen it through. */
-  private async answerWithoutRow(id: string, { origin }: Waiter): Promise<void> {
-    const turn = await this.context.store.log.turnFrom(this.session.record.key, origin);
-    if (turn && this.isLogged({ id })) await this.answerFrom(turn, { id, origin });
-    else this.answer(id, WITHDRAWN);
-  }
-
-  private async answerFrom(turn: TurnRow, { id, origin }: Pick<PromptRow, "id" | "origin">): Promise<void> {
-    const { result, error } = (await outcomeOf(this.context.store.log, this.session.record.key, turn)) ?? {};
-    if (error) this.answer(id, { error });
-    else if (result && turn.origin === origin) this.answer(id, { result });
-    else if (result)
-      this.answer(id, { result: withGatewayMeta(result, { ...gatewayMetaOf(result), steered: true }) });
+  /** Does nothing while the prompt's turn runs. `otherwise` is the answer if the log does not have the prompt. */
+  private async answerFromLog(
+    { id, origin }: Pick<PromptRow, "id" | "origin">,
+    otherwise: Outcome,
+  ): Promise<void> {
+    const { log } = this.context.store;
+    const { record } = this.session;
+    const turn = this.isLogged({ id }) ? await turnOfRequest(log, record, origin) : undefined;
+    const outcome = turn ? await answerTo(log, record.key, turn, origin) : otherwise;
+    // The answer must follow the turn's last update, which another node may have written.
+    await this.catchUp();
+    if (outcome) this.answer(id, outcome);
   }
 
   private async drop(row: PromptRow, error: RpcError): Promise<void> {
@@ -234,7 +258,7 @@ export class PromptQueue {
     this.waiters.delete(id);
   }
 
-  private async read(row: PromptRow): Promise<ReturnType<typeof sentFrom> | undefined> {
+  private async read(row: PromptRow): Promise<Sent | undefined> {
     const { user } = this.session;
     const record = await this.table.record(row);
     return user && record !== undefined ? sentFrom(row, record, user) : undefined;

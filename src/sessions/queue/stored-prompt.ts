@@ -19,7 +19,6 @@ export interface Sent {
 interface PromptRecord {
   params: Prompt;
   capabilities: Params;
-  isDriven: boolean;
 }
 
 export function rowOf({ request, params }: Sent): NewPrompt {
@@ -38,6 +37,7 @@ export function rowOf({ request, params }: Sent): NewPrompt {
     origin: originOf(request.client, request.id),
     // A turn is hidden whole or not at all.
     steers: Number(whenBusy === "steer" && !hidden),
+    isDriven: Number(request.client.driver !== undefined),
     preview: JSON.stringify(preview),
   };
 }
@@ -51,17 +51,16 @@ export function recordOf({ request: { client }, params }: Sent): string {
   const record: PromptRecord = {
     params: withGatewayMeta({ sessionId, prompt }, gatewayMetaOf(params)) as Prompt,
     capabilities: client.capabilities,
-    isDriven: client.driver !== undefined,
   };
   return JSON.stringify(record);
 }
 
 /**
  * The prompt as if its client had sent it to this process, and left. The client keeps its `uid`, so it is asked the
- * turn's questions if it comes back. `isDriven`: a run or an MCP call sent it.
+ * turn's questions if it comes back.
  */
-export function sentFrom(row: PromptRow, record: string, user: User): Sent & { isDriven: boolean } {
-  const { params, capabilities, isDriven }: PromptRecord = JSON.parse(record);
+export function sentFrom(row: PromptRow, record: string, user: User): Sent {
+  const { params, capabilities }: PromptRecord = JSON.parse(record);
   const [uid, id]: [string, RequestId] = JSON.parse(row.origin);
   const client = {
     uid,
@@ -74,5 +73,5 @@ export function sentFrom(row: PromptRow, record: string, user: User): Sent & { i
     request: () =>
       Promise.reject(new Refusal("client_unavailable", "The client has left. Go on without it.")),
   };
-  return { request: { client, id, signal: new AbortController().signal }, params, isDriven };
+  return { request: { client, id, signal: new AbortController().signal }, params };
 }

@@ -24,7 +24,7 @@ import { TurnUsage } from "./turn-usage.ts";
 import { unsentPrompts } from "./unsent.ts";
 
 /** An agent can answer the turn a moment before it says that it took a steering prompt. */
-const STEERING_GRACE = 2000;
+const STEERING_GRACE = 10_000;
 /** A turn that ends in one of these may have lost its prompt on the way, though that was sent. */
 const LOSES_PROMPT = new Set<unknown>(["agent_exited", "turn_interrupted"]);
 
@@ -66,7 +66,9 @@ export class Turn {
   private readonly interruption = new Deferred<Outcome>();
   private readonly logging = new Deferred();
   private steering?: Promise<unknown>;
-  private wasSent = false;
+  private readonly endOfSteering = new AbortController();
+  /** Present once the prompt has been sent. */
+  private sent?: Pick<Composed, "tellsUnsent">;
   private readonly startedAt = performance.now();
   private firstTokenMs?: number;
   private lastActivity = Date.now();
@@ -108,7 +110,7 @@ export class Turn {
           return this.send(slot, writer, composed);
         });
       });
-      if (this.steering) await endsWithin(this.steering, STEERING_GRACE);
+      if (this.steering && !(await endsWithin(this.steering, STEERING_GRACE))) this.endOfSteering.abort();
       // 7. The meter counts what the turn used, however it ended.
       this.usage = await this.metering.end();
       // 8. A checkout gets a second checkpoint, so that the turn can be reviewed and undone.
@@ -184,11 +186,10 @@ export class Turn {
       throw error;
     });
     if (notes) details.clearNotes();
-    if (tellsUnsent) details.clearUnsentTurns();
     if (preface) details.memory.instructed(preface.digest);
     this.state = { type: "running", slot };
     this.lastActivity = Date.now();
-    this.wasSent = true;
+    this.sent = { tellsUnsent };
     queue.wake();
     const params = { ...withoutGatewayMeta(this.params), prompt };
     const answer = await slot.prompt(this.spans?.handOver(params) ?? params, this.request);
@@ -206,7 +207,8 @@ export class Turn {
     const outcome = withUsage(ending, this.usage);
     const isLost =
       this.firstTokenMs === undefined && ending.error && LOSES_PROMPT.has(reasonOf(ending.error));
-    if (!this.wasSent || isLost) this.session.details.addUnsentTurn(row.turn);
+    if (!this.sent || isLost) this.session.details.addUnsentTurn(row.turn);
+    else if (this.sent.tellsUnsent) this.session.details.clearUnsentTurns();
     this.session.inbox.flushTags();
     writer.endTurn(row, outcome, { promptId: gatewayMetaOf(this.params).promptId, usage: this.usage });
     await writer.flushed();
@@ -234,17 +236,22 @@ export class Turn {
   }
 
   /** Offers the agent another prompt for this turn, and logs it there if the agent takes it. Never rejects. */
-  async steer(author: string, params: Prompt): Promise<boolean> {
+  async steer({ client, id }: ClientRequest, params: Prompt): Promise<boolean> {
     if (this.state.type !== "running") return false;
     const { record, log, details, inbox } = this.session;
     const { promptId } = gatewayMetaOf(params);
     const notice = { sessionId: record.id, turn: record.turns, at: Date.now(), promptId };
-    const isTaken = this.state.slot.steer(params.prompt, this.request, () => {
-      inbox.flushTags();
-      log.writer?.add(noticeEntry(GATEWAY.steered, notice));
-      for (const block of params.prompt) log.writer?.add(promptEntry(author, record.id, block));
-      details.addPromptId(promptId);
-    });
+    const isTaken = this.state.slot.steer(
+      params.prompt,
+      { requester: this.request, signal: this.endOfSteering.signal },
+      () => {
+        inbox.flushTags();
+        log.writer?.add(noticeEntry(GATEWAY.steered, notice));
+        for (const block of params.prompt) log.writer?.add(promptEntry(client.uid, record.id, block));
+        details.addPromptId(promptId);
+        details.addSteering(originOf(client, id), notice.turn);
+      },
+    );
     this.steering = Promise.all([this.steering, isTaken]);
     return isTaken;
   }

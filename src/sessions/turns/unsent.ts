@@ -20,6 +20,8 @@ export async function unsentPrompts(
   for (const number of details.unsentTurns ?? []) {
     const [turn] = await log.turns(key, number);
     const prompt = turn && (await unansweredPromptOf(log, key, turn));
+    // The earlier ones went with that prompt, which has arrived.
+    if (turn && !prompt) prompts.length = 0;
     if (prompt?.length && ![next, ...prompts].some((other) => isDeepStrictEqual(other, prompt)))
       prompts.push(prompt);
   }

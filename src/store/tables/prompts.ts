@@ -11,6 +11,8 @@ export interface NewPrompt {
   origin: string;
   /** 1 until the agent has declined to take it into the running turn. */
   steers: number;
+  /** 1 if a run or an MCP call sent it. */
+  isDriven: number;
   /** JSON: what the session's clients are shown. */
   preview: string;
 }
@@ -28,13 +30,14 @@ export class PromptTable extends Table {
   /** False if the session has that many already, has one with this id, or is gone. */
   add(
     key: number,
-    { id, origin, steers, preview }: NewPrompt,
+    { id, origin, steers, isDriven, preview }: NewPrompt,
     record: string,
     limit: number,
   ): Promise<boolean> {
     return this.db.write(sql`
-      insert into prompts (session, id, place, node, origin, steers, preview, size, record)
-      select key, ${id}, ${nextPlace()}, ${this.db.process}, ${origin}, ${steers}, ${preview}, ${record.length}, ${record}
+      insert into prompts (session, id, place, node, origin, steers, is_driven, preview, size, record)
+      select key, ${id}, ${nextPlace()}, ${this.db.process}, ${origin}, ${steers}, ${isDriven},
+        ${preview}, ${record.length}, ${record}
       from sessions where key = ${key} and owner <> ${NOBODY}
         and (select count(*) from prompts where session = ${key}) < ${limit}
       on conflict do nothing`);
@@ -43,7 +46,8 @@ export class PromptTable extends Table {
   /** Oldest first. */
   of(key: number): Promise<PromptRow[]> {
     return this.db.read(sql`
-      select session, id, node, origin, steers, preview, turn from prompts where session = ${key} order by place`);
+      select session, id, node, origin, steers, is_driven as "isDriven", preview, turn
+      from prompts where session = ${key} order by place`);
   }
 
   record(row: PromptRow): Promise<string | undefined> {
@@ -74,8 +78,13 @@ export class PromptTable extends Table {
   async adopt(): Promise<string[]> {
     const isOrphan = heldByDeadProcess(this.db, "node");
     // It reads first, since a write fails on a full disk.
-    if (await this.hasRows(sql`select 1 from prompts where ${isOrphan} limit 1`))
-      await this.db.write(sql`update prompts set node = ${this.db.process} where ${isOrphan}`);
+    if (await this.hasRows(sql`select 1 from prompts where ${isOrphan} limit 1`)) {
+      // A run sends its prompt again, and nobody is left to hear the answer to an MCP call.
+      await this.db.erase(sql`delete from prompts where ${isOrphan} and is_driven = 1`);
+      await this.db.write(
+        sql`update prompts set node = ${this.db.process} where ${isOrphan} and is_driven = 0`,
+      );
+    }
     return this.values(sql`
       select id from sessions where key in (select session from prompts where node = ${this.db.process})`);
   }

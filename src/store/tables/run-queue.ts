@@ -64,6 +64,19 @@ export class RunQueueTable extends Table {
         select (select id ${waiting} and runs.line = lines.line order by place limit 1) from lines)`);
   }
 
+  hasLine(line: string): Promise<boolean> {
+    return this.hasRows(
+      sql`select 1 from runs where state = 'queued' and node = ${ANY_NODE} and line = ${line} limit 1`,
+    );
+  }
+
+  /** The lines that the runs at work have come from, on any node. */
+  linesAtWork(): Promise<string[]> {
+    return this.values(
+      sql`select line from runs where state <> 'done' and node > ${ANY_NODE} and state <> 'queued'`,
+    );
+  }
+
   /** How many runs each line has, and since when its first has waited. */
   lines(): Promise<{ line: string; runs: number; since: number }[]> {
     return this.db.read(sql`

@@ -52,6 +52,8 @@ export interface SessionDetails {
   reportedUsd?: number;
   /** What the agent is told with its next prompt, such as that files were put back. */
   notes?: string[];
+  /** The latest requests whose prompts steered a turn, each with that turn. */
+  steeredBy?: [origin: string, turn: number][];
   /** The turns whose prompts may not have reached the agent, which is told of them with the next. */
   unsentTurns?: number[];
   /** How much of the session's `bytes` these details count for. */
@@ -132,6 +134,8 @@ export class SessionTable extends Table {
   async usage(owner: string): Promise<{ sessions: number; bytes: number }> {
     const [row] = await this.db.read<{ sessions: number; bytes: number }>(sql`
       select count(*) as sessions, cast(coalesce(sum(bytes), 0) +
+        (select coalesce(sum(size), 0) from prompts where turn is null
+          and (select owner from sessions where key = session) = ${owner}) +
         (select coalesce(sum(bytes), 0) from checkouts where owner = ${owner}) as bigint) as bytes
       from sessions where owner = ${owner}`);
     return row ?? { sessions: 0, bytes: 0 };

@@ -124,7 +124,7 @@ const STEPS = {
   result(session, value) {
     session.result = value;
   },
-  /** Runs a command in this folder or else that of its new session, and says its output. */
+  /** Runs a command in this folder or else that of its new or resumed session, and says its output. */
   shell: (session, command, cwd = session.cwd) =>
     say(session.id, execSync(command, { cwd, encoding: "utf8", stdio: "pipe" })),
   stderr: (_session, text) => process.stderr.write(text),
@@ -200,7 +200,7 @@ const METHODS = {
     const session = open(randomUUID(), [...sessions.get(sessionId).prompts]);
     return { sessionId: session.id, ...offerOf(session) };
   },
-  "session/resume": ({ sessionId }) => offerOf(restore(sessionId)),
+  "session/resume": ({ sessionId, cwd }) => offerOf(Object.assign(restore(sessionId), { cwd })),
   async "session/load"({ sessionId }) {
     if (HOLD_LOAD) writeFileSync(HOLD_LOAD, "");
     while (HOLD_LOAD && existsSync(HOLD_LOAD)) await sleep(10);

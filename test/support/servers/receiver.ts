@@ -16,7 +16,7 @@ export async function receiver(...statuses) {
   const server = createServer(async (request, response) => {
     const body = await text(request).catch(() => undefined);
     if (body === undefined) return;
-    const call = { path: request.url, id: request.headers["webhook-id"] };
+    const call = { path: request.url, id: request.headers["webhook-id"], body };
     try {
       call.payload = new Webhook(secret).verify(body, request.headers);
     } catch (error) {
