@@ -1,5 +1,5 @@
 import { Command, Option } from "commander";
-import { RUN_OUTCOMES, type Run, wentWell } from "../client/runs.ts";
+import { RUN_OUTCOMES, type Run, verdictOf, wentWell } from "../client/runs.ts";
 import { countOption } from "./checkouts/options.ts";
 import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { cancelRun, follow, readRun } from "./runs/follow.ts";
@@ -28,7 +28,10 @@ export const runsCommand = new Command("runs")
   .option("--schedule <name>", "only those that this schedule started")
   .option("--since <time>", "a date or an ISO time, such as 2030-01-31; dates are in UTC")
   .addOption(countOption("--limit <count>", "the newest so many").default(50))
-  .option("--follow", "wait until they are done, and exit with 1 unless all went well")
+  .option(
+    "--follow",
+    "wait until the runs whose ids are given are done, and exit with 1 unless all went well",
+  )
   .option("--cancel", "cancel the runs whose ids are given")
   .addOption(urlOption())
   .option("--json", "print JSON")
@@ -36,16 +39,13 @@ export const runsCommand = new Command("runs")
 
 async function show(ids: string[], flags: Flags): Promise<void> {
   const { url, json } = flags;
-  if (flags.cancel && ids.length === 0) throw new Error("Give the ids of the runs to cancel.");
+  // The ids may be the output of a command that has failed.
+  if ((flags.cancel || flags.follow) && ids.length === 0)
+    throw new Error(`Give the ids of the runs to ${flags.cancel ? "cancel" : "follow"}.`);
   for (const id of flags.cancel ? ids : []) await cancelRun(url, id);
   const page = ids.length > 0 ? { runs: [] } : await list(flags);
   for (const id of ids) page.runs.push(await readRun(url, id));
-  if (flags.follow || flags.cancel) {
-    const open = page.runs.filter(({ state }) => state !== "done");
-    // A list has the newest first, and the oldest starts first.
-    const done = await follow(url, ids.length > 0 ? open : open.reverse());
-    page.runs = page.runs.map((run) => done.find(({ id }) => id === run.id) ?? run);
-  }
+  if (flags.follow || flags.cancel) page.runs = await follow(url, page.runs);
   if (json) console.log(JSON.stringify(page, null, 2));
   else if (ids.length > 0) console.log(reportOf(page.runs));
   else console.log(page.runs.length > 0 ? tableOfRuns(page.runs, await peopleAt(url)) : "No runs.");
@@ -76,12 +76,21 @@ async function list(flags: Flags): Promise<{ runs: Run[]; nextCursor?: string }>
 /** A row for each agent of each run. */
 function tableOfRuns(runs: Run[], spell: (user: string) => string): string {
   const rows = runs.flatMap(({ id, createdAt, user, schedule, repository, results }) =>
-    results.map(({ agent, outcome, phase, error, usage, pushed }) => [
-      ...[id, minuteOf(createdAt), spell(user), schedule, repository, agent],
-      `${outcome ?? phase}${error ? ` (${error.code})` : ""}`,
-      typeof usage?.usd === "number" ? dollars(usage.usd) : undefined,
-      pushed?.branch,
-    ]),
+    results.map((result) => {
+      const { agent, usage, pushed } = result;
+      const cost = typeof usage?.usd === "number" ? dollars(usage.usd) : undefined;
+      return [
+        id,
+        minuteOf(createdAt),
+        spell(user),
+        schedule,
+        repository,
+        agent,
+        verdictOf(result),
+        cost,
+        pushed?.branch,
+      ];
+    }),
   );
   return tableOf([
     ["ID", "ASKED", "USER", "SCHEDULE", "REPOSITORY", "AGENT", "OUTCOME", "COST", "PUSHED"],

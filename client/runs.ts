@@ -50,6 +50,8 @@ export interface RunResult {
   durationMs: number;
   /** The tool calls that were not allowed. */
   rejected: Rejection[];
+  /** How many there were, where `rejected` is left out. */
+  rejectedCount?: number;
   /** A failed `setup` also gives its `exitCode` and `output`. */
   error?: { code: string; message: string; exitCode?: number; output?: string };
   /** Absent if no model call was counted. */
@@ -95,6 +97,23 @@ export function outcomeOf({ error, stopReason, changes, verify }: RunResult): Ru
 /** A question changes no file, and is no failure for that. */
 export function wentWell({ outcome, verify }: RunResult): boolean {
   return outcome === "succeeded" || (outcome === "no_changes" && !verify?.exitCode);
+}
+
+/** The outcome, and what a person must know that it does not say. A run that could do nothing also has `no_changes`. */
+export function verdictOf({
+  outcome,
+  phase,
+  error,
+  verify,
+  rejected,
+  rejectedCount = rejected.length,
+}: RunResult): string {
+  const notes = [
+    error?.code,
+    verify?.exitCode && outcome !== "verify_failed" && "verify failed",
+    rejectedCount > 0 && `${rejectedCount} rejected`,
+  ].filter(Boolean);
+  return `${outcome ?? phase}${notes.length > 0 ? ` (${notes.join(", ")})` : ""}`;
 }
 
 /** What a run's error takes from the `data` of `setup_failed`. An agent can send that code too, with any data. */

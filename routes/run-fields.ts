@@ -33,6 +33,7 @@ export const runResult = z.object({
       }),
     )
     .describe('Tool calls that were not allowed. "by" is "unattended" where a person would have been asked'),
+  rejectedCount: z.int().optional().describe("How many there were, where rejected is left out"),
   error: z
     .object({
       code: z.string(),

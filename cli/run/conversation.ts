@@ -47,7 +47,9 @@ export class Conversation {
     if (whenBusy) {
       const stop = this.client.on("change", () => {
         if (!this.queued) return;
-        console.error("The session is at work, so the prompt waits.");
+        console.error(
+          `The session is at work, so the prompt ${whenBusy === "steer" ? "steers that turn if it can" : "waits"}.`,
+        );
         stop();
       });
     }

@@ -58,6 +58,7 @@ export function endingOf(result: RunResult): string {
     ...outcomeLines(result),
     error ? `${error.message} (${error.code})` : `${headingOf(result)}.`,
   ];
+  if (error?.code === "session_busy") lines.push("Add --when-busy queue to wait for a turn.");
   if (changes?.files.length) lines.push(`Read the patch with acp-gateway diff ${sessionId}`);
   if (sessionId !== undefined && error?.code !== "session_not_found")
     lines.push(`Go on with --session ${sessionId}`);

@@ -51,5 +51,5 @@ function progressOf({ id, repository, results }: Run): string {
   const parts = results.map(({ agent, phase, outcome, attempts = 1 }) => {
     return `${agent}: ${outcome ?? phase}${attempts > 1 ? ` (attempt ${attempts})` : ""}`;
   });
-  return `${[id.slice(0, 8), repository].filter(Boolean).join(" ")} ${parts.join(", ")}`;
+  return `${[id, repository].filter(Boolean).join(" ")} ${parts.join(", ")}`;
 }

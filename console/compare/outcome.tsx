@@ -13,7 +13,8 @@ import { costOf } from "../usage/amounts.ts";
 const FILES_LISTED = 8;
 
 /** What sets one agent's result beside another's. */
-export function Outcome({ sessionId = "", outcome, durationMs, usage, changes, verify }: RunResult) {
+export function Outcome(result: RunResult) {
+  const { sessionId = "", outcome, durationMs, usage, changes, verify, pushed } = result;
   const files = changes?.files ?? [];
   return (
     <div className="outcome">
@@ -30,6 +31,11 @@ export function Outcome({ sessionId = "", outcome, durationMs, usage, changes, v
         }}
       />
       {outcome === "incomplete" && <Notice error={changes?.refusal} />}
+      {pushed && (
+        <p>
+          Pushed to <code>{pushed.branch}</code>
+        </p>
+      )}
       {files.slice(0, FILES_LISTED).map((file) => (
         <p key={file.path} className="row">
           <span className="grow path">{file.path}</span> <LineCounts files={[file]} />

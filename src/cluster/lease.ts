@@ -27,6 +27,8 @@ export class Lease {
   /** On this process's own clock, and early by the time that the renewal took. */
   private validUntil = 0;
   private hasLapsed = false;
+  /** When a renewal last came too late to keep the programs from being killed. */
+  private lateAt = 0;
   private renewal?: Promise<void>;
   private timer?: NodeJS.Timeout;
 
@@ -47,6 +49,11 @@ export class Lease {
   /** False from when this node's programs may have been killed, until it knows again what it holds. */
   get isSafe(): boolean {
     return !this.hasLapsed && performance.now() < this.validUntil - (1 - PROGRAMS_SHARE) * this.duration;
+  }
+
+  /** `time` is by `performance.now`. */
+  hasBeenSafeSince(time: number): boolean {
+    return this.isSafe && this.lateAt < time;
   }
 
   /** After a pause or an outage, waits for the attempt to find out what this node still holds. */
@@ -93,6 +100,7 @@ export class Lease {
         on conflict (id) do update set expires_at = excluded.expires_at, report = excluded.report)
       select id, report from nodes where expires_at > now() and id <> ${this.node}`);
     this.noticeLapse();
+    if (!this.isSafe) this.lateAt = performance.now();
     this.validUntil = askedAt + this.duration;
     allowProgramsFor(askedAt + PROGRAMS_SHARE * this.duration - performance.now());
     this.peers = rows.map(({ id, report }) => ({ ...JSON.parse(report), id }));

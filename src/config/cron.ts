@@ -7,5 +7,6 @@ export function nextTime(
 ): number | null {
   // Loaded here, so that a gateway with no schedule does without it.
   const { Cron }: typeof import("croner") = createRequire(import.meta.url)("croner");
-  return new Cron(cron, { timezone }).nextRun(new Date(time))?.getTime() ?? null;
+  // Many crons take 0/15 for */15.
+  return new Cron(cron, { timezone, sloppyRanges: true }).nextRun(new Date(time))?.getTime() ?? null;
 }

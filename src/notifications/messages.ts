@@ -1,4 +1,4 @@
-import type { Run, RunResult } from "../../client/runs.ts";
+import { type Run, type RunResult, verdictOf } from "../../client/runs.ts";
 import type { Balance } from "../../client/usage.ts";
 import type { EventType } from "../config/notification-schema.ts";
 
@@ -29,17 +29,19 @@ export interface WaitingApproval {
 
 export function runDone(run: Run): Message {
   const { id, user, repository, schedule, createdAt, startedAt, endedAt } = run;
-  const results = run.results.map(
-    ({ agent, sessionId, outcome, attempts, durationMs, usage, pushed, error, verify }) => {
-      const facts = { agent, sessionId, outcome, attempts, durationMs, usage, pushed };
-      return {
-        ...facts,
-        error: error && { code: error.code },
-        verify: verify && { exitCode: verify.exitCode },
-      };
-    },
+  const results = run.results.map(({ error, verify, ...result }) => {
+    const { agent, sessionId, outcome, attempts, durationMs, usage, pushed, rejectedCount } = result;
+    const facts = { agent, sessionId, outcome, attempts, durationMs, usage, pushed, rejectedCount };
+    return {
+      ...facts,
+      error: error && { code: error.code },
+      verify: verify && { exitCode: verify.exitCode },
+    };
+  });
+  // An agent can choose an error's code.
+  const outcomes = [...new Set(run.results.map((result) => verdictOf({ ...result, error: undefined })))].join(
+    ", ",
   );
-  const outcomes = [...new Set(results.map(({ outcome }) => outcome))].join(", ");
   const whose = schedule === undefined ? `A run of ${user}` : `The schedule ${schedule}`;
   return {
     type: "run.done",
@@ -92,9 +94,10 @@ export function schedulePaused(schedule: string, user: string, failures: number,
   };
 }
 
-function lineOf({ agent, outcome, error, attempts = 1, pushed, usage }: RunResult): string {
+function lineOf(result: RunResult): string {
+  const { agent, attempts = 1, pushed, usage } = result;
   const facts = [
-    `${agent}: ${outcome}${error ? ` (${error.code})` : ""}`,
+    `${agent}: ${verdictOf(result)}`,
     attempts > 1 && `${attempts} attempts`,
     pushed && `pushed ${pushed.commit.slice(0, 8)} to ${pushed.branch}`,
     typeof usage?.usd === "number" && `$${usage.usd.toFixed(2)}`,

@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import type { Run, RunResult } from "../../client/runs.ts";
+import { type Run, type RunResult, wentWell } from "../../client/runs.ts";
 import { logIfFault, type Refusal, RpcError } from "../rpc/errors.ts";
 import { claimLost } from "../sessions/refusals.ts";
 import { userRemoved } from "../users/user.ts";
@@ -26,7 +26,9 @@ export interface Seat {
 
 export interface ActiveContext extends TaskContext, RecordContext {
   readonly users: Users;
-  readonly cluster?: { readonly lease: { readonly isSafe: boolean } };
+  readonly cluster?: {
+    readonly lease: { readonly isSafe: boolean; hasBeenSafeSince(time: number): boolean };
+  };
 }
 
 /** A run that this process has taken from the queue, until its end or its way back there is stored. */
@@ -36,6 +38,7 @@ export class ActiveRun {
   hasStorageFailed = false;
   private state: "working" | "unsettled" | "settled" = "working";
   private readonly stop = new AbortController();
+  private readonly takenAt = performance.now();
   private tasks?: Promise<Task[]>;
 
   constructor(
@@ -90,14 +93,16 @@ export class ActiveRun {
       record.note(position, state);
       if (!(await record.save())) throw claimLost();
     };
-    const result = await this.resume(position, first, {
+    const own = await this.resume(position, first, {
       ...progress,
       signal: this.stop.signal,
       onStep,
     }).catch((error: unknown) => completed({ ...first, stopReason: null, error: errorOf(error) }));
+    const result = this.mayHaveBeenKilled(own) ? completed({ ...own, error: errorOf(claimLost()) }) : own;
     this.leave(seat);
     this.hasStorageFailed ||= result.error?.code === "storage_failed";
-    if (this.wasInterrupted(result) && (await record.mayGoOn(last).catch(logIfFault))) return undefined;
+    const wasInterrupted = !this.isCancelled && INTERRUPTIONS.has(result.error?.code);
+    if (wasInterrupted && (await record.mayGoOn(last).catch(logIfFault))) return undefined;
     record.note(position, result);
     if (!record.isComplete) await record.save().catch(logIfFault);
     progress?.onResult?.(result);
@@ -130,12 +135,15 @@ export class ActiveRun {
     return request === undefined ? [] : tasksOf(JSON.parse(request));
   }
 
-  private wasInterrupted({ error, outcome }: RunResult): boolean {
+  private get isCancelled(): boolean {
     const { aborted, reason } = this.stop.signal;
-    if (aborted && !(reason instanceof RpcError)) return false;
-    // A node's programs are killed when its lease runs out, which can look like any failure.
-    const mayBeKilled = this.context.cluster?.lease.isSafe === false && outcome !== "succeeded";
-    return mayBeKilled || INTERRUPTIONS.has(error?.code);
+    return aborted && !(reason instanceof RpcError);
+  }
+
+  /** A node's programs are killed when its lease is about to run out, which can look like any failure. */
+  private mayHaveBeenKilled(result: RunResult): boolean {
+    if (this.isCancelled || wentWell(result) || INTERRUPTIONS.has(result.error?.code)) return false;
+    return this.context.cluster?.lease.hasBeenSafeSince(this.takenAt) === false;
   }
 
   private leave(seat: Seat | undefined): void {

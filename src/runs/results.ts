@@ -47,6 +47,7 @@ export function summaryOf(state: TaskState): TaskState {
     agent: short(agent),
     text: "",
     rejected: [],
+    rejectedCount: state.rejected.length || state.rejectedCount,
     stopReason: stopReason && short(stopReason),
     error: error && { code: short(error.code), message: short(error.message) },
     verify: verify && { ...verify, output: "" },

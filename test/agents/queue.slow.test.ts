@@ -29,6 +29,8 @@ test("the nightly recipe has Claude fail verify in three repositories, mend that
   const names = Object.keys(recipe.repositories);
   const remotes = names.map((name) => server.addRepository(`team-${name}`, PROJECT));
   for (const [index, name] of names.entries()) recipe.repositories[name].url = remotes[index].url;
+  // Far from now, so that it does not also fire by itself.
+  recipe.schedules.bump.cron = `0 3 1 ${((new Date().getUTCMonth() + 6) % 12) + 1} *`;
   const edit = (from, to) =>
     runCommand.claude(
       `node -e 'f="sum.js";fs.writeFileSync(f,fs.readFileSync(f,"utf8").replace("${from}","${to}"))'`,

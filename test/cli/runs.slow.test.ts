@@ -1,8 +1,8 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { chat, heldTurn } from "../support/clients/chat.ts";
 import { script } from "../support/clients/client.ts";
 import { runCommand } from "../support/clients/command.ts";
-import { allDone, gateIn, listRuns, queueRun } from "../support/clients/runs.ts";
+import { allDone, gateIn, listRuns, queueRun, sessionsOf } from "../support/clients/runs.ts";
 import { scripted, serve, until } from "../support/gateway.ts";
 import { gitServer } from "../support/servers/git-server.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
@@ -39,7 +39,7 @@ test("run takes several repositories through the queue, and runs lists and shows
   expect(stdout).toMatch(
     /in app, scripted: succeeded\nDid it\n.*Pushed \w{40} to agents\/.*in web, scripted: verify_failed.*broken/s,
   );
-  expect(stderr).toMatch(/^\w{8} web scripted: verify_failed \(attempt 2\)$/m);
+  expect(stderr).toMatch(/^[\w-]{36} web scripted: verify_failed \(attempt 2\)$/m);
 
   const [app] = await allDone(gateway, 2);
   const listed = await command(gateway, "runs", "--since", gateway.lentAt, "--outcome", "succeeded");
@@ -48,6 +48,8 @@ test("run takes several repositories through the queue, and runs lists and shows
     expect.stringMatching(/ app +scripted +succeeded +- +agents\//),
   ]);
   expect((await command(gateway, "runs", app.id)).stdout).toContain("Did it");
+
+  expect(await command(gateway, "runs", "--follow")).toMatchObject({ exitCode: 1, stdout: "" });
 
   const refused = await command(
     gateway,
@@ -60,12 +62,17 @@ test("run takes several repositories through the queue, and runs lists and shows
   );
   expect(refused).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('no repository "wbe"') });
   expect((await allDone(gateway, 3))[2].results).toMatchObject([{ outcome: "cancelled" }]);
+
+  await command(gateway, "run", script(["permission"]), "--repository", "web", "--push");
+  const idle = await command(gateway, "runs", "--since", gateway.lentAt, "--outcome", "no_changes");
+  expect(idle.stdout).toContain("no_changes (verify failed, 1 rejected)");
 });
 
 test("a detached run is followed through a restart, and Ctrl-C cancels only what run waits for", async () => {
   const gateway = await serve({ agents: { scripted: scripted({ pool: { maxProcesses: 1 } }) } });
   const gate = gateIn(gateway.folder);
   const blocker = await queueRun(gateway, { prompt: script(gate.step) });
+  await until(async () => expect(await sessionsOf(gateway)).toMatchObject([{ state: "running" }]));
   const { stdout: id, exitCode } = await command(gateway, "run", "hello", "--detach");
   expect(exitCode).toBe(0);
   for (const args of [
@@ -81,6 +88,7 @@ test("a detached run is followed through a restart, and Ctrl-C cancels only what
   expect(ends).toEqual(["cancelled", "queued", "turn"]);
 
   const following = command(gateway, "runs", "--follow", id);
+  onTestFinished(() => void following.kill());
   await saysOn(following, "queued");
   const away = saysOn(following, "Still waiting");
   await gateway.stop("SIGKILL");

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { script } from "../support/clients/client.ts";
-import { ASYNC, listRuns, postRun } from "../support/clients/runs.ts";
+import { ASYNC, gateIn, listRuns, postRun, sessionsOf } from "../support/clients/runs.ts";
 import { scratch, scripted, serve, until } from "../support/gateway.ts";
 import { gitServer } from "../support/servers/git-server.ts";
 import { hasPostgres, query, startPostgres } from "../support/servers/postgres.ts";
@@ -40,9 +40,21 @@ test.skipIf(!hasPostgres)(
     };
     const nodes = await Promise.all([0, 1].map(() => serve(config, { folder })));
 
-    const ids = [];
+    // This task is at work during the first kill, so that at least one must go on from another process.
+    const gate = gateIn(folder);
+    const held = {
+      prompt: script(gate.step, ["shell", "echo held > result"]),
+      repository: "app",
+      push: true,
+    };
+    postRun(nodes[1], held, { "idempotency-key": "held" }, { token: "one" }).catch(() => {});
+    await until(async () => expect(await sessionsOf(nodes[1], "one")).toMatchObject([{ state: "running" }]));
+    await nodes[1].restart("SIGKILL");
+    gate.open();
+
+    const ids = (await listRuns(nodes[1], {}, "one")).runs.map(({ id }) => id);
     const submitting = (async () => {
-      for (let index = 0; index < COUNT; index++) {
+      for (let index = 1; index < COUNT; index++) {
         const json =
           index % 4 === 3
             ? { prompt: script(["shell", `echo ${index} >> ${effects}`, "/"]) }
@@ -101,9 +113,10 @@ test.skipIf(!hasPostgres)(
     ).toEqual(
       branches.map(({ branch, commit }) => `${branch} ${commit} ${remote.git("rev-parse", "main")}`).sort(),
     );
-    expect(repeated(linesOf(pushes))).toEqual([]);
+    expect(linesOf(pushes).sort()).toEqual(branches.map(({ branch }) => `refs/heads/${branch}`).sort());
     expect(repeated(branches.map(({ commit }) => remote.git("show", `${commit}:result`)))).toEqual([]);
     expect(repeated(linesOf(effects))).toEqual([]);
+    expect(linesOf(effects).length).toBeGreaterThanOrEqual(COUNT - failed.length - inTasks.length);
 
     const outcomeOf = ({ id, run = id, results }) => `${run} ${results[0].outcome}`;
     const outcomes = new Set(runs.map(outcomeOf));
@@ -118,7 +131,7 @@ test.skipIf(!hasPostgres)(
     expect(resumed).not.toEqual([]);
     const failures = failed.map(({ repository = "no checkout" }) => repository);
     if (process.env.RUNS)
-      console.log({ faults: made.length, resumed: resumed.length, pushed: branches.length, failures });
+      console.log({ faults: made.length + 1, resumed: resumed.length, pushed: branches.length, failures });
   },
   120_000 + COUNT * 4000,
 );

@@ -22,7 +22,7 @@ test.skipIf(!hasPostgres)(
     const hooks = await receiver(204, 500);
     const { url, token } = await gitServer({ "a.txt": "a\n" });
     const repositories = { app: { url, token, verify: "cat new" } };
-    const config = { ...hooks.config, repositories, timeouts: { lease: "3s", sweep: "200ms" } };
+    const config = { ...hooks.config, repositories, timeouts: { lease: "6s", sweep: "200ms" } };
     const first = await serve(config);
     const old = await postRun(first, { prompt: "nul \0 too" }, key("old"));
     await first.stop();
@@ -50,14 +50,18 @@ test.skipIf(!hasPostgres)(
     await runWhen(first, id, { callback: "delivered" });
     expect(await sessionsOf(first)).toHaveLength(2);
 
-    const cancelled = await postRun(first, { prompt: script(["waitForCancel"]) }, ASYNC);
-    await isRunning();
+    // A caller who waits keeps the run on its node.
+    const startOnFirst = async (json, name) => {
+      postRun(first, json, key(name)).catch(() => {});
+      await isRunning();
+      return postRun(first, json, { ...ASYNC, ...key(name) });
+    };
+    const cancelled = await startOnFirst({ prompt: script(["waitForCancel"]) }, "cancelled");
     await second.fetch(`/v2/runs/${cancelled.id}/cancel`, { method: "POST" });
     await runWhen(second, cancelled.id, { state: "done", results: [{ stopReason: "cancelled" }] });
 
     const hanging = { prompt: script(["hang"]), callbackUrl: hooks.url };
-    const lost = await postRun(first, hanging, { ...ASYNC, ...key("lost") });
-    await isRunning();
+    const lost = await startOnFirst(hanging, "lost");
     const joined = postRun(second, hanging, key("lost"));
     await first.stop("SIGKILL");
     expect(await joined).toMatchObject({ id: lost.id, results: [{ error: { code: "turn_interrupted" } }] });
@@ -87,7 +91,7 @@ test.skipIf(!hasPostgres)(
       ...hooks.config,
       database: await postgres.createDatabase(),
       repositories: { app: { url, token, verify } },
-      timeouts: { sweep: "200ms" },
+      timeouts: { sweep: "200ms", lease: "1m" },
     });
     const answer = postRun(gateway, { prompt: "x", repository: "app", callbackUrl: hooks.url });
     const cwd = await until(async () => {

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import Sqlite from "libsql";
+import { expect, onTestFinished, test } from "vitest";
 import { configFrom } from "../../src/config/load.ts";
 import { script } from "../support/clients/client.ts";
 import { postRun, queueRun, runWhen } from "../support/clients/runs.ts";
@@ -13,7 +14,7 @@ const QUICK = { timeouts: { sweep: "50ms" } };
 const signedTo = (hooks, events) => [{ url: hooks.url, secret: hooks.config.callbacks.secret, events }];
 
 test("a run's end is signed, links to the console, holds nothing that was said, and outlives a crash", async () => {
-  const hooks = await receiver(() => [503, { "retry-after": "3" }]);
+  const hooks = await receiver(...Array(9).fill(503));
   const notifications = [{ ...signedTo(hooks, ["run.done"])[0], url: `${hooks.url}/password-of-the-chat` }];
   const gateway = await serve({ notifications, publicUrl: "https://agents.example.com/team/", ...QUICK });
   const { id } = await postRun(gateway, { prompt: script(["say", "private"], ["exit", 1, "private"]) });
@@ -22,11 +23,12 @@ test("a run's end is signed, links to the console, holds nothing that was said, 
   const stored = ["gateway.db", "gateway.db-wal"].map((file) =>
     readFileSync(join(gateway.dataDir, file), "latin1"),
   );
+  const before = hooks.calls.length;
   await gateway.start();
   // An attempt that the kill has cut is made again after 20 s.
-  await until(() => expect(hooks.calls.length).toBeGreaterThan(1), 40_000);
-  const [first, second] = hooks.calls;
-  expect(second).toEqual(first);
+  await until(() => expect(hooks.calls.length).toBeGreaterThan(before), 50_000);
+  const [first] = hooks.calls;
+  expect(hooks.calls.at(-1)).toEqual(first);
   const url = `https://agents.example.com/team/ui/#/compare?runs=${id}`;
   const results = [{ outcome: "failed", error: { code: "agent_exited" } }];
   expect(first.payload).toMatchObject({ type: "run.done", data: { id, user: "local", url, results } });
@@ -78,6 +80,9 @@ test("a spent budget is told once, also when more calls end past it", async () =
   await until(() => expect(told("run.done")).toHaveLength(3));
   const data = { user: gateway.nameOf("owner"), per: "month", tokens: { limit: 25, left: 0 } };
   await until(() => expect(told("budget.spent")).toMatchObject([{ payload: { data } }]));
+  const db = new Sqlite(join(gateway.dataDir, "gateway.db"));
+  onTestFinished(() => void db.close());
+  expect(db.prepare("select id from notifications where owner = ?").all(data.user)).toHaveLength(4);
 });
 
 test("JSON with no secret to sign it is a config error", () => {

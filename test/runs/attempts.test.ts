@@ -2,6 +2,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { withRepository } from "../support/checkouts.ts";
+import { chat } from "../support/clients/chat.ts";
 import { refusal, script } from "../support/clients/client.ts";
 import { gateIn, postRun, queueRun, runWhen, sessionsOf } from "../support/clients/runs.ts";
 import { scratch, scripted, serve, until } from "../support/gateway.ts";
@@ -61,7 +62,7 @@ test("a push that is refused fails the run, and its work stays", async () => {
 test("a run shows each phase, and nobody's prompt comes between its steps", async () => {
   const folder = scratch();
   const [setup, turn, verify] = ["setup", "turn", "verify"].map((name) => gateIn(folder, name));
-  const waitFor = ({ file }) => `until test -f ${file}; do sleep 0.02; done`;
+  const waitFor = ({ file }) => `while test -d ${folder} && ! test -f ${file}; do sleep 0.02; done`;
   const { gateway, remote, client } = await withRepository({
     app: { setup: waitFor(setup), verify: waitFor(verify) },
   });
@@ -70,14 +71,11 @@ test("a run shows each phase, and nobody's prompt comes between its steps", asyn
   setup.open();
   const [{ sessionId }] = (await runWhen(gateway, id, { phase: "turn" })).results;
   await until(async () => expect((await sessionsOf(gateway))[0].state).toBe("running"));
-  const _meta = { "acp-gateway": { whenBusy: "queue" } };
-  const later = client.call("session/prompt", {
-    sessionId,
-    prompt: [{ type: "text", text: script(write("later")) }],
-    _meta,
-  });
+  const person = await chat(gateway, { sessionId });
+  const later = person.sendMessage(script(write("later")), { whenBusy: "queue" });
+  await until(() => expect(person.snapshot.queued).toHaveLength(1));
   turn.open();
-  await runWhen(gateway, id, { phase: "verify", results: [{ stopReason: null }] });
+  await runWhen(gateway, id, { phase: "verify" });
   await expect(client.prompt(sessionId, "x")).rejects.toMatchObject(refusal("session_busy"));
   const hook = gateIn(folder, "hook");
   writeFileSync(join(remote.dir, "hooks/pre-receive"), `#!/bin/sh\n${waitFor(hook)}\n`, { mode: 0o755 });
@@ -146,14 +144,18 @@ test("a crash while the agent starts leaves no session behind, and a cancel outl
     agents: { scripted: scripted({ env }), deaf: scripted() },
     timeouts: { cancel: "1m" },
   });
-  const starts = join(scratch(), "starts");
+  const [starts, deaf] = [join(scratch(), "starts"), join(scratch(), "deaf")];
   const { gateway, repositories } = await withRepository({ start: serve, ...agentWith({}) });
-  const cancelled = await queueRun(gateway, task([["say", "x"], ["hang"]], { agents: ["deaf"] }));
-  await until(async () => expect(await sessionsOf(gateway)).toMatchObject([{ state: "running" }]));
+  const cancelled = await queueRun(
+    gateway,
+    task([["shell", `touch ${deaf}`], ["hang"]], { agents: ["deaf"] }),
+  );
+  await exists(deaf);
   await gateway.reload({ repositories, ...agentWith({ FAULT: "silent", STARTS: starts }) });
   const id = await queueRun(gateway, task([write("good")]));
   await exists(starts);
   await gateway.fetch(`/v2/runs/${cancelled}/cancel`, { method: "POST" });
+  await runWhen(gateway, cancelled, { state: "running" });
   gateway.configure({ repositories, ...agentWith({}) });
   await gateway.restart("SIGKILL");
   await runWhen(gateway, id, { results: [{ outcome: "succeeded" }] });

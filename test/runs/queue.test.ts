@@ -37,6 +37,13 @@ test("a batch far larger than the pool succeeds whole, with one start of the age
   const agents = { scripted: scripted({ env: { STARTS: starts }, pool: { maxProcesses: 4, maxQueue: 0 } }) };
   const gateway = await sharedGateway({ agents });
   const gate = gateIn(gateway.folder);
+  const waits = async () =>
+    Number(
+      /run_wait_seconds_count\{agent="scripted"\} (\d+)/.exec(
+        await (await gateway.fetch("/metrics")).text(),
+      )?.[1] ?? 0,
+    );
+  const waitsBefore = await waits();
   const ids = await Promise.all(
     Array.from({ length: 24 }, () => queueRun(gateway, { prompt: script(gate.step) })),
   );
@@ -54,9 +61,7 @@ test("a batch far larger than the pool succeeds whole, with one start of the age
   expect(linesOf(starts)).toHaveLength(24);
   const ended = () => gateway.logs.filter(({ msg }) => msg === "run ended").map(({ run }) => run);
   await until(() => expect(ended().sort()).toEqual(ids.sort()));
-  expect(await (await gateway.fetch("/metrics")).text()).toMatch(
-    /run_wait_seconds_count\{agent="scripted"\} \d\d/,
-  );
+  expect(await waits()).toBe(waitsBefore + 24);
 });
 
 test("a person in a chat goes before all runs, and then users take turns", async () => {

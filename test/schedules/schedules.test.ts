@@ -5,7 +5,7 @@ import { nextTime } from "../../src/config/cron.ts";
 import { loadConfig } from "../../src/config/load.ts";
 import { script } from "../support/clients/client.ts";
 import { runCommand } from "../support/clients/command.ts";
-import { gateIn, listRuns, runWhen } from "../support/clients/runs.ts";
+import { allDone, gateIn, listRuns, runWhen } from "../support/clients/runs.ts";
 import { folderWith } from "../support/folder.ts";
 import { scratch, serve, until } from "../support/gateway.ts";
 import { gitServer } from "../support/servers/git-server.ts";
@@ -74,6 +74,7 @@ test("an admin lists a schedule and fires it, as its user and once for each repo
     /bump +0 3 1 \d+ \* Asia\/Tokyo +owner +waiting +0 +\S+ 18:00 UTC/,
   );
   expect((await command("schedules", "fire", "bump")).stdout).toMatch(/^[\w-]{36}\n[\w-]{36}$/);
+  await allDone(gateway, 4, "owner");
 });
 
 test("a schedule skips its times while its last runs go on, and pauses after three failures until one works", async () => {
@@ -136,10 +137,11 @@ test("after downtime a schedule runs once, but not if it was edited or removed m
 
 test.each([
   ["0 3 * * *", "2027-03-26T12:00Z", ["03-27T02:00", "03-28T01:00", "03-29T01:00"]],
+  ["0/20 3 * * *", "2027-03-27T02:10Z", ["03-27T02:20", "03-27T02:40", "03-28T01:00"]],
   // 02:30 does not come on the first of these Sundays, and comes twice on the second.
   ["30 2 * * *", "2027-03-26T12:00Z", ["03-27T01:30", "03-28T01:00", "03-29T00:30"]],
   ["30 2 * * *", "2027-10-29T12:00Z", ["10-30T00:30", "10-31T00:30", "11-01T01:30"]],
-])("%s keeps its hour in Berlin, once a day, from %s on", (cron, from, expected) => {
+])("%s keeps its hour in Berlin from %s on", (cron, from, expected) => {
   let time = Date.parse(from);
   const times = expected.map(() => {
     time = nextTime({ cron, timezone: "Europe/Berlin" }, time + 2000);

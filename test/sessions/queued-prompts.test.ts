@@ -104,7 +104,7 @@ test("a session queues 32 prompts, each past the policy, and its deletion answer
 });
 
 test("a queued prompt whose budget is gone by its turn fails in the log", async () => {
-  const gateway = await sharedUsers({}, { budget: { tokens: 5, per: "day" } });
+  const gateway = await sharedUsers({}, { budget: { tokens: 5, per: "month" } });
   const client = await chat({ url: gateway.url, token: "owner" });
   const { release } = await heldTurn(gateway, client, [
     "result",
