@@ -96,7 +96,7 @@ export function median(values: number[]): number {
   return quantile(values, 0.5);
 }
 
-function quantile(values: number[], share: number): number {
+export function quantile(values: number[], share: number): number {
   return Float64Array.from(values).sort()[Math.ceil(values.length * share) - 1] ?? Number.NaN;
 }
 

@@ -6,7 +6,7 @@ import { LOAD_AGENT, startGateway } from "../servers/gateway.ts";
 import { endSuite } from "../servers/scratch.ts";
 import { figure, type Table } from "../table.ts";
 import { megabytes } from "../usage.ts";
-import { echo, inTurns, many, median, seatOf, timed } from "../work.ts";
+import { echo, inTurns, many, median, quantile, seatOf, timed } from "../work.ts";
 
 const POOL = 16;
 const BATCH = 200;
@@ -15,7 +15,7 @@ const QUEUED = 10_000;
 const SHORT_TASK = "stream 5 100";
 /** A chunk a second, for about half a minute. The lengths differ, so that runs keep ending and starting. */
 const longTask = (index: number) => `stream ${20 + (index % 20)} 1000`;
-const FIRST_TOKENS = 40;
+const FIRST_TOKENS = 60;
 /** Lets the pool replace the spare that the last session took. */
 const PAUSE_BETWEEN_CHATS = 1500;
 
@@ -55,9 +55,12 @@ async function beside(): Promise<string[][]> {
   const fill = (from: number) =>
     timed(() => many(QUEUED / 2, (index) => post(url, longTask(from + index), headers)));
   const halves = [await fill(0), await fill(QUEUED / 2)];
+  // By now the first runs are ending, and others start all the time.
+  await sleep(20_000);
   const loaded = await many(FIRST_TOKENS, firstToken, 1);
   return [
     rowOf(`Another user's new session to its first token, beside ${figure(QUEUED)} runs`, usual, loaded),
+    rowOf("The same, the slowest tenth", [quantile(usual, 0.9)], [quantile(loaded, 0.9)]),
     rowOf(
       `Queueing ${figure(QUEUED / 2)} runs: the first half, and the second`,
       halves.slice(0, 1),

@@ -1,33 +1,22 @@
 import { LRUCache } from "lru-cache";
-import { ignore, unlessAborted } from "../async/waiting.ts";
+import { unlessAborted } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { isOutdated, type LaunchSpec } from "../launch/spec.ts";
 import type { Task } from "../launch/task.ts";
-import { Refusal } from "../rpc/errors.ts";
+import type { Refusal } from "../rpc/errors.ts";
 import { fieldsOf } from "../rpc/message.ts";
 import { type User, userRemoved } from "../users/user.ts";
+import { Allocator } from "./allocator.ts";
 import { type Breaker, Breakers } from "./breakers.ts";
 import type { WorkerContext } from "./context.ts";
 import { type LastFailure, lastFailureOf } from "./failure.ts";
 import { InitializeCache, UsualProfiles } from "./initialize-cache.ts";
-import {
-  countUsers,
-  fairUseOf,
-  isBusy,
-  isFor,
-  type Need,
-  sessionToEvict,
-  sparesOf,
-  workersOf,
-  workerToStop,
-  workerWithRoom,
-} from "./placement.ts";
+import { countUsers, isFor, type Need, sparesOf } from "./placement.ts";
 import { programStamp } from "./program-stamp.ts";
-import { RunPlaces } from "./run-places.ts";
+import type { RunPlaces } from "./run-places.ts";
 import { SignIns } from "./sign-ins.ts";
 import type { Slot } from "./slot.ts";
 import { Spares } from "./spares.ts";
-import { type Waiter, WaitingList } from "./waiting-list.ts";
 import { Worker, type WorkerObserver } from "./worker.ts";
 
 /** A new spare boots a moment later, so that it does not slow the session that took the last one. */
@@ -35,7 +24,7 @@ const SPARE_DELAY = 500;
 /** This user's spec has only what all of a pool's workers have in common. */
 const ANY_USER = { name: "", lone: false, workspace: "/nowhere" };
 
-/** The workers of one agent. It starts and stops them, and gives each request a slot on one. */
+/** The workers of one agent. It starts them, keeps spares, and replaces them when the config changes. */
 export class Pool {
   workers: Worker[] = [];
   readonly breakers: Breakers;
@@ -44,37 +33,22 @@ export class Pool {
   usualProfiles = new UsualProfiles();
   lastStart?: { at: number; version: string | null };
   lastFailure?: LastFailure;
-  readonly runPlaces = new RunPlaces(() => ({
-    agent: this.agent,
-    workers: this.workers,
-    peopleWaiting: this.queue
-      .inOrder()
-      .filter(({ need }) => !need.isRun && this.fairUseOf(need.user) !== "wait").length,
-    hasSeveralUsers: countUsers(this.context.config, this.agent.name) > 1,
-  }));
-  private readonly queue = new WaitingList({
-    dispatch: () => this.dispatch(),
-    // Each worker that is stopping makes room for a waiter, who therefore does not count toward the limit.
-    limits: () => ({
-      length: this.agent.pool.maxQueue + this.stopping(),
-      patience: this.context.config.timeouts.queue,
-    }),
-    exhausted: (user, why) => this.exhausted(user, why),
-  });
+  /** Present once it gives no more slots. */
+  closedWith?: Refusal;
+  private readonly allocator: Allocator;
   private readonly spares: Spares;
   /** Why each session's worker was stopped between turns. Its next use fails with that, once. */
   private readonly unnoticedStops = new LRUCache<string, Refusal>({ max: 1000 });
   private spec: LaunchSpec;
   private stamp: string;
   private spareTimer?: NodeJS.Timeout;
-  private dispatchDue = false;
-  private closedWith?: Refusal;
 
   constructor(
     public agent: AgentConfig,
     private readonly context: WorkerContext,
   ) {
     this.breakers = new Breakers(agent.name, () => context.config.breaker);
+    this.allocator = new Allocator(this, context);
     this.spares = new Spares(agent.name, context);
     this.initializeCache = new InitializeCache(context.store.initializeResults);
     this.stamp = programStamp(agent);
@@ -82,7 +56,11 @@ export class Pool {
   }
 
   get queued(): number {
-    return this.queue.size;
+    return this.allocator.waiting.size;
+  }
+
+  get runPlaces(): RunPlaces {
+    return this.allocator.runPlaces;
   }
 
   /** The circuit as it stands for all users together. */
@@ -104,7 +82,7 @@ export class Pool {
       for (const worker of this.workersFor(need.user)) if (worker.slots.size === 0) worker.retire();
     this.spares.note(need);
     if (!need.task) this.expect(need.user);
-    const { slot, ready } = await this.queue.wait(need, signal);
+    const { slot, ready } = await this.allocator.waiting.wait(need, signal);
     using _progress = slot.worker.progress.watch(need.onStep);
     try {
       await unlessAborted(ready, signal);
@@ -116,6 +94,15 @@ export class Pool {
     }
   }
 
+  spawn(user: User, task?: Task): Worker {
+    // What `start` has left running in the checkout's last worker may hold a lock or a port that the next one needs.
+    const earlier = this.workers.filter((other) => task && isFor(other, task) && other.slots.size === 0);
+    const after = Promise.all(earlier.map((other) => other.stop()));
+    const worker = new Worker(this.agent, user, this.context, this.observerFor(user, task), { task, after });
+    this.workers.push(worker);
+    return worker;
+  }
+
   workersFor({ name }: User): Worker[] {
     return this.workers.filter(({ user }) => user.name === name);
   }
@@ -123,10 +110,7 @@ export class Pool {
   /** Keeps spares for this user for a while. */
   expect(user: User): void {
     this.spares.expect(user);
-    this.spareTimer ??= setTimeout(() => {
-      this.spareTimer = undefined;
-      this.keepWarm();
-    }, SPARE_DELAY).unref();
+    this.keepWarmSoon();
   }
 
   /**
@@ -149,9 +133,12 @@ export class Pool {
   }
 
   keepWarm(): void {
-    if (this.closedWith || this.context.draining || this.queue.size > 0) return;
-    for (const { user, task, mayStart } of this.spares.demands())
-      if (mayStart) this.keepSpares(user, task ? 1 : this.agent.pool.warm, task);
+    if (this.closedWith || this.context.draining || this.allocator.waiting.hasPeople) return;
+    for (const { user, task, mayStart } of this.spares.demands()) {
+      // A batch would hand each of its spares to its next run, and leave no room for a person's.
+      const isBatch = !task && !user.lone && this.runPlaces.has(user.name);
+      if (mayStart && !isBatch) this.keepSpares(user, task ? 1 : this.agent.pool.warm, task);
+    }
   }
 
   sweep(now: number): void {
@@ -195,15 +182,15 @@ export class Pool {
   close(reason: Refusal): void {
     this.closedWith = reason;
     for (const worker of this.workers) worker.retire();
-    this.dispatch();
+    this.allocator.dispatch();
   }
 
   /** Resolves when the user's workers are gone. */
   async dismiss(name: string, reason: Refusal): Promise<void> {
     this.spares.forget(name);
     this.signIns.forget(name);
-    for (const waiter of this.queue.inOrder())
-      if (waiter.need.user.name === name) this.queue.refuse(waiter, reason);
+    for (const waiter of this.allocator.waiting.inOrder())
+      if (waiter.need.user.name === name) this.allocator.waiting.refuse(waiter, reason);
     await Promise.all(
       this.workers.filter(({ user }) => user.name === name).map((worker) => worker.stop(reason)),
     );
@@ -237,121 +224,31 @@ export class Pool {
       signedOut: () => this.signIns.refused(name),
       freed: () => this.freed(),
       gone: (worker) => {
+        const wasFull = this.allocator.isFull;
         this.workers = this.workers.filter((other) => other !== worker);
         this.freed();
+        if (wasFull) this.keepWarmSoon();
       },
     };
   }
 
-  /** Deferred, because slots come free in the middle of a dispatch too. */
   private freed(): void {
+    this.allocator.dispatchSoon();
     this.context.events.emit("freed");
-    if (this.dispatchDue || this.queue.size === 0) return;
-    this.dispatchDue = true;
-    queueMicrotask(() => {
-      this.dispatchDue = false;
-      this.dispatch();
-    });
   }
 
-  private dispatch(): void {
-    const promised: User[] = [];
-    for (const waiter of this.queue.inOrder()) {
-      const { need } = waiter;
-      try {
-        if (this.closedWith) throw this.closedWith;
-        const worker = workerWithRoom(this.workers, need) ?? this.anotherWorker(need, promised);
-        if (worker) this.assign(waiter, worker);
-      } catch (error) {
-        this.queue.refuse(waiter, error);
-      }
-    }
-  }
-
-  /** Undefined if the request must wait. If a worker is being stopped for it, its user joins `promised`. */
-  private anotherWorker(need: Need, promised: User[]): Worker | undefined {
-    const { user, task } = need;
-    const breaker = this.breakers.of(user.name);
-    if (breaker.state === "open") throw breaker.refusal();
-    const fairUse = this.fairUseOf(user, promised);
-    if (fairUse !== "take") {
-      const shared = this.takeIdleSlot(need);
-      if (shared || fairUse === "wait" || !this.stopIdle(workersOf(this.workers, user))) return shared;
-    }
-    const spare = sparesOf(this.workers, user, task).find((worker) => worker.isSpareFor(need.profile));
-    if (spare || !this.isFull()) {
-      this.breakers.admit(user.name);
-      return spare ?? this.spawn(user, task);
-    }
-    const hasUnused = this.workers.some(({ state }) => state.type !== "serving");
-    const shared = hasUnused ? undefined : this.takeIdleSlot(need);
-    if (shared) return shared;
-    if (this.stopping() > promised.length || this.stopIdle(this.workers)) promised.push(user);
-    return undefined;
-  }
-
-  private fairUseOf(user: User, promised?: User[]): ReturnType<typeof fairUseOf> {
-    if (user.lone) return "take";
-    const fairUse = fairUseOf(user, this.workers, this.agent.pool.maxProcesses, promised);
-    return fairUse === "take" || countUsers(this.context.config, this.agent.name) === 1 ? "take" : fairUse;
-  }
-
-  /** Hibernates an idle session of the same user, to put this one on its shared worker. */
-  private takeIdleSlot(need: Need): Worker | undefined {
-    sessionToEvict(this.workers, need)?.hibernate();
-    return workerWithRoom(this.workers, need);
-  }
-
-  /** False if all of them are at work. */
-  private stopIdle(workers: Worker[]): boolean {
-    const worker = workerToStop(workers);
-    worker?.retire();
-    for (const session of worker?.sessions ?? []) session.hibernate();
-    return worker !== undefined;
-  }
-
-  private assign(waiter: Waiter, worker: Worker): void {
-    const { profile, sharingKey, session } = waiter.need;
-    const booking = worker.assign(profile, sharingKey, session);
-    // The waiter may have left by the time that a start fails.
-    booking.ready.catch(ignore);
-    this.queue.serve(waiter, booking);
+  private keepWarmSoon(): void {
+    this.spareTimer ??= setTimeout(() => {
+      this.spareTimer = undefined;
+      this.keepWarm();
+    }, SPARE_DELAY).unref();
   }
 
   private keepSpares(user: User, count: number, task?: Task): void {
-    if (this.breakers.of(user.name).state !== "closed" || this.fairUseOf(user) === "wait") return;
-    while (sparesOf(this.workers, user, task).length < count && !this.isFull()) this.spawn(user, task);
+    if (this.breakers.of(user.name).state !== "closed" || this.allocator.fairUseOf(user) === "wait") return;
+    while (sparesOf(this.workers, user, task).length < count && !this.allocator.isFull)
+      this.spawn(user, task);
     const usual = this.usualProfiles.of(user.name);
     if (usual) for (const spare of sparesOf(this.workers, user, task)) spare.initializeEarly(usual);
-  }
-
-  private spawn(user: User, task?: Task): Worker {
-    // What `start` has left running in the checkout's last worker may hold a lock or a port that the next one needs.
-    const earlier = this.workers.filter((other) => task && isFor(other, task) && other.slots.size === 0);
-    const after = Promise.all(earlier.map((other) => other.stop()));
-    const worker = new Worker(this.agent, user, this.context, this.observerFor(user, task), { task, after });
-    this.workers.push(worker);
-    return worker;
-  }
-
-  private isFull(): boolean {
-    return this.workers.length >= this.agent.pool.maxProcesses;
-  }
-
-  private stopping(): number {
-    return this.workers.filter((worker) => worker.state.type === "stopping").length;
-  }
-
-  private exhausted(user: User, why: string): Refusal {
-    const { name, pool } = this.agent;
-    const own = workersOf(this.workers, user).length;
-    const message =
-      own > 0 && this.workers.filter(isBusy).length < pool.maxProcesses && this.fairUseOf(user) !== "take"
-        ? `You have ${own} of the ${pool.maxProcesses} workers of "${name}", the last is kept for other users, ` +
-          `and ${why}. Finish or cancel one of your turns, or answer its permission request`
-        : `All ${pool.maxProcesses} workers of "${name}" are busy, and ${why}. Try again shortly`;
-    return new Refusal("pool_exhausted", `${message}, or raise agents.${name}.pool.maxProcesses.`, {
-      agent: name,
-    });
   }
 }

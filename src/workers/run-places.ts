@@ -16,7 +16,7 @@ interface PoolState {
   agent: AgentConfig;
   workers: Worker[];
   /** The people who will get the next workers that come free. */
-  peopleWaiting: number;
+  peopleWaiting(): number;
   hasSeveralUsers: boolean;
 }
 
@@ -25,6 +25,14 @@ export class RunPlaces {
   private readonly taken = new Set<Place>();
 
   constructor(private readonly poolState: () => PoolState) {}
+
+  get workersForRuns(): number {
+    const { agent, hasSeveralUsers } = this.poolState();
+    const { maxProcesses } = agent.pool;
+    const forChats = maxProcesses > SMALL_POOL ? Math.ceil(maxProcesses / WORKERS_PER_KEPT_ONE) : 0;
+    // A shared pool keeps its last worker for a user who has none.
+    return maxProcesses - forChats - Number(hasSeveralUsers);
+  }
 
   has(user: string): boolean {
     return [...this.taken].some((place) => place.user === user);
@@ -50,16 +58,13 @@ export class RunPlaces {
   }
 
   private fits(wanted: Place[], ahead: Place[]): boolean {
-    const { agent, workers, peopleWaiting, hasSeveralUsers } = this.poolState();
+    const { agent, workers, peopleWaiting } = this.poolState();
     const { maxProcesses, sessionsPerProcess } = agent.pool;
     const inChats = workers.filter((worker) => isBusy(worker) && !worker.sessions.some(({ isRun }) => isRun));
     const loadWith = (more: Place[]) =>
-      inChats.length + peopleWaiting + workersFor([...ahead, ...more], sessionsPerProcess);
-    const forChats = maxProcesses > SMALL_POOL ? Math.ceil(maxProcesses / WORKERS_PER_KEPT_ONE) : 0;
-    // A shared pool keeps its last worker for a user who has none.
-    const forRuns = maxProcesses - forChats - Number(hasSeveralUsers);
+      inChats.length + peopleWaiting() + workersFor([...ahead, ...more], sessionsPerProcess);
     // A run that is larger than the pool starts when it is alone, and its agents take turns.
-    if (loadWith(ahead.length > 0 ? wanted : wanted.slice(0, 1)) <= forRuns) return true;
+    if (loadWith(ahead.length > 0 ? wanted : wanted.slice(0, 1)) <= this.workersForRuns) return true;
     const atWork = new Set([...ahead.map(({ user }) => user), ...inChats.map(({ user }) => user.name)]);
     return !wanted.some(({ user }) => atWork.has(user)) && loadWith([]) < maxProcesses;
   }

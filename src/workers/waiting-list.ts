@@ -30,6 +30,10 @@ export class WaitingList {
     return this.people.size + this.runs.size;
   }
 
+  get hasPeople(): boolean {
+    return this.people.size > 0;
+  }
+
   inOrder(): Waiter[] {
     return [...this.people.inOrder(), ...this.runs.inOrder()];
   }

@@ -54,19 +54,22 @@ export class RunQueueTable extends Table {
   /** The first run of each line that this node may take from. It steps through the index, so long lines cost no more. */
   heads(): Promise<RunRow[]> {
     const waiting = sql`from runs where state = 'queued' and runs.node = lines.node`;
+    const firsts = sql`select (select id ${waiting} and runs.line = lines.line order by place limit 1) from lines`;
+    // PostgreSQL cannot tell how few they are, and would read the whole table to match them.
+    const isFirst =
+      this.db.dialect === "postgres" ? sql`id = any (array(${firsts}))` : sql`id in (${firsts})`;
     return this.db.read(sql`
       with recursive lines (node, line) as (
         select node, cast('' as text) from (select ${ANY_NODE} as node union all select cast(${this.db.process} as text)) as nodes
         union all
         select node, (select line ${waiting} and runs.line > lines.line order by line limit 1)
         from lines where line is not null)
-      select ${RUN} from runs where id in (
-        select (select id ${waiting} and runs.line = lines.line order by place limit 1) from lines)`);
+      select ${RUN} from runs where ${isFirst}`);
   }
 
   hasLine(line: string): Promise<boolean> {
     return this.hasRows(
-      sql`select 1 from runs where state = 'queued' and node = ${ANY_NODE} and line = ${line} limit 1`,
+      sql`select 1 from runs where state = 'queued' and node = ${ANY_NODE} and line = ${line} order by place limit 1`,
     );
   }
 
