@@ -2,10 +2,12 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
+import { areAllZombies } from "../../src/environments/local/processes/descendants.ts";
 import { helper } from "../../src/environments/local/processes/helper.ts";
 import { cgroupFolders } from "../../src/environments/local/processes/machine.ts";
 import { stopGroup } from "../../src/environments/local/processes/signals.ts";
 import { finish } from "../../src/environments/run.ts";
+import { until } from "../support/gateway.ts";
 import { exitOf } from "../support/processes.ts";
 
 const never = () => new AbortController().signal;
@@ -17,6 +19,18 @@ async function spawn(command, args, onServer) {
 }
 
 const shell = (script) => spawn("/bin/sh", ["-c", script]);
+
+test("a process group whose members have ended counts as gone, though nobody has collected them", async () => {
+  // sleep(1) never collects the child that it inherits.
+  const parent = await shell("setsid sh -c 'echo $$; exec sleep 60' & exec sleep 60");
+  const group = Number((await once(parent.stdout, "data"))[0]);
+  expect(await areAllZombies([group])).toBe(false);
+  await until(() => expect(readFileSync(`/proc/${parent.pid}/comm`, "utf8")).toBe("sleep\n"));
+  process.kill(group);
+  await until(async () => expect(await areAllZombies([group])).toBe(true));
+  expect(process.kill(-group, 0)).toBe(true);
+  expect(await areAllZombies([group, parent.pid])).toBe(false);
+});
 
 test("no byte is lost from programs that start together and end at once", async () => {
   const run = async (index) => {

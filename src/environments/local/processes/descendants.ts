@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { readdir, readFile, readlink } from "node:fs/promises";
 import { uptime } from "node:os";
 import { sharedPass } from "../../../async/shared-pass.ts";
-import { attempt } from "../../../async/slices.ts";
+import { attempt, inSlices } from "../../../async/slices.ts";
 import { SERVICE_VARIABLE } from "../../environment.ts";
 
 /** Every process that an agent starts inherits this, which finds those that left its process group. */
@@ -92,6 +92,18 @@ function folderMark(dataDir: string): string {
 function startTime(pid: number): string | undefined {
   const fields = statOf(pid);
   return fields[0] === "Z" ? undefined : fields[19];
+}
+
+/** Whether these process groups hold nothing but processes that have ended. False where /proc cannot tell. */
+export async function areAllZombies(groups: number[]): Promise<boolean> {
+  const names = await readdir("/proc").catch(() => undefined);
+  const pause = inSlices();
+  for (const pid of pidsAmong(names ?? [])) {
+    const [state, _parent, group] = statOf(pid);
+    if (state !== "Z" && groups.includes(Number(group))) return false;
+    await pause();
+  }
+  return names !== undefined;
 }
 
 export function groupOf(pid: number): number {

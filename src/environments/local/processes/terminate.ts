@@ -1,4 +1,4 @@
-import { groupOf, orphans, pidsMarked, pidsOfGateway } from "./descendants.ts";
+import { areAllZombies, groupOf, orphans, pidsMarked, pidsOfGateway } from "./descendants.ts";
 import { send, signalUntilGone } from "./signals.ts";
 import { holdingOf, type Tree } from "./trees.ts";
 
@@ -7,7 +7,17 @@ const SIGKILL_GRACE = 2000;
 
 /** Sends SIGTERM, and then SIGKILL, to the leaders' groups and to all that has the marker. */
 export async function terminate({ leaders, marker }: Tree): Promise<void> {
-  const members = async () => [...leaders.map((pid) => -pid), ...(await pidsMarked(marker))];
+  const members = async () => {
+    const groups = leaders.filter((pid) => send(-pid, 0));
+    const marked = await pidsMarked(marker);
+    // A sandbox leaves an orphan, and the machine's first process can take seconds to collect that.
+    if (groups.length > 0 && marked.length === 0 && (await areAllZombies(groups))) {
+      // A process whose main thread has ended looks like a zombie too.
+      for (const pid of groups) send(-pid, "SIGKILL");
+      return [];
+    }
+    return [...groups.map((pid) => -pid), ...marked];
+  };
   if (!(await signalUntilGone(members, "SIGTERM", SIGTERM_GRACE))) {
     await signalUntilGone(members, "SIGKILL", SIGKILL_GRACE);
   }
