@@ -160,7 +160,7 @@ export class Cluster implements OtherNodes {
     if (event.type === "grew") for (const [id, head] of event.heads) sessions.peek(id)?.log.committed(head);
     else if (event.type === "cancel" && session?.log.writer) session.cancel({ sessionId: event.sessionId });
     else if (event.type === "release") session?.release();
-    else if (event.type === "prompts") session?.queue.review();
+    else if (event.type === "prompts") session?.queue.refreshSoon();
     else if (event.type === "deleted" && session) sessions.forget(session);
     else if (event.type === "unattended" && session)
       this.approvals.relayUnattended(session).catch(logIfFault);

@@ -4,7 +4,7 @@ import { logIfFault, type Refusal, RpcError } from "../rpc/errors.ts";
 import { claimLost } from "../sessions/refusals.ts";
 import { userRemoved } from "../users/user.ts";
 import type { Users } from "../users/users.ts";
-import type { Place, RunPlaces } from "../workers/run-places.ts";
+import type { PoolPlace } from "./next-run.ts";
 import { tasksOf } from "./request.ts";
 import { completed, errorOf, isComplete, runOf, type TaskState } from "./results.ts";
 import type { RecordContext, RunRecord } from "./run-record.ts";
@@ -17,12 +17,6 @@ const INTERRUPTIONS = new Set<unknown>(["turn_interrupted", "storage_failed", "s
 export type Progress = (index: number) => Pick<Watcher, "onCheckout" | "onUpdate"> & {
   onResult?(result: RunResult): void;
 };
-
-/** A task's place, and the pool that it is in. */
-export interface Seat {
-  place: Place;
-  places: RunPlaces;
-}
 
 export interface ActiveContext extends TaskContext, RecordContext {
   readonly users: Users;
@@ -45,7 +39,7 @@ export class ActiveRun {
     private readonly context: ActiveContext,
     readonly record: RunRecord,
     /** By position. A task with none needs no worker, or has an agent that is not there. */
-    private readonly seats: (Seat | undefined)[],
+    private readonly places: (PoolPlace | undefined)[],
     private readonly onSettled: () => void,
     private readonly progress?: Progress,
   ) {
@@ -65,8 +59,8 @@ export class ActiveRun {
 
   private async run(): Promise<Run | undefined> {
     const { record } = this;
-    using held = this.context.shares.of(record.row.owner).incoming.reserve();
-    held.set(record.row.requestSize);
+    using memory = this.context.shares.of(record.row.owner).incoming.reserve();
+    memory.set(record.row.requestSize);
     const results = await Promise.all(
       record.summaries.map((summary, position) =>
         isComplete(summary) ? undefined : this.carryOut(position, summary),
@@ -82,14 +76,14 @@ export class ActiveRun {
   /** Undefined if the task was cut short, and will be taken up again. */
   private async carryOut(position: number, first: TaskState): Promise<RunResult | undefined> {
     const { record } = this;
-    const seat = this.seats[position];
+    const held = this.places[position];
     const progress = this.progress?.(position);
     let last = first;
     const onStep = async (state: TaskState) => {
       last = { ...state };
       // While its prompt waits in a busy session, the place is of more use to another run.
-      if (state.phase === "queued") this.leave(seat);
-      else seat?.places.take(seat.place);
+      if (state.phase === "queued") this.leave(held);
+      else held?.pool.runPlaces.take(held.place);
       record.note(position, state);
       if (!(await record.save())) throw claimLost();
     };
@@ -99,7 +93,7 @@ export class ActiveRun {
       onStep,
     }).catch((error: unknown) => completed({ ...first, stopReason: null, error: errorOf(error) }));
     const result = this.mayHaveBeenKilled(own) ? completed({ ...own, error: errorOf(claimLost()) }) : own;
-    this.leave(seat);
+    this.leave(held);
     this.hasStorageFailed ||= result.error?.code === "storage_failed";
     const wasInterrupted = !this.isCancelled && INTERRUPTIONS.has(result.error?.code);
     if (wasInterrupted && (await record.mayGoOn(last).catch(logIfFault))) return undefined;
@@ -119,7 +113,7 @@ export class ActiveRun {
     return runTask(
       context,
       user,
-      { ...task, isQueued: true },
+      { ...task, hasPoolPlace: true },
       watcher,
       await record.stateOf(position, summary),
     );
@@ -146,8 +140,8 @@ export class ActiveRun {
     return this.context.cluster?.lease.hasBeenSafeSince(this.takenAt) === false;
   }
 
-  private leave(seat: Seat | undefined): void {
-    seat?.places.leave(seat.place);
+  private leave(held: PoolPlace | undefined): void {
+    held?.pool.runPlaces.leave(held.place);
     this.context.events.emit("freed");
   }
 

@@ -7,8 +7,8 @@ import { interrupted, shuttingDown } from "../sessions/refusals.ts";
 import type { RunRow } from "../store/tables/runs.ts";
 import type { Pools } from "../workers/pools.ts";
 import { type ActiveContext, ActiveRun, type Progress } from "./active-run.ts";
-import { lineOf } from "./line.ts";
-import { nextRun, type Situation, type Standing, type Want } from "./next-run.ts";
+import { followUpOf, lineOf } from "./line.ts";
+import { misplacedFollowUp, type NodeState, nextRun, type PoolPlace, type UserLoad } from "./next-run.ts";
 import { errorOf } from "./results.ts";
 import { RunRecord } from "./run-record.ts";
 import { StoragePauses } from "./storage-pauses.ts";
@@ -31,7 +31,7 @@ export class Dispatcher {
   /** False when the queue was empty at the last look, so that a turn's end costs no query. */
   private hasWaiting = false;
   private isRecoveryDue = false;
-  private hasNews = false;
+  private mustTellOthers = false;
   /** Recovery and dispatch take turns, so that a run which is being taken does not look lost. */
   private readonly pass = sharedPass(() => this.work().catch(logIfFault));
 
@@ -39,9 +39,9 @@ export class Dispatcher {
     context.events.on("freed", () => this.hasWaiting && this.pass());
   }
 
-  /** `isNews`: the other nodes are told, if runs are left that this one has no room for. */
-  dispatch({ isNews = false } = {}): Promise<void> {
-    this.hasNews ||= isNews;
+  /** The other nodes are told only if runs are left that this one has no room for. */
+  dispatch({ tellsOtherNodes = false } = {}): Promise<void> {
+    this.mustTellOthers ||= tellsOtherNodes;
     return this.pass();
   }
 
@@ -59,45 +59,52 @@ export class Dispatcher {
   }
 
   private async work(): Promise<void> {
-    const { store, cluster } = this.context;
+    const { cluster } = this.context;
     if (this.isRecoveryDue) await this.recoverLost().catch(logIfFault);
-    for (;;) {
-      const heads = await store.runQueue.heads();
-      this.hasWaiting = heads.length > 0;
-      const mayStart = !this.context.draining && cluster?.lease.isSafe !== false;
-      const next = mayStart && this.hasWaiting ? nextRun(heads, await this.situation(heads)) : undefined;
-      if (!next) break;
-      const row = await store.runQueue.take(next.row);
-      if (row) this.start(row, next.wants, next.row.startedAt === null);
-    }
-    if (this.hasNews && this.hasWaiting) cluster?.announce({ type: "runs" });
-    this.hasNews = false;
+    while (await this.advance());
+    if (this.mustTellOthers && this.hasWaiting) cluster?.announce({ type: "runs" });
+    this.mustTellOthers = false;
   }
 
-  private async situation(heads: RunRow[]): Promise<Situation> {
+  /** Takes one run from the queue, or moves one within it. False if there is nothing to do. */
+  private async advance(): Promise<boolean> {
+    const { store, cluster, draining } = this.context;
+    const heads = await store.runQueue.heads();
+    this.hasWaiting = heads.length > 0;
+    if (!this.hasWaiting || draining || cluster?.lease.isSafe === false) return false;
+    const node = await this.nodeState(heads);
+    const misplaced = misplacedFollowUp(heads, node);
+    if (misplaced) await store.runQueue.moveToLine(misplaced.row, misplaced.line);
+    const next = misplaced ? undefined : nextRun(heads, node);
+    if (!next) return misplaced !== undefined;
+    const row = await store.runQueue.take({ ...next.row, line: followUpOf(next.row)?.line ?? next.row.line });
+    if (row) this.start(row, next.wants, next.row.startedAt === null);
+    return true;
+  }
+
+  private async nodeState(heads: RunRow[]): Promise<NodeState> {
     const { users, pools, shares, sessions, cluster, store } = this.context;
-    const hasFollowUps = heads.some((head) => lineOf(head).followUp);
+    const hasFollowUps = heads.some((head) => lineOf(head).whenBusy);
     const linesAtWork = new Set(hasFollowUps ? await store.runQueue.linesAtWork() : []);
     const running = new Map<string, number>();
     for (const { record } of this.active.values())
       running.set(record.row.owner, (running.get(record.row.owner) ?? 0) + 1);
-    const standingOf = (user: string): Standing => ({
+    const loadOf = (user: string): UserLoad => ({
       running: running.get(user) ?? 0,
       servedAt: this.servedAt.get(user) ?? 0,
       isPaused: this.pauses.isOn(user),
     });
     return {
-      ...{ users, pools, shares, sessions, linesAtWork, standingOf },
+      ...{ users, pools, shares, sessions, linesAtWork, loadOf },
       hasPeers: Boolean(cluster?.servingPeers.length),
       isAwaited: (id) => this.callers.has(id),
     };
   }
 
-  private start(row: RunRow, wants: (Want | undefined)[], isFirstTime: boolean): void {
+  private start(row: RunRow, wants: (PoolPlace | undefined)[], isFirstTime: boolean): void {
     const { context, active, callers } = this;
     const { id, owner, createdAt, isDetached } = row;
-    const seats = wants.map((want) => want && { place: want.place, places: want.pool.runPlaces });
-    for (const seat of seats) seat?.places.take(seat.place);
+    for (const want of wants) want?.pool.runPlaces.take(want.place);
     for (const want of isFirstTime ? wants : [])
       if (want) context.events.emit("run", { agent: want.pool.agent.name, waitedMs: Date.now() - createdAt });
     this.servedAt.set(owner, performance.now());
@@ -106,12 +113,12 @@ export class Dispatcher {
       this.pauses.note(owner, takenAt, run.hasStorageFailed);
       if (active.get(id) === run) active.delete(id);
       // It may be back in the queue, or have held up a follow-up.
-      if (!run.record.isComplete || lineOf(row).followUp) void this.dispatch({ isNews: true });
+      if (!run.record.isComplete || lineOf(row).whenBusy) void this.dispatch({ tellsOtherNodes: true });
     };
     const run = new ActiveRun(
       context,
       new RunRecord(context, row),
-      seats,
+      wants,
       onSettled,
       callers.get(id)?.progress,
     );
@@ -141,7 +148,7 @@ export class Dispatcher {
 
   private async recoverOne(row: RunRow): Promise<void> {
     const { store } = this.context;
-    this.hasNews = true;
+    this.mustTellOthers = true;
     if (row.state === "cancelling") return void (await this.cancelIdle(row));
     if (row.state === "queued" && row.isDetached) return store.runQueue.unpin(row.id);
     const record = new RunRecord(this.context, row);

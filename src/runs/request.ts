@@ -4,11 +4,10 @@ import { isCallbackAllowed } from "../config/callbacks-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { Sessions } from "../sessions/sessions.ts";
-import type { Store } from "../store/store.ts";
 import type { QueuedRun } from "../store/tables/run-queue.ts";
 import type { User } from "../users/user.ts";
 import type { Pools } from "../workers/pools.ts";
-import { type Line, nameOfLine } from "./line.ts";
+import { nameOfLine } from "./line.ts";
 import { blankResult, summaryOf } from "./results.ts";
 import type { Task } from "./task.ts";
 
@@ -23,14 +22,12 @@ export interface Plan {
   request: RunRequest & { agents: string[] };
   /** Its own, or its session's. */
   repository?: string;
-  followUp?: Line["followUp"];
 }
 
 interface PlanContext {
   readonly config: Config;
   readonly pools: Pools;
   readonly sessions: Sessions;
-  readonly store: Pick<Store, "runQueue">;
 }
 
 /** Throws if no agent could do it, so that a mistake does not use up a key. */
@@ -65,7 +62,7 @@ function inNewSessions({ pools }: PlanContext, user: User, request: RunRequest):
 }
 
 async function inSession(
-  { sessions, store }: PlanContext,
+  { sessions }: PlanContext,
   user: User,
   request: RunRequest,
   id: string,
@@ -82,17 +79,8 @@ async function inSession(
       "invalid_params",
       "The model would change under the turn that runs. Leave out model, or whenBusy.",
     );
-  const session = await sessions.open(user, id);
-  const { agent, checkout } = session.record;
-  const followUp = whenBusy && { sessionId: id, whenBusy };
-  const line = nameOfLine({ owner: user.name, agents: [agent], followUp });
-  // A line for each idle session would let one user make thousands.
-  const hasOwnLine = followUp && (!session.isFreeFor(undefined) || (await store.runQueue.hasLine(line)));
-  return {
-    request: { ...request, agents: [agent] },
-    repository: checkout?.repository,
-    followUp: hasOwnLine ? followUp : undefined,
-  };
+  const { agent, checkout } = (await sessions.open(user, id)).record;
+  return { request: { ...request, agents: [agent] }, repository: checkout?.repository };
 }
 
 export function tasksOf({ agents, callbackUrl: _url, ...task }: Plan["request"]): Task[] {
@@ -100,11 +88,7 @@ export function tasksOf({ agents, callbackUrl: _url, ...task }: Plan["request"])
 }
 
 /** The row of a run that nobody waits for, and that has no key. */
-export function queuedRunOf(
-  config: Config,
-  owner: string,
-  { request, repository, followUp }: Plan,
-): QueuedRun {
+export function queuedRunOf(config: Config, owner: string, { request, repository }: Plan): QueuedRun {
   const { agents, sessionId, callbackUrl } = request;
   const text = JSON.stringify(request);
   const known = [...new Set(agents)].filter((agent) => config.agents.has(agent));
@@ -119,7 +103,11 @@ export function queuedRunOf(
     schedule: null,
     isDetached: 1,
     isPinned: false,
-    line: nameOfLine({ owner, agents: known.sort(), followUp }),
+    line: nameOfLine({
+      owner,
+      agents: known.sort(),
+      whenBusy: sessionId === undefined ? undefined : request.whenBusy,
+    }),
     summaries: JSON.stringify(agents.map((agent) => summaryOf(blankResult(agent, sessionId)))),
     request: text,
     requestSize: Buffer.byteLength(text),

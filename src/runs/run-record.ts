@@ -6,7 +6,7 @@ import { runDone } from "../notifications/messages.ts";
 import type { Notifications } from "../notifications/notifications.ts";
 import type { GatewayEvents } from "../sessions/context.ts";
 import type { Store } from "../store/store.ts";
-import type { Progress } from "../store/tables/run-queue.ts";
+import type { SavedProgress } from "../store/tables/run-queue.ts";
 import type { RunRow } from "../store/tables/runs.ts";
 import type { Shares } from "../users/shares.ts";
 import { completed, isComplete, runOf, summariesOf, summaryOf, type TaskState, wholeOf } from "./results.ts";
@@ -30,7 +30,7 @@ export class RunRecord {
   private readonly unsaved = new Map<number, TaskState>();
   /** One at a time, so that an older state never overwrites a newer one. */
   private readonly write = limitFunction(
-    async (store: (progress: Progress) => Promise<boolean>) => {
+    async (store: (progress: SavedProgress) => Promise<boolean>) => {
       const written = [...this.unsaved];
       const results = written.map(([position, state]) => ({
         position,

@@ -89,12 +89,12 @@ export class Runs {
     // A request with the same key was a moment ahead.
     if (!isFirst) return this.submit(user, request, key, caller);
     if (caller) onAbort(caller.signal, () => this.onCallerLeft(id, caller));
-    this.dispatch({ isNews: !caller });
+    this.dispatch({ tellsOtherNodes: !caller });
     return id;
   }
 
   /** Call it when runs have been queued. */
-  dispatch(options?: { isNews: boolean }): void {
+  dispatch(options?: { tellsOtherNodes: boolean }): void {
     void this.dispatcher.dispatch(options);
   }
 

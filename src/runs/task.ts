@@ -36,7 +36,7 @@ export interface Task extends NewSessionOptions {
   /** The conversation is meant to go on, so its worker is not freed after the turn. */
   keepsWorker?: boolean;
   /** It has come through the queue of runs, and has a place in its agent's pool. */
-  isQueued?: boolean;
+  hasPoolPlace?: boolean;
 }
 
 export interface Watcher {
@@ -62,7 +62,7 @@ export async function runTask(
   state: TaskState = blankResult(task.agent ?? "", task.sessionId),
 ): Promise<RunResult> {
   try {
-    using client = new LocalClient(context, user, task.isQueued);
+    using client = new LocalClient(context, user, task.hasPoolPlace);
     await new TaskRun(context, client, task, watcher, state).run();
   } catch (error) {
     state.error ??= errorOf(error);
@@ -74,8 +74,8 @@ class TaskRun {
   /** Aborts at a cancel, or when the time is up. */
   private readonly stop = new AbortController();
   private readonly time: TimeLimit;
-  /** Where an earlier process left it, until that step has been made up for. */
-  private resumesAt?: RunPhase;
+  /** Where an earlier process left it. */
+  private readonly resumesAt?: RunPhase;
 
   constructor(
     private readonly context: TaskContext,
@@ -137,7 +137,7 @@ class TaskRun {
     const session = await sessions.open(user, sessionId);
     Object.assign(state, { agent: session.record.agent, sessionId, opening: undefined });
     if (this.resumesAt && this.resumesAt !== "queued") await this.take(session);
-    // The user may have lost the repository while the run waited.
+    // Reading `repository` throws if the user has lost it while the run waited.
     state.checkout = session.checkout?.repository && session.checkout.info;
     if (task.model !== undefined && !this.resumesAt)
       await client.setModel(sessionId, task.model, this.stop.signal);
@@ -164,23 +164,25 @@ class TaskRun {
   }
 
   private async turn(session: Session): Promise<void> {
-    const { state, task, resumesAt } = this;
+    const { state, task } = this;
     const wasCut = session.record.details.promptIds?.includes(state.promptId);
-    this.resumesAt = undefined;
+    if (wasCut && !session.checkout) {
+      // It was stored as waiting, and had begun. Stored as begun, it is not taken up again.
+      await this.step("turn");
+      throw interrupted();
+    }
     const failed = state.verify;
     const prompt = wasCut
       ? resumePrompt(task.prompt, failed)
       : failed
         ? mendPrompt(failed)
         : blocksOf(task.prompt);
-    const isFirst = !failed && (resumesAt ?? "queued") === "queued";
     Object.assign(state, { attempts: state.attempts ?? 1, promptId: randomUUID() });
     await this.step("turn");
-    if (wasCut && !session.checkout) throw interrupted();
     Object.assign(state, { stopReason: null, changes: undefined, verify: undefined });
-    // Only the first prompt may be refused. Later ones wait for whatever a person does to the files meanwhile.
-    const send = () => this.send(prompt, isFirst ? task.whenBusy : undefined);
-    const answer = await (isFirst ? send() : this.onceFree(send));
+    // In a session that it holds, the task waits only for what a person does to the files. Queued prompts wait for it.
+    const isHeld = session.driver === this.client;
+    const answer = await (isHeld ? this.onceFree(() => this.send(prompt)) : this.send(prompt, task.whenBusy));
     state.stopReason = stringOf(answer.stopReason);
     if (gatewayMetaOf(answer).steered && session.checkout) await this.take(session);
   }

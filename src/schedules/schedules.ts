@@ -88,8 +88,8 @@ export class Schedules {
     if (address === undefined || draining || (schedules.length === 0 && this.tidied === config)) return;
     const rows = await store.schedules.all();
     // Otherwise one that is put back months later would fire at once, as after downtime.
-    for (const { name } of this.tidied === config ? [] : rows)
-      if (!Object.hasOwn(config.schedules, name)) await store.schedules.delete(name);
+    for (const { name, isRunning } of this.tidied === config ? [] : rows)
+      if (!isRunning && !Object.hasOwn(config.schedules, name)) await store.schedules.delete(name);
     this.tidied = config;
     for (const [name, schedule] of schedules) {
       const row = inStepWith(name, schedule, rows, now);
@@ -128,7 +128,7 @@ export class Schedules {
       return undefined;
     const ids = queued.map(({ id }) => id);
     logger.info({ schedule: row.name, user, runs: ids }, "a schedule fired");
-    runs.dispatch({ isNews: true });
+    runs.dispatch({ tellsOtherNodes: true });
     return ids;
   }
 

@@ -264,7 +264,7 @@ export class Session {
     this.questions.sweep(now);
     this.holds.review();
     this.binding.sweep(now);
-    if (!this.queue.isEmpty) this.queue.review();
+    if (!this.queue.isEmpty) this.queue.refreshSoon();
     if (this.log.needsRecovery && !this.running) this.log.recover().catch(logIfFault);
     else if (this.context.cluster && this.binding.isHibernating && this.holds.size === 0) this.release();
   }

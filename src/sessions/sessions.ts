@@ -271,7 +271,7 @@ export class Sessions {
     const { store, draining } = this.context;
     for (const id of draining ? [] : await store.prompts.adopt()) {
       const record = this.peek(id)?.record ?? (await store.sessions.get(id));
-      if (record) this.hold(record).queue.review();
+      if (record) this.hold(record).queue.refreshSoon();
     }
   }
 

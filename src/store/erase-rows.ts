@@ -9,7 +9,7 @@ const TABLES = {
   log: { order: sql`last_seq`, size: sql`size` },
   traces: { order: sql`id`, size: sql`octet_length(line)` },
   turns: { order: sql`turn`, size: sql`octet_length(origin)` },
-  prompts: { order: sql`place`, size: sql`size` },
+  prompts: { order: sql`queue_order`, size: sql`size` },
   run_results: { order: sql`at`, size: sql`size` },
 };
 

@@ -215,7 +215,7 @@ export function migrations(dialect: Dialect): string[] {
     offerAsSettings(dialect),
 
     `alter table runs add column line text;
-     alter table runs add column place bigint;
+     alter table runs add column queue_order bigint;
      alter table runs add column epoch bigint not null default 0;
      alter table runs add column interruptions bigint not null default 0;
      alter table runs add column is_detached integer not null default 0;
@@ -224,7 +224,7 @@ export function migrations(dialect: Dialect): string[] {
      alter table runs add column repository text;
      alter table runs add column schedule text;
      alter table runs add column outcomes text;
-     create index runs_in_line on runs (node, line, place) where state = 'queued';
+     create index runs_in_line on runs (node, line, queue_order) where state = 'queued';
      create index runs_waiting on runs (owner, request_size) where state = 'queued';
      create index runs_by_creation on runs (created_at, id);
      create index runs_by_owner_and_creation on runs (owner, created_at, id);
@@ -235,7 +235,7 @@ export function migrations(dialect: Dialect): string[] {
      create table prompts (
        session bigint not null,
        id text not null,
-       place bigint not null,
+       queue_order bigint not null,
        node text not null,
        origin text not null,
        steers integer not null,

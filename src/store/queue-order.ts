@@ -1,7 +1,7 @@
 let last = 0;
 
-/** A row's place in a queue: the time in microseconds, made to rise with each call, so that a burst keeps its order. */
-export function nextPlace(): number {
+/** What orders the rows of a queue: the time in microseconds, made to rise with each call, so that a burst keeps its order. */
+export function nextQueueOrder(): number {
   last = Math.max(last + 1, Date.now() * 1000);
   return last;
 }

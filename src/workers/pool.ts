@@ -136,8 +136,8 @@ export class Pool {
     if (this.closedWith || this.context.draining || this.allocator.waiting.hasPeople) return;
     for (const { user, task, mayStart } of this.spares.demands()) {
       // A batch would hand each of its spares to its next run, and leave no room for a person's.
-      const isBatch = !task && !user.lone && this.runPlaces.has(user.name);
-      if (mayStart && !isBatch) this.keepSpares(user, task ? 1 : this.agent.pool.warm, task);
+      const hasRunAtWork = !task && !user.lone && this.runPlaces.has(user.name);
+      if (mayStart && !hasRunAtWork) this.keepSpares(user, task ? 1 : this.agent.pool.warm, task);
     }
   }
 

@@ -13,6 +13,7 @@ import {
   startChat,
   turn,
 } from "../support/clients/console.ts";
+import { gateIn, queueRun, sessionsOf } from "../support/clients/runs.ts";
 import { scripted, serve, until } from "../support/gateway.ts";
 import { tcpProxy } from "../support/servers/tcp-proxy.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
@@ -24,6 +25,20 @@ async function chat(agent, text, gateway) {
 }
 
 describe.skipIf(!CHROMIUM)("the console's chat", () => {
+  test("shows the prompt that another client has queued, until it has its turn", async () => {
+    const gateway = await sharedGateway();
+    const gate = gateIn(gateway.folder);
+    const page = await chat("scripted", script(["say", "at work"], gate.step), gateway);
+    await until(async () => expect(await sessionsOf(gateway)).toMatchObject([{ state: "running" }]));
+    const [{ id: sessionId }] = await sessionsOf(gateway);
+    await queueRun(gateway, { sessionId, prompt: "<b>Next</b>", whenBusy: "queue" });
+    const queued = page.getByText("Queued: <b>Next</b>");
+    await queued.waitFor();
+    gate.open();
+    await shows(turn(page, 2), "Next");
+    await queued.waitFor({ state: "detached" });
+  });
+
   test("draws Markdown, code, thoughts, a plan and a diff, and takes a second message", async () => {
     const page = await chat("mock", "trigger-showcase");
     const first = turn(page, 1);

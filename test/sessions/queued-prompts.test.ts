@@ -222,6 +222,25 @@ test("more runs than a session queues wait their turn in order, and leave its qu
   await until(() => expect(said(client)).toEqual(["beforeallow_once", ...texts]));
 });
 
+test("so do those that were sent while their session was idle, and the pool full", async () => {
+  const gateway = await sharedGateway({ agents: { scripted: scripted({ pool: { maxProcesses: 2 } }) } });
+  const client = await chat(gateway);
+  const { sessionId } = client.snapshot;
+  const [batch, turn] = [gateIn(gateway.folder, "batch"), gateIn(gateway.folder, "turn")];
+  const blocker = await queueRun(gateway, { prompt: script(batch.step), agents: ["scripted", "scripted"] });
+  await runWhen(gateway, blocker, { phase: "turn" });
+  const texts = Array.from({ length: 35 }, (_, index) => `run ${index}`);
+  for (const prompt of [script(turn.step), ...texts])
+    await queueRun(gateway, { sessionId, prompt, ...QUEUE });
+  batch.open();
+  await until(() => expect(client.snapshot.running).toBe(true));
+  // It needs the pool too, so the follow-ups have had their chance to leave the queue by its end.
+  await postRun(gateway, { prompt: "x" });
+  expect(client.snapshot.queued).toEqual([]);
+  turn.open();
+  await until(() => expect(said(client)).toEqual(["", ...texts]));
+});
+
 test("a prompt that never reached the agent is told with the next, once, unless that is the same again", async () => {
   const broken = join(scratch(), "broken");
   const gateway = await sharedGateway(agentWith({ RESTORE: "resume", BROKEN_WHILE: broken }));

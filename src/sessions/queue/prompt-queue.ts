@@ -81,8 +81,8 @@ export class PromptQueue {
     }
     if (!waiter.isStored)
       throw (await this.table.of(record.key)).length < MAX_QUEUED ? promptIdReused() : full();
-    request.signal.addEventListener("abort", () => this.review());
-    this.changed();
+    request.signal.addEventListener("abort", () => this.refreshSoon());
+    this.announceChange();
     return { outcome: waiter.outcome.promise };
   }
 
@@ -98,7 +98,7 @@ export class PromptQueue {
   /** False if no such prompt waits, as when its turn has begun. */
   async withdraw(promptId: unknown): Promise<boolean> {
     const wasWaiting = await this.table.withdraw({ session: this.session.record.key, id: idOf(promptId) });
-    if (wasWaiting) this.changed();
+    if (wasWaiting) this.announceChange();
     return wasWaiting;
   }
 
@@ -106,7 +106,7 @@ export class PromptQueue {
     const rows = await this.table.of(this.session.record.key);
     if (rows.length === 0) return;
     await Promise.all(rows.map((row) => this.table.withdraw(row)));
-    this.changed();
+    this.announceChange();
   }
 
   hasPromptOf(client: Client): boolean {
@@ -114,13 +114,13 @@ export class PromptQueue {
   }
 
   /** Call it when the table may have changed. If it fails, the sweep tries again. */
-  review(): void {
+  refreshSoon(): void {
     this.refresh().catch(logIfFault);
   }
 
   /** Call it when the session may have come free, or its turn can be steered. */
   wake(): void {
-    if (!this.isEmpty) this.changed();
+    if (!this.isEmpty) this.announceChange();
   }
 
   showTo(client: Client): void {
@@ -136,14 +136,16 @@ export class PromptQueue {
     return this.context.store.prompts;
   }
 
-  private changed(): void {
+  private announceChange(): void {
     this.context.cluster?.announce({ type: "prompts", sessionId: this.session.id });
-    this.review();
+    this.refreshSoon();
   }
 
   private async pass(): Promise<void> {
     const stored = [...this.waiters].filter(([, waiter]) => waiter.isStored);
+    const refused = [...this.refused];
     this.rows = await this.table.of(this.session.record.key);
+    for (const id of refused) if (!this.rows.some((row) => row.id === id)) this.refused.delete(id);
     if (this.isEmpty && this.shown.length === 0) return;
     await this.show();
     await this.act(stored).catch(logIfFault);
@@ -155,8 +157,9 @@ export class PromptQueue {
     for (const [place, row] of this.rows.entries()) {
       const { turn } = this.session;
       const isOurs = row.node === this.context.store.db.process;
-      if (row.turn !== null) await (isOurs && this.settle(row, row.turn));
-      else if (isOurs && (await this.dropIfUnwanted(row))) continue;
+      if (row.turn !== null) {
+        if (isOurs) await this.settle(row, row.turn);
+      } else if (isOurs && (await this.dropIfUnwanted(row))) continue;
       else if (row.steers && turn?.canSteer) await this.steer(row, turn);
       else if (isOurs && place === 0) await this.start(row);
     }
@@ -179,7 +182,7 @@ export class PromptQueue {
     if (isRefusal(signal?.reason, "request_cancelled") || this.refused.has(row.id))
       await this.withdraw(JSON.parse(row.id));
     else if (!this.session.user) await this.drop(row, userRemoved());
-    // A copy that its client sent again, or another prompt with its id, has been first.
+    // The log has a prompt with this id already, such as a copy that its client sent again.
     else if (this.isLogged(row)) await this.drop(row, promptIdReused());
     // A run then goes back to the queue of runs, and holds up neither the shutdown nor the prompts behind it.
     else if (row.isDriven && this.context.draining) await this.drop(row, shuttingDown());
@@ -203,7 +206,7 @@ export class PromptQueue {
       const turn = session.startTurn(sent.request, sent.params);
       // As a turn that fails, so that the prompt and the cause are in the log even if its client has left.
       if (refusal) turn.cancel(refusal);
-      void turn.logged.then(() => this.changed());
+      void turn.logged.then(() => this.announceChange());
     } catch (error) {
       const isTooEarly = isRefusal(error, "session_busy") || isRefusal(error, "shutting_down");
       await (isTooEarly ? this.table.putBack(row, number) : this.drop(row, toRpcError(error)));
@@ -217,7 +220,7 @@ export class PromptQueue {
     turn
       .steer(sent.request, sent.params)
       .then((isTaken) => (isTaken ? undefined : this.table.putBack(row, number)))
-      .then(() => this.changed(), logIfFault);
+      .then(() => this.announceChange(), logIfFault);
   }
 
   /** Once its turn has ended, the prompt is answered. If a fault has kept it from that turn, it waits again. */
@@ -229,7 +232,8 @@ export class PromptQueue {
       await this.answerFromLog(row, { error: promptIdReused().toJSON() });
       await this.table.delete(row);
     } else await this.table.putBack(row, number);
-    this.changed();
+    // A turn that could not even be logged is left for the sweep to try again, and not tried in a loop.
+    if (turn) this.announceChange();
   }
 
   /** Does nothing while the prompt's turn runs. `otherwise` is the answer if the log does not have the prompt. */
@@ -250,7 +254,7 @@ export class PromptQueue {
     await this.table.delete(row);
     this.session.log.warn("a queued prompt was dropped", { code: reasonOf(error) });
     this.answer(row.id, { error: error.toJSON() });
-    this.changed();
+    this.announceChange();
   }
 
   private answer(id: string, outcome: Outcome): void {

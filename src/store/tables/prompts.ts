@@ -1,5 +1,5 @@
 import { heldByDeadProcess } from "../leases.ts";
-import { nextPlace } from "../places.ts";
+import { nextQueueOrder } from "../queue-order.ts";
 import { type Sql, sql } from "../sql.ts";
 import { NOBODY } from "./sessions.ts";
 import { Table } from "./table.ts";
@@ -35,8 +35,8 @@ export class PromptTable extends Table {
     limit: number,
   ): Promise<boolean> {
     return this.db.write(sql`
-      insert into prompts (session, id, place, node, origin, steers, is_driven, preview, size, record)
-      select key, ${id}, ${nextPlace()}, ${this.db.process}, ${origin}, ${steers}, ${isDriven},
+      insert into prompts (session, id, queue_order, node, origin, steers, is_driven, preview, size, record)
+      select key, ${id}, ${nextQueueOrder()}, ${this.db.process}, ${origin}, ${steers}, ${isDriven},
         ${preview}, ${record.length}, ${record}
       from sessions where key = ${key} and owner <> ${NOBODY}
         and (select count(*) from prompts where session = ${key}) < ${limit}
@@ -47,7 +47,7 @@ export class PromptTable extends Table {
   of(key: number): Promise<PromptRow[]> {
     return this.db.read(sql`
       select session, id, node, origin, steers, is_driven as "isDriven", preview, turn
-      from prompts where session = ${key} order by place`);
+      from prompts where session = ${key} order by queue_order`);
   }
 
   record(row: PromptRow): Promise<string | undefined> {

@@ -1,5 +1,5 @@
 import { heldByDeadProcess } from "../leases.ts";
-import { nextPlace } from "../places.ts";
+import { nextQueueOrder } from "../queue-order.ts";
 import { type Sql, sql } from "../sql.ts";
 import { type NewRun, outcomesText, RUN, type RunRow } from "./runs.ts";
 import { Table } from "./table.ts";
@@ -15,7 +15,7 @@ export interface QueuedRun extends NewRun {
 }
 
 /** What a run has come to: the short form of each agent's result as JSON, and the whole results that are new. */
-export interface Progress {
+export interface SavedProgress {
   summaries: string;
   results: { position: number; sessionId: string | null; result: string }[];
 }
@@ -38,9 +38,9 @@ export class RunQueueTable extends Table {
     const node = run.isPinned ? sql`${this.db.process}` : ANY_NODE;
     return [
       sql`insert into runs (id, owner, idempotency_key, fingerprint, state, node, created_at, summaries, callback_url,
-            callback_state, callback_attempts, line, place, is_detached, request_size, repository, schedule)
+            callback_state, callback_attempts, line, queue_order, is_detached, request_size, repository, schedule)
           values (${id}, ${owner}, ${idempotencyKey}, ${fingerprint}, 'queued', ${node}, ${run.createdAt}, ${summaries},
-            ${callbackUrl}, ${callbackUrl && "pending"}, 0, ${run.line}, ${nextPlace()}, ${run.isDetached},
+            ${callbackUrl}, ${callbackUrl && "pending"}, 0, ${run.line}, ${nextQueueOrder()}, ${run.isDetached},
             ${run.requestSize}, ${run.repository}, ${run.schedule})
           on conflict do nothing`,
       sql`insert into run_requests (run, request) values (${id}, ${request})`,
@@ -54,7 +54,7 @@ export class RunQueueTable extends Table {
   /** The first run of each line that this node may take from. It steps through the index, so long lines cost no more. */
   heads(): Promise<RunRow[]> {
     const waiting = sql`from runs where state = 'queued' and runs.node = lines.node`;
-    const firsts = sql`select (select id ${waiting} and runs.line = lines.line order by place limit 1) from lines`;
+    const firsts = sql`select (select id ${waiting} and runs.line = lines.line order by queue_order limit 1) from lines`;
     // PostgreSQL cannot tell how few they are, and would read the whole table to match them.
     const isFirst =
       this.db.dialect === "postgres" ? sql`id = any (array(${firsts}))` : sql`id in (${firsts})`;
@@ -67,10 +67,8 @@ export class RunQueueTable extends Table {
       select ${RUN} from runs where ${isFirst}`);
   }
 
-  hasLine(line: string): Promise<boolean> {
-    return this.hasRows(
-      sql`select 1 from runs where state = 'queued' and node = ${ANY_NODE} and line = ${line} order by place limit 1`,
-    );
+  async moveToLine(row: Held, line: string): Promise<void> {
+    await this.db.write(sql`update runs set line = ${line} where ${isHeld(row)}`);
   }
 
   /** The lines that the runs at work have come from, on any node. */
@@ -83,7 +81,7 @@ export class RunQueueTable extends Table {
   /** How many runs each line has, and since when its first has waited. */
   lines(): Promise<{ line: string; runs: number; since: number }[]> {
     return this.db.read(sql`
-      select line, count(*) as runs, cast(min(place) / 1000 as bigint) as since from runs where state = 'queued' group by line`);
+      select line, count(*) as runs, cast(min(queue_order) / 1000 as bigint) as since from runs where state = 'queued' group by line`);
   }
 
   async waitingOf(owner: string): Promise<{ runs: number; bytes: number }> {
@@ -97,12 +95,12 @@ export class RunQueueTable extends Table {
   async take(row: RunRow): Promise<RunRow | undefined> {
     const [startedAt, node] = [row.startedAt ?? Date.now(), this.db.process];
     const isTaken = await this.db.write(sql`
-      update runs set state = 'running', node = ${node}, epoch = epoch + 1, started_at = ${startedAt}
+      update runs set state = 'running', node = ${node}, epoch = epoch + 1, started_at = ${startedAt}, line = ${row.line}
       where ${isHeld(row)} and state = 'queued'`);
     return isTaken ? { ...row, state: "running", node, epoch: row.epoch + 1, startedAt } : undefined;
   }
 
-  save(row: Held, progress: Progress): Promise<boolean> {
+  save(row: Held, progress: SavedProgress): Promise<boolean> {
     return this.db.write(
       sql`update runs set summaries = ${progress.summaries} where ${isHeld(row)}`,
       ...resultRows(row, progress),
@@ -110,7 +108,7 @@ export class RunQueueTable extends Table {
   }
 
   /** It keeps its place, so it is the next of its line. Also false if someone has asked to cancel it. */
-  putBack(row: Held, progress: Progress, interruptions: number): Promise<boolean> {
+  putBack(row: Held, progress: SavedProgress, interruptions: number): Promise<boolean> {
     return this.db.write(
       sql`update runs set state = 'queued', node = ${ANY_NODE}, epoch = epoch + 1, interruptions = ${interruptions},
             summaries = ${progress.summaries}
@@ -122,7 +120,7 @@ export class RunQueueTable extends Table {
   /** Its callback becomes due in the same write, which also has the statements of `along`. */
   end(
     row: Held,
-    progress: Progress,
+    progress: SavedProgress,
     ending: { at: number; outcomes: unknown[]; along: Sql[] },
   ): Promise<boolean> {
     const { at, outcomes, along } = ending;
@@ -165,7 +163,7 @@ function isHeld({ id, epoch }: Held): Sql {
 }
 
 /** A result is not kept if its session has been deleted meanwhile. */
-function resultRows({ id }: Held, { results }: Progress): Sql[] {
+function resultRows({ id }: Held, { results }: SavedProgress): Sql[] {
   return results.map(
     ({ position, sessionId, result }) => sql`
       insert into run_results (run, position, owner, session, at, size, result)

@@ -33,7 +33,7 @@ export interface RunRow extends NewRun {
   /** The process that works on it, or whose caller waits for it. Otherwise empty. */
   node: string;
   epoch: number;
-  place: number;
+  queueOrder: number;
   /** How often it has been cut short, and gone back to the queue. */
   interruptions: number;
   /** When it first left the queue. */
@@ -54,8 +54,8 @@ export interface RunQuery {
   limit: number;
 }
 
-export const RUN = sql`id, owner, idempotency_key as "idempotencyKey", fingerprint, state, node, epoch, line, place,
-  interruptions, is_detached as "isDetached", request_size as "requestSize", repository, schedule, summaries,
+export const RUN = sql`id, owner, idempotency_key as "idempotencyKey", fingerprint, state, node, epoch, line,
+  queue_order as "queueOrder", interruptions, is_detached as "isDetached", request_size as "requestSize", repository, schedule, summaries,
   created_at as "createdAt", started_at as "startedAt", ended_at as "endedAt", callback_url as "callbackUrl",
   callback_state as "callbackState", callback_attempts as "callbackAttempts"`;
 
@@ -94,7 +94,7 @@ export class RunTable extends Table {
   /** The runs that a schedule started at that time. */
   ofFiring(schedule: string, at: number): Promise<RunRow[]> {
     return this.db.read(sql`
-      select ${RUN} from runs where schedule = ${schedule} and created_at = ${at} order by place`);
+      select ${RUN} from runs where schedule = ${schedule} and created_at = ${at} order by queue_order`);
   }
 
   /** Some of the ended runs that `list` cannot find by their outcomes. */
