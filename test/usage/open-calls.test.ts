@@ -77,10 +77,8 @@ test("a call that kill -9 cuts is counted once, as far as it had come", async ()
 test("a node that was taken for dead puts its counts in the place of the estimate", async () => {
   const db = new SqliteDatabase(scratch());
   onTestFinished(() => db.close());
-  const [paused, other] = [
-    new UsageTable(db),
-    new UsageTable(Object.create(db, { process: { value: "other" } })),
-  ];
+  const ofOtherProcess = { node: null, process: "other", read: db.read.bind(db), write: db.write.bind(db) };
+  const [paused, other] = [new UsageTable(db), new UsageTable(ofOtherProcess)];
   const tokens = {
     inputTokens: 10,
     outputTokens: 0,
