@@ -75,8 +75,12 @@ export async function wholeOf(
 
 /** A stored run as its owner sees it. */
 export async function readRun(table: RunTable, shares: Shares, row: RunRow): Promise<Run> {
-  const resultOf = (summary: TaskState, position: number) =>
-    isComplete(summary) ? wholeOf(table, shares, row, position, summary).then(completed) : summary;
+  const resultOf = async (summary: TaskState, position: number) => {
+    if (!isComplete(summary)) return summary;
+    const result = await wholeOf(table, shares, row, position, summary);
+    // Stored format 2 has no outcome.
+    return { outcome: outcomeOf(result), ...result };
+  };
   return runOf(row, await Promise.all(summariesOf(row).map(resultOf)));
 }
 

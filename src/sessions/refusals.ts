@@ -1,10 +1,7 @@
 import { Refusal } from "../rpc/errors.ts";
 
 export function busy(): Refusal {
-  return new Refusal(
-    "session_busy",
-    "A turn is running in this session. Wait for its end, cancel it, or queue the prompt with whenBusy.",
-  );
+  return new Refusal("session_busy", "A turn is running in this session. Wait for its end, or cancel it.");
 }
 
 export function promptIdReused(): Refusal {
