@@ -16,7 +16,7 @@ const BELOW = {
 
 /** Inside src/, from the top down. Each may import only what is after it, types included. */
 const CORE = `check.ts metrics.ts reloads.ts gateway.ts wiring.ts sweep-interval.ts logger.ts
-  telemetry erasure cluster schedules runs notifications webhooks streams connections sessions checkouts workers resources egress usage launch policy tokens store users config environments files
+  telemetry erasure cluster triggers schedules runs pull-requests notifications webhooks streams connections sessions checkouts workers resources forges egress usage launch policy tokens store users config environments files
   async rpc audit.ts faults.ts package.ts`.split(/\s+/);
 
 const IMPORT = /\b(?:from|import|require)\s*\(?\s*["']([^"'\s]+)["']/g;

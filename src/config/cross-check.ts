@@ -1,6 +1,7 @@
 import type { AgentConfig } from "./agent-schema.ts";
 import { unusableEnvironments } from "./environment-checks.ts";
 import { type KeyPath, type Problem, suggest } from "./error.ts";
+import { unusableForges } from "./forge-checks.ts";
 import { modelKeyOf } from "./model-api-schema.ts";
 import { unsignedNotifications } from "./notification-schema.ts";
 import { presetNames } from "./presets.ts";
@@ -16,12 +17,14 @@ export function* crossCheck(settings: Settings): Generator<Problem> {
     unusableModelApis,
     unusableEnvironments,
     unusableSchedules,
+    unusableForges,
     unsignedNotifications,
   ])
     yield* check(settings);
 }
 
-function* unknownAgents({ agents, defaultAgent, auth, policy, schedules }: Settings): Generator<Problem> {
+function* unknownAgents(settings: Settings): Generator<Problem> {
+  const { agents, defaultAgent, auth, policy, schedules, repositories } = settings;
   const known = Object.keys(agents);
   const use = (name: string | undefined, ...path: KeyPath) => ({ name, path });
   const useAll = (names: string[] = [], ...path: KeyPath) =>
@@ -31,6 +34,9 @@ function* unknownAgents({ agents, defaultAgent, auth, policy, schedules }: Setti
     ...auth.tokens.flatMap((user, index) => useAll(user.agents, "auth", "tokens", index, "agents")),
     ...useAll(auth.oidc?.agents, "auth", "oidc", "agents"),
     ...Object.entries(schedules).flatMap(([name, { agents }]) => useAll(agents, "schedules", name, "agents")),
+    ...Object.entries(repositories).map(([name, { triggers }]) =>
+      use(triggers?.agent, "repositories", name, "triggers", "agent"),
+    ),
     ...policy.rules.map((rule, index) => use(rule.agent, "policy", "rules", index, "agent")),
   ];
   for (const { name, path } of uses) {

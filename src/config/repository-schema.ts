@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { imageName } from "./containers-schema.ts";
+import { forgeSchema, triggersSchema } from "./forge-schema.ts";
 import { hostAndPort, PROXY_PORT } from "./host.ts";
 import { count, size, text, trimmed } from "./values.ts";
 
@@ -82,6 +83,8 @@ const repository = z
     pushBranches: z
       .array(text.refine((glob) => glob !== "", "write a branch or a glob"))
       .default(["agents/**"]),
+    forge: forgeSchema.optional(),
+    triggers: triggersSchema.optional(),
   })
   .superRefine(({ url, token, setupEnv }, context) => {
     const refuse = (key: string, message: string) =>
@@ -101,14 +104,15 @@ export const repositoriesSchema = z.record(name, repository).default({});
 export type RepositoryConfig = z.output<typeof repository>;
 export type Repository = RepositoryConfig & { name: string };
 
+type Listed = { repositories: Record<string, RepositoryConfig> };
+
+export function allRepositories({ repositories }: Listed): Repository[] {
+  return Object.entries(repositories).map(([name, repository]) => ({ ...repository, name }));
+}
+
 /** Those that this user may use. */
-export function repositoriesOf(
-  { repositories }: { repositories: Record<string, RepositoryConfig> },
-  user: { name: string },
-): Repository[] {
-  return Object.entries(repositories)
-    .filter(([, { users }]) => users?.includes(user.name) ?? true)
-    .map(([name, repository]) => ({ ...repository, name }));
+export function repositoriesOf(config: Listed, user: { name: string }): Repository[] {
+  return allRepositories(config).filter(({ users }) => users?.includes(user.name) ?? true);
 }
 
 /** As git tells a path from `https://host/path` and `host:path`. */

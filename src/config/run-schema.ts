@@ -40,6 +40,10 @@ export const storedRunFields = {
     .optional()
     .describe("Turns in all: a failed verify goes back to the agent. Default: 1"),
   push: z.boolean().optional().describe("Pushes each result that succeeded"),
+  pullRequest: z
+    .boolean()
+    .optional()
+    .describe("Pushes each result that succeeded, and opens or updates its pull request"),
   approvals: z
     .enum(["reject", "wait"])
     .default("reject")

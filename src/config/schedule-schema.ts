@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { OIDC_PREFIX } from "./access-schema.ts";
 import { isCallbackAllowed } from "./callbacks-schema.ts";
 import { nextTime } from "./cron.ts";
 import { type Problem, suggest } from "./error.ts";
+import { faultOfAgent, faultOfRepository, faultOfUser } from "./run-checks.ts";
 import { storedRunFields } from "./run-schema.ts";
 import type { Settings } from "./schema.ts";
 import { text, trimmed } from "./values.ts";
@@ -55,36 +55,26 @@ export function* unusableSchedules(settings: Settings): Generator<Problem> {
 }
 
 function faultsOf(schedule: ScheduleConfig, settings: Settings): Record<string, string | false | undefined> {
-  const { auth, callbacks } = settings;
   const { user, callbackUrl } = schedule;
-  const users = auth.tokens.length === 0 && !auth.oidc ? ["local"] : auth.tokens.map(({ name }) => name);
-  const isOidcUser = auth.oidc !== undefined && user.startsWith(OIDC_PREFIX);
-  const oidcHint = auth.oidc ? ` Someone who signs in is ${OIDC_PREFIX} and then their id.` : "";
-  if (!isOidcUser && !users.includes(user))
-    return {
-      user: `There is no user "${user}". ${users.length > 0 ? suggest(user, [...new Set(users)]) : ""}${oidcHint}`.trim(),
-    };
+  const unknownUser = faultOfUser(settings, user);
+  if (unknownUser) return { user: unknownUser };
 
-  const allowedAgents = (isOidcUser ? auth.oidc : auth.tokens.find(({ name }) => name === user))?.agents;
-  const deniedAgent = schedule.agents?.find((agent) => allowedAgents?.includes(agent) === false);
-  const faultOfRepository = (name: string) => {
-    const known = Object.keys(settings.repositories);
-    if (!known.includes(name))
-      return `There is no repository "${name}". ${known.length > 0 ? suggest(name, known) : 'Add it under "repositories".'}`;
-    const isDenied = settings.repositories[name]?.users?.includes(user) === false;
-    return isDenied && `"${user}" may not use "${name}". Add them to repositories.${name}.users.`;
-  };
+  const repositories = repositoriesIn(schedule);
   const needsRepository =
-    repositoriesIn(schedule).length === 0 && "This needs a checkout. Add repositories, or remove it.";
+    repositories.length === 0 && "This needs a checkout. Add repositories, or remove it.";
+  const withoutForge = repositories.find((name) => !settings.repositories[name]?.forge);
   return {
-    agents: deniedAgent && `"${user}" may not use "${deniedAgent}". Add it to their agents.`,
-    repository: schedule.repository !== undefined && faultOfRepository(schedule.repository),
-    repositories: schedule.repositories?.map(faultOfRepository).find(Boolean),
+    agents: schedule.agents?.map((agent) => faultOfAgent(settings, user, agent)).find(Boolean),
+    repository: schedule.repository !== undefined && faultOfRepository(settings, user, schedule.repository),
+    repositories: schedule.repositories?.map((name) => faultOfRepository(settings, user, name)).find(Boolean),
+    pullRequest:
+      schedule.pullRequest &&
+      (needsRepository || (withoutForge && `This needs a forge. Add repositories.${withoutForge}.forge.`)),
     ref: schedule.ref !== undefined && needsRepository,
     push: schedule.push && needsRepository,
     callbackUrl:
       callbackUrl !== undefined &&
-      !isCallbackAllowed(callbacks, callbackUrl) &&
+      !isCallbackAllowed(settings.callbacks, callbackUrl) &&
       "Allow this URL in callbacks.urls.",
   };
 }

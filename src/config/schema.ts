@@ -10,9 +10,7 @@ import { policySchema } from "./policy-schema.ts";
 import { repositoriesSchema } from "./repository-schema.ts";
 import { schedulesSchema } from "./schedule-schema.ts";
 import { pricesSchema } from "./usage-schema.ts";
-import { count, duration, httpUrl, text } from "./values.ts";
-
-const period = duration.refine((ms) => ms > 0, "Write a time above zero, such as 30s.");
+import { count, duration, httpUrl, period, text } from "./values.ts";
 
 // Past 2^31 ms, a Node timer fires at once.
 const fitsTimer = [(ms: number) => ms <= 24 * DAY, "Write a time of 24d or less."] as const;

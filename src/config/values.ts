@@ -26,6 +26,8 @@ export const regularExpression = z
 /** `30s` as milliseconds. */
 export const duration = quantity(MILLISECONDS, "30s");
 
+export const period = duration.refine((ms) => ms > 0, "Write a time above zero, such as 30s.");
+
 /** `512MB` as bytes. */
 export const size = quantity(BYTES, "512MB");
 

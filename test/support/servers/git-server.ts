@@ -7,7 +7,7 @@ import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
 import { scratch } from "../gateway.ts";
 
-const ENV = {
+export const GIT_VARIABLES = {
   PATH: process.env.PATH,
   GIT_CONFIG_NOSYSTEM: "1",
   GIT_AUTHOR_NAME: "Test",
@@ -18,7 +18,7 @@ const ENV = {
 
 /** Runs git in a folder, with none of this machine's settings, and gives its output. */
 export function gitIn(cwd, ...args) {
-  return execFileSync("git", args, { cwd, env: ENV, encoding: "utf8", stdio: "pipe" }).trimEnd();
+  return execFileSync("git", args, { cwd, env: GIT_VARIABLES, encoding: "utf8", stdio: "pipe" }).trimEnd();
 }
 
 /** Writes files below a folder. `null` removes one. */
@@ -140,7 +140,7 @@ async function serveLfs(files, request, response) {
 async function runBackend(root, request, response) {
   const { pathname, search } = new URL(request.url, "http://localhost");
   const env = {
-    ...ENV,
+    ...GIT_VARIABLES,
     GIT_PROJECT_ROOT: root,
     GIT_HTTP_EXPORT_ALL: "1",
     REMOTE_USER: "tester",
