@@ -26,9 +26,13 @@ async function check({ config: file }: { config?: string }): Promise<void> {
   }
   const databaseFault = config.database && (await faultOfDatabase(config.database));
   if (databaseFault) faults.push(`database: ${databaseFault}`);
-  const repositoryRows = repositories.map(({ name, fault, agents }) => [
+  const repositoryRows = repositories.map(({ name, fault, forge, agents }) => [
     name,
-    fault ? "FAILS" : "readable",
+    fault || forge?.faults.length
+      ? "FAILS"
+      : forge
+        ? `readable, and writes as @${forge.account}`
+        : "readable",
     agents.map(({ agent, fault }) => `${agent} ${fault ? "FAILS" : "starts"}`).join(", "),
   ]);
   const repositoryHead = [
@@ -54,8 +58,8 @@ async function check({ config: file }: { config?: string }): Promise<void> {
 }
 
 /** A fault that several agents have, such as a missing image, is told once. */
-function faultsOf({ name, fault, agents }: RepositoryCheck): string[] {
-  const faults = new Set([fault, ...agents.map((agent) => agent.fault)]);
+function faultsOf({ name, fault, forge, agents }: RepositoryCheck): string[] {
+  const faults = new Set([fault, ...(forge?.faults ?? []), ...agents.map((agent) => agent.fault)]);
   return [...faults].flatMap((each) => (each ? `repository ${name}: ${each}` : []));
 }
 

@@ -14,6 +14,7 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   diff: async () => (await import("./diff.ts")).diffCommand,
   undo: async () => (await import("./undo.ts")).undoCommand,
   push: async () => (await import("./push.ts")).pushCommand,
+  pr: async () => (await import("./pr.ts")).prCommand,
   forward: async () => (await import("./forward.ts")).forwardCommand,
   shell: async () => (await import("./shell.ts")).shellCommand,
   status: async () => (await import("./status.ts")).statusCommand,

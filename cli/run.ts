@@ -14,7 +14,7 @@ import { QueuedRuns } from "./run/queued.ts";
 import { printAccepted, reportOf } from "./runs/report.ts";
 
 const STOP_SIGNALS = ["SIGINT", "SIGTERM"] as const;
-const QUEUE_FLAGS = "--detach, --attempts, --push, --timeout or several repositories";
+const QUEUE_FLAGS = "--detach, --attempts, --push, --pull-request, --timeout or several repositories";
 
 interface Flags extends RemoteFlags {
   agent?: string[];
@@ -28,6 +28,7 @@ interface Flags extends RemoteFlags {
   detach?: boolean;
   attempts?: number;
   push?: boolean;
+  pullRequest?: boolean;
   timeout?: number;
 }
 
@@ -64,6 +65,7 @@ checkoutOptions(runCommand, repositories)
     countOption("--attempts <count>", "turns in all: a failed verify goes back to the agent (default: 1)"),
   )
   .option("--push", "push each result that succeeded")
+  .option("--pull-request", "push each result that succeeded, and open or update its pull request")
   .addOption(countOption("--timeout <minutes>", "for a queued run's checkout and turns (default: 10)"))
   .option("--json", "print the results as JSON, and nothing else on stdout")
   .addHelpText("after", `\nWith ${QUEUE_FLAGS}, it goes through the gateway's queue.`)
@@ -73,9 +75,9 @@ checkoutOptions(runCommand, repositories)
 let stoppedWith: number | undefined;
 
 async function run(argument: string, flags: Flags): Promise<void> {
-  const { detach, attempts, push, timeout, repository = [] } = flags;
+  const { detach, attempts, push, pullRequest, timeout, repository = [] } = flags;
   const isPiped = argument === "-";
-  const isQueued = Boolean(detach || attempts || push || timeout) || repository.length > 1;
+  const isQueued = Boolean(detach || attempts || push || pullRequest || timeout) || repository.length > 1;
   if (isPiped && flags.approvals === "ask")
     throw new Error("With -, stdin holds the prompt and cannot answer. Use --approvals wait or reject.");
   if (isQueued && flags.approvals === "ask")
@@ -120,20 +122,22 @@ async function converse(prompt: string, flags: Flags, isPiped: boolean): Promise
 }
 
 async function throughQueue(prompt: string, flags: Flags): Promise<RunResult[]> {
-  const {
-    url,
-    agent: agents,
-    session: sessionId,
+  const { url, agent: agents, session: sessionId, whenBusy, cwd, ref, json } = flags;
+  const { approvals, attempts, push, pullRequest } = flags;
+  const timeoutMs = flags.timeout && flags.timeout * MINUTE;
+  const request = {
+    prompt,
+    agents,
+    sessionId,
     whenBusy,
     cwd,
     ref,
     approvals,
     attempts,
     push,
-    json,
-  } = flags;
-  const timeoutMs = flags.timeout && flags.timeout * MINUTE;
-  const request = { prompt, agents, sessionId, whenBusy, cwd, ref, approvals, attempts, push, timeoutMs };
+    pullRequest,
+    timeoutMs,
+  };
   const queued = new QueuedRuns(url);
   onStop(() => void queued.cancel());
   const accepted = await queued.submit(request, [...new Set(flags.repository ?? [undefined])]);

@@ -1,12 +1,15 @@
 import { Command } from "commander";
-import { addUsage, type Balance, type Usage } from "../client/usage.ts";
+import { addUsage, type Balance, type PullRequestTotals, type Usage } from "../client/usage.ts";
 import type { Group, UsageRow } from "../src/store/tables/usage.ts";
 import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { dollars, tableOf } from "./terminal.ts";
 
+const LATEST_PULL_REQUESTS = 10;
+
 interface Options extends RemoteFlags {
   groupBy: string;
   user?: string;
+  repository?: string;
   since?: string;
   until?: string;
 }
@@ -14,28 +17,69 @@ interface Options extends RemoteFlags {
 interface Report {
   rows: UsageRow[];
   budgets: Balance[];
+  /** Absent if none has been opened. */
+  pullRequests?: {
+    agents: PullRequestTotals[];
+    pullRequests: { url: string; state: string; agent: string; usd: number | null }[];
+  };
 }
 
 export const usageCommand = new Command("usage")
   .description("print the tokens and dollars that a running gateway's users have spent, and their budgets")
-  .option("--group-by <list>", "any of user, agent, model, session and day, joined by commas", "user")
+  .option(
+    "--group-by <list>",
+    "any of user, agent, model, session, repository and day, joined by commas",
+    "user",
+  )
   .option("--since <time>", "a date or an ISO time, such as 2030-01-31; dates are in UTC")
   .option("--until <time>", "the first date or time to leave out")
   .option("--user <name>", "only this user")
+  .option("--repository <name>", "only the sessions with a checkout of this repository")
   .addOption(urlOption())
   .option("--json", "print JSON")
-  .action(async ({ url, json, ...query }: Options) => {
-    const { rows } = await callGateway<Report>(url, "/v2/usage", { query });
+  .action(async ({ url, json, groupBy, ...query }: Options) => {
+    const { rows } = await callGateway<Report>(url, "/v2/usage", { query: { ...query, groupBy } });
+    const opened = await callGateway<Required<Report>["pullRequests"]>(url, "/v2/usage/pull-requests", {
+      query: { ...query, limit: LATEST_PULL_REQUESTS },
+    });
     const { budgets } = await callGateway<Report>(url, "/v2/budgets");
-    const report = { rows, budgets: budgets.filter(({ user }) => user === (query.user ?? user)) };
+    const report = {
+      rows,
+      budgets: budgets.filter(({ user }) => user === (query.user ?? user)),
+      pullRequests: opened.agents.length > 0 ? opened : undefined,
+    };
     console.log(json ? JSON.stringify(report, null, 2) : describe(report, await peopleAt(url)));
   });
 
-function describe({ rows, budgets }: Report, spell: (user: string) => string): string {
+function describe({ rows, budgets, pullRequests }: Report, spell: (user: string) => string): string {
   const named = <Row extends { user?: string }>(row: Row) =>
     row.user ? { ...row, user: spell(row.user) } : row;
   const usage = rows.length > 0 ? usageTable(rows.map(named)) : "No usage was counted.";
-  return budgets.length > 0 ? `${usage}\n\n${budgetTable(budgets.map(named))}` : usage;
+  return [
+    usage,
+    pullRequests && pullRequestTables(pullRequests),
+    budgets.length > 0 && budgetTable(budgets.map(named)),
+  ]
+    .filter(Boolean)
+    .join("\n\n");
+}
+
+function pullRequestTables({ agents, pullRequests }: Required<Report>["pullRequests"]): string {
+  const totals = tableOf([
+    ["AGENT", "PULL REQUESTS", "MERGED", "COST", "EACH MERGED"],
+    ...agents.map(({ agent, opened, merged, usd, usdPerMerged }) => [
+      agent,
+      whole(opened),
+      whole(merged),
+      costOf(usd),
+      costOf(usdPerMerged),
+    ]),
+  ]);
+  const latest = tableOf([
+    ["LATEST PULL REQUESTS", "AGENT", "STATE", "COST"],
+    ...pullRequests.map(({ url, agent, state, usd }) => [url, agent, state, costOf(usd)]),
+  ]);
+  return `${totals}\n\n${latest}`;
 }
 
 function usageTable(rows: UsageRow[]): string {
@@ -53,7 +97,7 @@ function usageTable(rows: UsageRow[]): string {
 
 function figuresOf(usage: Usage): string[] {
   const { requests, inputTokens, cachedTokens, outputTokens, usd, unpricedRequests } = usage;
-  const cost = `${usd === null ? "-" : dollars(usd)}${unpricedRequests ? " *" : ""}`;
+  const cost = `${costOf(usd)}${unpricedRequests ? " *" : ""}`;
   return [...[requests, inputTokens, cachedTokens, outputTokens].map(whole), cost];
 }
 
@@ -70,6 +114,10 @@ function budgetTable(budgets: Balance[]): string {
       ...rowsOf(budget, budget.tokens, tokens),
     ]),
   ]);
+}
+
+function costOf(usd: number | null): string {
+  return usd === null ? "-" : dollars(usd);
 }
 
 function whole(count: number): string {

@@ -84,11 +84,22 @@ export interface Changes extends Diff {
   /** The latest of each. It is stale if its `tree` is another than the one above. */
   verify?: Verified;
   pushed?: Pushed & { tree: string };
+  /** The latest that the session has opened, as the gateway last saw it. */
+  pullRequest?: PullRequestLink & { state: PullRequestState };
 }
 
 export interface Pushed {
   branch: string;
   commit: string;
+}
+
+export const PULL_REQUEST_STATES = ["open", "merged", "closed"] as const;
+export type PullRequestState = (typeof PULL_REQUEST_STATES)[number];
+
+export interface PullRequestLink {
+  number: number;
+  /** Its page on the forge. */
+  url: string;
 }
 
 export interface Undone {

@@ -1,4 +1,4 @@
-import type { Changes, Checkout, CommandResult, Pushed, Verified } from "./checkouts.ts";
+import type { Changes, Checkout, CommandResult, PullRequestLink, Pushed, Verified } from "./checkouts.ts";
 import type { Usage } from "./usage.ts";
 import { fieldsOf } from "./wire.ts";
 
@@ -60,6 +60,7 @@ export interface RunResult {
   changes?: Changes;
   verify?: Verified;
   pushed?: Pushed;
+  pullRequest?: PullRequestLink;
 }
 
 /** An entry of `GET /v2/schedules`. */

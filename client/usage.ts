@@ -13,6 +13,17 @@ export interface Usage {
   unpricedRequests?: number;
 }
 
+/** What came of one agent's pull requests, as `GET /v2/usage/pull-requests` lists it. */
+export interface PullRequestTotals {
+  agent: string;
+  opened: number;
+  merged: number;
+  /** What they all have cost. Null if no call had a price. */
+  usd: number | null;
+  /** What a merged one has cost, on average. */
+  usdPerMerged: number | null;
+}
+
 /** A budget and what is left of it in this period, as `GET /v2/budgets` lists it. */
 export interface Balance {
   user: string;

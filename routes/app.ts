@@ -8,6 +8,7 @@ import { acpRoutes } from "./acp/index.ts";
 import { meterRequests } from "./bodies.ts";
 import { channelRoutes } from "./channels/index.ts";
 import { healthRoutes } from "./health.ts";
+import { hookRoutes } from "./hooks.ts";
 import { mcpRoutes } from "./mcp/index.ts";
 import { describeRoutes } from "./openapi.ts";
 import { registerProblems } from "./problem.ts";
@@ -25,6 +26,7 @@ const SURFACES = [
   restRoutes,
   channelRoutes,
   mcpRoutes,
+  hookRoutes,
   signInRoutes,
   metadataRoutes,
   reloadRoutes,

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { RUN_OUTCOMES, RUN_PHASES } from "../client/runs.ts";
 import { WHEN_BUSY } from "../client/sessions.ts";
-import { changesSchema, checkoutSchema, verifiedSchema } from "./rest/checkout-schemas.ts";
+import { changesSchema, checkoutSchema, pullRequestSchema, verifiedSchema } from "./rest/checkout-schemas.ts";
 import { usageSchema } from "./rest/usage.ts";
 
 /* What a run takes and gives over both REST and MCP, besides the fields of src/config/run-schema.ts. */
@@ -47,4 +47,5 @@ export const runResult = z.object({
   changes: changesSchema.optional().describe("What a push would publish"),
   verify: verifiedSchema.optional().describe("How the repository's verify command ended, after the turn"),
   pushed: z.object({ branch: z.string(), commit: z.string() }).optional(),
+  pullRequest: pullRequestSchema.optional(),
 });

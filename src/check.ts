@@ -3,7 +3,7 @@ import { ACP } from "../client/methods.ts";
 import { AUTH_REQUIRED } from "../client/wire.ts";
 import { OIDC_PREFIX } from "./config/access-schema.ts";
 import type { AgentConfig } from "./config/agent-schema.ts";
-import { repositoriesOf } from "./config/repository-schema.ts";
+import { allRepositories, type Repository, repositoriesOf } from "./config/repository-schema.ts";
 import type { Config } from "./config/schema.ts";
 import { mapValues } from "./config/source.ts";
 import type { Connection } from "./connections/connection.ts";
@@ -52,6 +52,8 @@ export interface RepositoryCheck {
   name: string;
   /** Why its remote cannot be read. */
   fault?: string;
+  /** Present if it has a forge: the account, and what keeps that from working. */
+  forge?: { account?: string; faults: string[] };
   /** Each agent that was started in its environment. None if that is the same as a session's with no repository. */
   agents: { agent: string; fault?: string }[];
 }
@@ -81,7 +83,7 @@ export function checkAgents(config: Config, onPull: OnPull = () => {}): Promise<
 
 async function checkRepositories(gateway: Gateway, onPull: OnPull): Promise<RepositoryCheck[]> {
   const { config, checkouts } = gateway;
-  const all = Object.entries(config.repositories).map(([name, repository]) => ({ ...repository, name }));
+  const all = allRepositories(config);
   const faults = all.map((repository) => checkouts.checkRemote(repository).then(() => undefined, messageOf));
   const checks: RepositoryCheck[] = [];
   for (const [index, repository] of all.entries()) {
@@ -95,9 +97,20 @@ async function checkRepositories(gateway: Gateway, onPull: OnPull): Promise<Repo
       const started = startIn(gateway, user, agent, name, pullsTo(onPull, name));
       agents.push({ agent, fault: await started.then(() => undefined, messageOf) });
     }
-    checks.push({ name, fault: await faults[index], agents });
+    const forge = repository.forge && (await checkForge(gateway, repository));
+    checks.push({ name, fault: await faults[index], forge, agents });
   }
   return checks;
+}
+
+async function checkForge({ forges }: Gateway, repository: Repository): Promise<RepositoryCheck["forge"]> {
+  try {
+    const forge = await forges.of(repository);
+    const faults = await forge.missingPermissions();
+    return { faults, account: faults.length > 0 ? undefined : (await forge.account()).handle };
+  } catch (error) {
+    return { faults: [messageOf(error)] };
+  }
 }
 
 /** Those whom the config names, or else one who could sign in. */

@@ -13,11 +13,13 @@ import type { MethodContext } from "./connections/methods.ts";
 import { killOrphans, startReaper } from "./environments/host.ts";
 import { Erasure } from "./erasure/erasure.ts";
 import { onFault } from "./faults.ts";
+import { Forges } from "./forges/forges.ts";
 import { Launcher } from "./launch/launcher.ts";
 import { createLogger } from "./logger.ts";
 import { Notifications } from "./notifications/notifications.ts";
 import { EventWatch } from "./notifications/watch.ts";
 import { Gate } from "./policy/gate.ts";
+import { PullRequests } from "./pull-requests/pull-requests.ts";
 import { Resources } from "./resources/resources.ts";
 import { isRefusal, logIfFault } from "./rpc/errors.ts";
 import { callbacksOf } from "./runs/callbacks.ts";
@@ -35,6 +37,7 @@ import { sweepInterval } from "./sweep-interval.ts";
 import { startTelemetry } from "./telemetry/start.ts";
 import type { Telemetry } from "./telemetry/telemetry.ts";
 import { Credentials } from "./tokens/credentials.ts";
+import { Polls } from "./triggers/polls.ts";
 import { Meter } from "./usage/meter.ts";
 import { type UserChange, userChanges } from "./users/changes.ts";
 import { RequestRates } from "./users/rate.ts";
@@ -76,13 +79,16 @@ export class Gateway {
   readonly meter: Meter;
   readonly resources: Resources;
   readonly pools: Pools;
+  readonly forges: Forges;
   readonly checkouts: Checkouts;
   readonly sessions: Sessions;
   readonly approvals: Approvals;
   readonly connections: Connections;
   readonly streams: Streams;
+  readonly pullRequests: PullRequests;
   readonly runs: Runs;
   readonly schedules: Schedules;
+  readonly polls: Polls;
   private readonly notifications: Notifications;
   private readonly eventWatch: EventWatch;
   readonly credentials: Credentials;
@@ -152,15 +158,17 @@ export class Gateway {
 
     // Whatever starts a user's programs, be they agents or a checkout's commands, needs these.
     const forPrograms = { config, users, launcher, resources, shares, store, logger, events, audit };
-    const mirrors = new Mirrors(wire({ config, launcher, stopped }));
     this.pools = new Pools(wire({ ...forPrograms, meter, draining }));
-    const { pools } = this;
-    const background = wire<CheckoutContext>({ ...forPrograms, mirrors, stopped, shares: new Shares() });
-    this.checkouts = new Checkouts(wire({ ...forPrograms, mirrors, stopped, pools, draining, background }));
+    this.forges = new Forges(stopped);
+    const { pools, forges } = this;
+    const mirrors = new Mirrors(wire({ config, launcher, forges, stopped }));
+    const forCheckouts = { ...forPrograms, mirrors, forges, stopped };
+    const background = wire<CheckoutContext>({ ...forCheckouts, shares: new Shares() });
+    this.checkouts = new Checkouts(wire({ ...forCheckouts, pools, draining, background }));
 
     const gate = new Gate(wire({ config, audit }));
     this.sessions = new Sessions(
-      wire({ ...forPrograms, mirrors, stopped, meter, draining, checkouts, pools, gate, cluster, telemetry }),
+      wire({ ...forCheckouts, meter, draining, checkouts, pools, gate, cluster, telemetry }),
     );
     const { sessions } = this;
     this.approvals = new Approvals(wire({ sessions, cluster }));
@@ -174,13 +182,17 @@ export class Gateway {
     const { notifications } = this;
     this.eventWatch = new EventWatch(wire({ config, users, sessions, meter, notifications }));
 
+    const forPullRequests = { config, address, forges, mirrors, store, audit };
+    this.pullRequests = new PullRequests(wire(forPullRequests));
+    const { pullRequests } = this;
+
     const callbacks = callbacksOf(wire({ config, table: store.runs, shares, logger }));
-    const forRuns = { config, users, draining, pools, notifications, store, logger };
-    this.runs = new Runs(
-      wire({ ...forRuns, cluster, connections, sessions, meter, shares, events, callbacks }),
-    );
+    const forRuns = { config, draining, notifications, store, logger };
+    const forTasks = { users, pools, connections, sessions, meter, pullRequests };
+    this.runs = new Runs(wire({ ...forRuns, ...forTasks, cluster, shares, events, callbacks }));
     const { runs } = this;
     this.schedules = new Schedules(wire({ ...forRuns, address, runs }));
+    this.polls = new Polls(wire({ ...forPullRequests, draining, runs, shares, events, logger, stopped }));
 
     const { stored: tokens, accounts } = this.credentials;
     this.erasure = new Erasure(
@@ -194,6 +206,7 @@ export class Gateway {
     void this.runs.recover();
     this.sessions.resumeQueues(Date.now());
     this.schedules.sweep(Date.now());
+    this.polls.sweep(Date.now());
   }
 
   readonly audit = (record: AuditRecord): void => {
@@ -241,6 +254,8 @@ export class Gateway {
     this.checkouts.reconfigure();
     this.pools.reconfigure();
     for (const { holds } of this.sessions.loaded()) holds.review();
+    this.sessions.reviewViewers(Date.now());
+    this.polls.sweep(Date.now());
     this.resources.watch();
     this.events.emit("reload");
     if (!this.draining) this.scheduleSweep();
@@ -266,7 +281,7 @@ export class Gateway {
       this.config.timeouts.drain,
     );
     for (const turn of turns) turn.interrupt(interrupted());
-    await Promise.all([ended, this.runs.stop()]);
+    await Promise.all([ended, this.runs.stop(), this.polls.stop()]);
     clearInterval(this.sweeper);
     // Workers go first, so that a node which takes a session over finds its agent's files at rest.
     await this.pools.stop(interrupted());
@@ -323,7 +338,7 @@ export class Gateway {
     clearInterval(this.sweeper);
     this.sweeper = setInterval(() => {
       const now = Date.now();
-      for (const part of [...parts, this.schedules, this.eventWatch, this.notifications]) {
+      for (const part of [...parts, this.schedules, this.polls, this.eventWatch, this.notifications]) {
         try {
           part.sweep(now);
         } catch (error) {

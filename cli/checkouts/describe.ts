@@ -28,7 +28,8 @@ export function refusalLines({ refusal }: Partial<Changes>): string[] {
 }
 
 /** What a review needs besides the files. One turn's changes have none of it. */
-export function reviewLines({ commits = [], verify, pushed, tree, refusal }: Partial<Changes>): string[] {
+export function reviewLines(changes: Partial<Changes>): string[] {
+  const { commits = [], verify, pushed, pullRequest, tree, refusal } = changes;
   const age = (of: { tree: string }) => (of.tree === tree ? "" : ", but the files have changed since");
   return [
     ...commits.map(({ id, subject, author }) => oneLine(`${id.slice(0, 12)} ${subject} (${author})`)),
@@ -36,6 +37,7 @@ export function reviewLines({ commits = [], verify, pushed, tree, refusal }: Par
       ? [`verify ${verify.exitCode === 0 ? "passed" : `failed with ${verify.exitCode}`}${age(verify)}`]
       : []),
     ...(pushed ? [oneLine(`Pushed to ${pushed.branch}${age(pushed)}`)] : []),
+    ...(pullRequest ? [oneLine(`Pull request, ${pullRequest.state}: ${pullRequest.url}`)] : []),
     ...refusalLines({ refusal }),
     ...(tree && (!refusal || refusal.code === "work_left_out")
       ? [`To push these files and no others: --tree ${tree}`]

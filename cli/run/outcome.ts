@@ -12,13 +12,14 @@ export function headingOf({ agent, stopReason, durationMs, error, usage }: RunRe
 }
 
 /** What came of a turn, besides what the agent said. */
-export function outcomeLines({ verify, changes, rejected, pushed }: RunResult): string[] {
+export function outcomeLines({ verify, changes, rejected, pushed, pullRequest }: RunResult): string[] {
   const lines: string[] = [];
   if (verify)
     lines.push(verify.exitCode === 0 ? "✓ verify passed" : `✗ verify failed with ${verify.exitCode}`);
   if (changes)
     lines.push(changeCount(changes), ...firstOf(fileLines(changes.files)), ...refusalLines(changes));
   if (pushed) lines.push(oneLine(`Pushed ${pushed.commit} to ${pushed.branch}`));
+  if (pullRequest) lines.push(oneLine(`Pull request: ${pullRequest.url}`));
   lines.push(...firstOf(rejected.map(({ title, kind }) => oneLine(`Rejected: ${title ?? kind}`))));
   if (verify?.exitCode && verify.output.trim())
     lines.push("verify ended with:", ...verify.output.trimEnd().split("\n").slice(-VERIFY_LINES));

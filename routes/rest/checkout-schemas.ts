@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { PULL_REQUEST_STATES } from "../../client/checkouts.ts";
 
 export const checkoutSchema = z.object({
   repository: z.string(),
@@ -24,6 +25,8 @@ export const verifiedSchema = z.object({
   tree: z.string().optional().describe("The files that it judged"),
 });
 
+export const pullRequestSchema = z.object({ number: z.int(), url: z.string() });
+
 /** One turn's changes have only the first three fields. */
 export const changesSchema = z.object({
   files: changedFiles,
@@ -48,4 +51,8 @@ export const changesSchema = z.object({
     .object({ branch: z.string(), commit: z.string(), tree: z.string() })
     .optional()
     .describe("The latest"),
+  pullRequest: pullRequestSchema
+    .extend({ state: z.enum(PULL_REQUEST_STATES) })
+    .optional()
+    .describe("The latest that the session has opened"),
 });

@@ -5,7 +5,7 @@ import { repositoriesOf } from "../../src/config/repository-schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { logIfFault } from "../../src/rpc/errors.ts";
 import { checkoutOf, push, settle, undo, verify } from "../../src/sessions/files/checkout-actions.ts";
-import { changedFiles, changesSchema, verifiedSchema } from "./checkout-schemas.ts";
+import { changedFiles, changesSchema, pullRequestSchema, verifiedSchema } from "./checkout-schemas.ts";
 import type { Ownership } from "./ownership.ts";
 import { idParams, type TypedApp } from "./schemas.ts";
 
@@ -21,6 +21,7 @@ const repositories = {
           setup: z.boolean(),
           verify: z.boolean(),
           pushBranches: z.array(z.string()),
+          forge: z.string().optional().describe("Its type, if it has one"),
         }),
       ),
     }),
@@ -64,41 +65,64 @@ const verifying = {
     200: z.object({ verify: verifiedSchema.optional().describe("Absent if the repository has none") }),
   },
 };
+const someText = (most: number) =>
+  z
+    .string()
+    .max(most)
+    .refine((text) => text.trim() !== "" && !text.includes("\0"), "write some text, with no NUL");
+const pushFields = {
+  branch: z.string().optional().describe("Default: the last that was pushed to, or else the checkout's own"),
+  tree: z.string().optional().describe("That of the reviewed changes. No other files are pushed"),
+  leaveOut: z.boolean().optional().describe("Pushes even though some of the work is left out"),
+};
 const pushing = {
   summary: "Commit what is left in a checkout, and push it",
   params: idParams,
   body: z
     .strictObject({
-      branch: z
-        .string()
-        .optional()
-        .describe("Default: the last that was pushed to, or else the checkout's own"),
-      tree: z.string().optional().describe("That of the reviewed changes. No other files are pushed"),
-      leaveOut: z.boolean().optional().describe("Pushes even though some of the work is left out"),
-      message: z
-        .string()
-        .max(65_536)
-        .refine((text) => text.trim() !== "" && !text.includes("\0"), "write some text, with no NUL")
-        .optional()
-        .describe("Default: the session's title"),
+      ...pushFields,
+      message: someText(65_536).optional().describe("Default: the session's title"),
     })
     .nullish(),
   response: { 200: z.object({ branch: z.string(), commit: z.string() }) },
 };
+const proposing = {
+  summary: "Push a checkout, and open its pull request or update it",
+  params: idParams,
+  body: z
+    .strictObject({
+      ...pushFields,
+      title: someText(240)
+        .regex(/^.*$/, "write one line")
+        .optional()
+        .describe("Default: as it is, or else the session's"),
+      body: z
+        .string()
+        .max(50_000)
+        .optional()
+        .describe("Above the receipt. Default: as it is, or else the agent's last message"),
+      draft: z.boolean().optional().describe("Default: as it is, or else false"),
+    })
+    .nullish(),
+  response: { 200: pullRequestSchema },
+};
 
 export function checkoutRoutes(app: TypedApp, gateway: Gateway, ownership: Ownership): void {
   app.get("/v2/repositories", { schema: repositories }, async ({ user }) => ({
-    repositories: repositoriesOf(gateway.config, user).map(({ name, setup, verify, pushBranches }) => ({
-      name,
-      setup: Boolean(setup),
-      verify: Boolean(verify),
-      pushBranches,
-    })),
+    repositories: repositoriesOf(gateway.config, user).map(
+      ({ name, setup, verify, pushBranches, forge }) => ({
+        name,
+        setup: Boolean(setup),
+        verify: Boolean(verify),
+        pushBranches,
+        forge: forge?.type,
+      }),
+    ),
   }));
 
   app.get("/v2/sessions/:id/changes", { schema: changes }, async (request, reply) => {
     const signal = request.bearer.whileCallerStays(reply);
-    const session = await ownership.sessionOf(request);
+    const session = await ownership.watchedSessionOf(request);
     const checkout = checkoutOf(session);
     const { turn, path } = request.query;
     const branch = branchNamed(request.query.branch);
@@ -126,5 +150,9 @@ export function checkoutRoutes(app: TypedApp, gateway: Gateway, ownership: Owner
 
   app.post("/v2/sessions/:id/push", { schema: pushing }, async (request) =>
     push(await ownership.ownSessionOf(request), request.body ?? {}),
+  );
+
+  app.post("/v2/sessions/:id/pull-request", { schema: proposing }, async (request) =>
+    gateway.pullRequests.propose(await ownership.ownSessionOf(request), request.body ?? {}),
   );
 }

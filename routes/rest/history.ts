@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import { render } from "../../src/sessions/log/entries.ts";
+import { forViewer, render } from "../../src/sessions/log/entries.ts";
 import type { Store } from "../../src/store/store.ts";
 import type { LogTable, TurnRow } from "../../src/store/tables/log.ts";
 import type { Share } from "../../src/users/shares.ts";
@@ -33,12 +33,14 @@ const trace = {
 /** Both answers are streamed, since one turn can be larger than memory. */
 export function historyRoutes(app: TypedApp, { log, traces }: Store, ownership: Ownership): void {
   app.get("/v2/sessions/:id/turns", { schema: turns }, async (request, reply) => {
-    const { key, head, turns: count } = (await ownership.sessionOf(request)).record;
+    const { user } = request;
+    const { key, head, owner, turns: count } = (await ownership.watchedSessionOf(request)).record;
     const { limit, before = count + 1 } = request.query;
     const end = Math.min(before, count + 1);
     const rows = await log.turns(key, Math.max(1, end - limit), end);
     const committed = rows.filter(({ firstSeq }) => firstSeq <= head);
-    return stream(reply, "application/json", pageText(log, key, committed, end, head));
+    const isViewer = owner !== user.name && !user.admin;
+    return stream(reply, "application/json", pageText(log, { key, head, isViewer }, committed, end));
   });
 
   app.get("/v2/sessions/:id/trace", { schema: trace }, async (request, reply) => {
@@ -51,10 +53,9 @@ export function historyRoutes(app: TypedApp, { log, traces }: Store, ownership: 
 /** What an agent says between turns goes with the turn before, so `rows` may end with turn `end`. */
 async function* pageText(
   log: LogTable,
-  key: number,
+  { key, head, isViewer }: { key: number; head: number; isViewer: boolean },
   rows: TurnRow[],
   end: number,
-  head: number,
 ): AsyncGenerator<string> {
   yield '{"turns":[';
   for (const [index, { turn, firstSeq }] of rows.entries()) {
@@ -63,7 +64,8 @@ async function* pageText(
     let comma = "";
     const lastSeq = (rows[index + 1]?.firstSeq ?? head + 1) - 1;
     for await (const { seq, entries } of log.pages(key, turn === 1 ? 1 : firstSeq, lastSeq)) {
-      const messages = entries.flatMap((entry, at) => render(entry, seq + at, { extended: true }) ?? []);
+      const shown = isViewer ? entries.map(forViewer) : entries;
+      const messages = shown.flatMap((entry, at) => render(entry, seq + at, { extended: true }) ?? []);
       if (messages.length === 0) continue;
       yield comma + messages.join();
       comma = ",";

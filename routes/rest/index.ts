@@ -12,6 +12,7 @@ import { runRoutes } from "./runs.ts";
 import { scheduleRoutes } from "./schedules.ts";
 import type { TypedApp } from "./schemas.ts";
 import { sessionRoutes } from "./sessions.ts";
+import { sharingRoutes } from "./sharing.ts";
 import { tokenRoutes } from "./tokens.ts";
 import { usageRoutes } from "./usage.ts";
 import { userRoutes } from "./users.ts";
@@ -28,6 +29,7 @@ export async function restRoutes(app: TypedApp, { gateway }: { gateway: Gateway 
   userRoutes(app, gateway);
   agentRoutes(app, gateway);
   sessionRoutes(app, gateway, ownership);
+  sharingRoutes(app, gateway, ownership);
   historyRoutes(app, store, ownership);
   checkoutRoutes(app, gateway, ownership);
   fileRoutes(app, ownership);

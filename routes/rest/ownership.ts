@@ -1,7 +1,7 @@
 import { type AuditRecord, type AuditScope, auditRecordOf } from "../../src/audit.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
 import type { Session } from "../../src/sessions/session.ts";
-import type { Sessions } from "../../src/sessions/sessions.ts";
+import type { Reach, Sessions } from "../../src/sessions/sessions.ts";
 import { parentIdOf } from "../../src/sessions/turns/child-ids.ts";
 import type { Accounts } from "../../src/tokens/accounts.ts";
 import type { User } from "../../src/users/user.ts";
@@ -17,9 +17,9 @@ export class Ownership {
   ) {}
 
   /** The user's own session or, for an admin, anyone's. A child's id must not stand for its parent. */
-  async sessionOf({ user, params }: SessionRequest, asAdmin = true): Promise<Session> {
+  async sessionOf({ user, params }: SessionRequest, reach: Reach = { asAdmin: true }): Promise<Session> {
     if (parentIdOf(params.id) !== params.id) throw sessionNotFound();
-    const session = await this.sessions.open(user, params.id, { asAdmin });
+    const session = await this.sessions.open(user, params.id, reach);
     // Its changes name its owner, whom this node may not have met.
     if (session.record.owner !== user.name) await this.accounts.read(session.record.owner);
     return session;
@@ -27,7 +27,12 @@ export class Ownership {
 
   /** For what not even an admin may do in another user's session. */
   ownSessionOf(request: SessionRequest): Promise<Session> {
-    return this.sessionOf(request, false);
+    return this.sessionOf(request, {});
+  }
+
+  /** For what a viewer may see too. */
+  watchedSessionOf(request: SessionRequest): Promise<Session> {
+    return this.sessionOf(request, { asAdmin: true, asViewer: true });
   }
 
   /** Records what an admin does to another user's session or run. */

@@ -3,7 +3,8 @@ import type { Session } from "../../client/sessions.ts";
 import { infoOf } from "../../src/checkouts/checkout.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
-import type { SessionSummary } from "../../src/store/tables/sessions.ts";
+import { viewerOf } from "../../src/sessions/sharing/viewers.ts";
+import type { SessionSummary, SessionTable } from "../../src/store/tables/sessions.ts";
 import { checkoutSchema } from "./checkout-schemas.ts";
 import { listedOwner, type Ownership } from "./ownership.ts";
 import {
@@ -17,7 +18,7 @@ import {
   unmetered,
 } from "./schemas.ts";
 
-const session = z.object({
+export const sessionSchema = z.object({
   id: z.string(),
   user: z.string(),
   agent: z.string(),
@@ -36,32 +37,33 @@ const list = {
   description: "A user gets their own, and an admin everyone's.",
   querystring: z.strictObject({
     user: filter,
+    shared: z.stringbool().optional().describe("Lists those that others share with the caller instead"),
     agent: filter,
     titleContains: searchText,
     userContains: searchText,
     cursor: filter,
     limit: pageSize(50, 1000),
   }),
-  response: { 200: z.object({ sessions: z.array(session), nextCursor: z.string().optional() }) },
+  response: { 200: z.object({ sessions: z.array(sessionSchema), nextCursor: z.string().optional() }) },
 };
-const read = { summary: "One session", params: idParams, response: { 200: session } };
+const read = { summary: "One session", params: idParams, response: { 200: sessionSchema } };
 const cancel = { summary: "Cancel the session's turn, if one runs", params: idParams, response: noContent };
 const remove = { summary: "Delete a session and its log", params: idParams, response: noContent };
 
-export function sessionRoutes(app: TypedApp, { store, sessions }: Gateway, ownership: Ownership): void {
-  app.get("/v2/sessions", { schema: list }, async ({ user, query: { user: named, ...query } }) => {
-    const owner = listedOwner(user, named);
+export function sessionRoutes(app: TypedApp, gateway: Gateway, ownership: Ownership): void {
+  const { store, sessions } = gateway;
+
+  app.get("/v2/sessions", { schema: list }, async ({ user, query: { user: named, shared, ...query } }) => {
+    const owner = shared ? named : listedOwner(user, named);
     if (owner === false) return { sessions: [] };
-    const page = await store.sessions.list({ ...query, owner });
+    const sharedWith = shared ? viewerOf(gateway.config, user) : undefined;
+    const page = await store.sessions.list({ ...query, owner, sharedWith });
     return { sessions: page.sessions.map(shown), nextCursor: page.nextCursor };
   });
 
-  app.get("/v2/sessions/:id", { schema: read }, async (request) => {
-    // The record in memory runs ahead of the log.
-    const stored = await store.sessions.get((await ownership.sessionOf(request)).id);
-    if (!stored) throw sessionNotFound();
-    return shown(stored);
-  });
+  app.get("/v2/sessions/:id", { schema: read }, async (request) =>
+    storedSession(store.sessions, (await ownership.watchedSessionOf(request)).id),
+  );
 
   app.post("/v2/sessions/:id/cancel", { schema: cancel, config: unmetered }, async (request, reply) => {
     const session = await ownership.sessionOf(request);
@@ -76,6 +78,13 @@ export function sessionRoutes(app: TypedApp, { store, sessions }: Gateway, owner
     ownership.auditIfAnothers(request.user, session.record, { action: "delete" });
     return reply.code(204).send(null);
   });
+}
+
+/** The record in memory runs ahead of the log. */
+export async function storedSession(table: SessionTable, id: string): Promise<Session> {
+  const stored = await table.get(id);
+  if (!stored) throw sessionNotFound();
+  return shown(stored);
 }
 
 function shown(summary: SessionSummary): Session {

@@ -1,10 +1,12 @@
 import { z } from "zod";
+import { PULL_REQUEST_STATES } from "../../client/checkouts.ts";
 import type { Config } from "../../src/config/schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { GROUPS, type UsageRow, type UsageTable } from "../../src/store/tables/usage.ts";
 import { periodOf } from "../../src/usage/budget.ts";
+import { pullRequestSchema } from "./checkout-schemas.ts";
 import { listedOwner } from "./ownership.ts";
-import { filter, type TypedApp, time } from "./schemas.ts";
+import { filter, isoTime, pageSize, type TypedApp, time } from "./schemas.ts";
 
 /** What it takes to run a query, and to add up one call, in the pacer's unit: bytes of JSON. */
 const [QUERY_COST, CALL_COST] = [16_384, 256];
@@ -31,21 +33,51 @@ const groups = z.object({
   agent: z.string(),
   model: z.string(),
   session: z.string().nullable(),
+  repository: z.string().nullable(),
   day: z.iso.date(),
 });
+
+const filters = { user: filter, agent: filter, repository: filter, since: time, until: time };
 
 const usage = {
   summary: "Tokens and dollars that model calls used",
   description: "A user gets their own usage, and an admin everyone's.",
-  querystring: z.strictObject({
-    groupBy,
-    user: filter,
-    agent: filter,
-    sessionId: filter,
-    since: time,
-    until: time,
-  }),
+  querystring: z.strictObject({ groupBy, ...filters, sessionId: filter }),
   response: { 200: z.object({ rows: z.array(groups.partial().extend(usageSchema.shape)) }) },
+};
+
+const dollars = z.number().nullable();
+const pullRequests = {
+  summary: "The pull requests that the gateway has opened, what came of them, and what they cost",
+  description:
+    "A user gets their own, and an admin everyone's. `since` and `until` go by when one was opened.",
+  querystring: z.strictObject({ ...filters, limit: pageSize(100, 1000) }),
+  response: {
+    200: z.object({
+      agents: z.array(
+        z.object({
+          agent: z.string(),
+          opened: z.int(),
+          merged: z.int(),
+          usd: dollars.describe("For all that it has opened"),
+          usdPerMerged: dollars.describe("The mean of the merged ones"),
+        }),
+      ),
+      pullRequests: z
+        .array(
+          pullRequestSchema.extend({
+            repository: z.string(),
+            user: z.string(),
+            agent: z.string(),
+            sessionId: z.string(),
+            state: z.enum(PULL_REQUEST_STATES),
+            openedAt: z.iso.datetime(),
+            usd: dollars,
+          }),
+        )
+        .describe("The newest first, up to `limit`"),
+    }),
+  },
 };
 
 const allowance = z.object({ limit: z.number(), spent: z.number(), left: z.number() }).optional();
@@ -73,6 +105,16 @@ export function usageRoutes(app: TypedApp, gateway: Gateway): void {
       share.pacer.read(read, costOf),
     );
     return { rows };
+  });
+
+  app.get("/v2/usage/pull-requests", { schema: pullRequests }, async ({ user, query }) => {
+    const owner = listedOwner(user, query.user);
+    if (owner === false) return { agents: [], pullRequests: [] };
+    const rows = await store.pullRequests.list({ ...query, user: owner }, query.limit);
+    return {
+      agents: await store.pullRequests.totals({ ...query, user: owner }),
+      pullRequests: rows.map((row) => ({ ...row, user: row.owner, openedAt: isoTime(row.openedAt) })),
+    };
   });
 
   app.get("/v2/budgets", { schema: budgets }, async ({ user }) => {

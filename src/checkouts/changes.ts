@@ -35,7 +35,7 @@ export async function patchOf(
 }
 
 /** `visible` is the tree `to`, with each sensitive file as `from` has it. */
-async function withoutSensitive(workTree: WorkTree, from: string, to: string) {
+export async function withoutSensitive(workTree: WorkTree, from: string, to: string) {
   const isSensitive = workTree.sensitiveMatcher();
   const [changed] = await differences(workTree, [from, to]);
   const resets: Edits = new Map();

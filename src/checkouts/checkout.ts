@@ -7,7 +7,7 @@ import type { CheckoutRecord, CheckoutTable } from "../store/tables/checkouts.ts
 import { type User, userRemoved } from "../users/user.ts";
 import type { Candidate } from "./candidate/candidate.ts";
 import { type PushWish, refusalOf } from "./candidate/refusal.ts";
-import { listChanges, patchOf } from "./changes.ts";
+import { listChanges, patchOf, withoutSensitive } from "./changes.ts";
 import { runVerify } from "./commands.ts";
 import type { CheckoutContext } from "./context.ts";
 import { sizeOnDisk } from "./folder.ts";
@@ -20,6 +20,7 @@ import { checkRemote } from "./remote/send.ts";
 import { SharedWork } from "./remote/shared-work.ts";
 import { repositoryFor } from "./repositories.ts";
 import { candidateFor, changesOf, fetchRemote, type SessionFacts, tryFetch } from "./review.ts";
+import type { Work } from "./transplant.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
 import { packIfDue } from "./undo/packing.ts";
 import { finishRestoring } from "./undo/restoring.ts";
@@ -46,8 +47,8 @@ export function infoOf({ repository, ref, commit, branch }: CheckoutRecord): Che
 export class Checkout {
   readonly folder: string;
   readonly origin: Origin;
+  readonly records: Records;
   private readonly table: CheckoutTable;
-  private readonly records: Records;
   private readonly jobs = new Jobs();
   private readonly upkeep = new SharedWork();
   /** Keeps a review from reading the files while they are being put back. */
@@ -120,9 +121,23 @@ export class Checkout {
 
   /** What a push would publish. */
   changes(branch = this.info.branch, signal?: AbortSignal): Promise<Changes> {
-    return this.job("The diff", signal, async (workTree) =>
-      changesOf(workTree, await this.review(workTree, branch), branch),
-    );
+    return this.job("The diff", signal, async (workTree) => {
+      const changes = await changesOf(workTree, await this.review(workTree, branch), branch);
+      const opened = await this.context.store.pullRequests.latestOf(this.session.id);
+      return {
+        ...changes,
+        pullRequest: opened && { number: opened.number, url: opened.url, state: opened.state },
+      };
+    });
+  }
+
+  /** The same changes, for another checkout. */
+  work(signal: AbortSignal): Promise<Work> {
+    return this.job("The diff", signal, async (workTree) => {
+      const { base, baseTree, tree } = await this.review(workTree, this.info.branch);
+      const { visible } = await withoutSensitive(workTree, baseTree, tree);
+      return { source: this.session.checkout, base, baseTree, tree: visible };
+    });
   }
 
   changesOfTurn(turn: number, signal: AbortSignal): Promise<Diff> {

@@ -15,6 +15,7 @@ import { relocate } from "./relocate.ts";
 import type { Start } from "./remote/mirror.ts";
 import { listRemote } from "./remote/read-remote.ts";
 import { checkRef, defaultBranch, repositoryFor } from "./repositories.ts";
+import { transplant, type Work } from "./transplant.ts";
 import { type Adopt, Unowned } from "./unowned.ts";
 import { Stock } from "./warm/stock.ts";
 import { WorkTree } from "./work-tree.ts";
@@ -24,6 +25,9 @@ export interface Opening extends Preparing {
   /** Unless it gets a warm checkout, whose id it then takes. */
   sessionId: string;
 }
+
+/** With a `commit`, it starts there, and its changes are still measured against `ref`. */
+type Wanted = CheckoutRequest & Pick<Start, "isFromFork"> & { commit?: string | null };
 
 /** Makes and removes checkouts. */
 export class Checkouts {
@@ -41,7 +45,7 @@ export class Checkouts {
   }
 
   /** Dispose of the result once the session has its worker, or has failed to open. Until then a spare waits for it. */
-  async create(opening: Opening, request: CheckoutRequest, adopt: Adopt): Promise<AsyncDisposable> {
+  async create(opening: Opening, request: Wanted, adopt: Adopt): Promise<AsyncDisposable> {
     const { logger, events } = this.context;
     const { user, agent } = opening;
     const fields = { user: user.name, repository: request.repository };
@@ -49,7 +53,8 @@ export class Checkouts {
     using _held = this.stock.holdBack(user.name);
     try {
       const { repository, start } = await this.findStart(opening, request);
-      const taken = await this.stock.take(opening, repository, start);
+      // A warm checkout has been set up with `setupEnv`.
+      const taken = start.isFromFork ? undefined : await this.stock.take(opening, repository, start);
       const record = taken?.record ?? (await this.clone(opening, repository, start));
       await this.unowned.handOver(record, adopt);
       const report = { agent, start: taken?.warmth ?? "cold" };
@@ -72,11 +77,29 @@ export class Checkouts {
     }
   }
 
-  /** For a fork. */
+  /** The same, with the changes of another checkout in it. */
+  createWith(opening: Opening, work: Work, adopt: Adopt): Promise<AsyncDisposable> {
+    const { repository, ref, isFromFork } = work.source;
+    const job = { name: "The copy of the changes", signal: opening.signal };
+    return this.create(opening, { repository, ref, isFromFork, commit: work.base }, async (made) => {
+      await transplant(
+        new WorkTree(this.context, work.source, job),
+        new WorkTree(this.context, made, job),
+        work,
+      );
+      await adopt(made);
+    });
+  }
+
+  /** For a fork of a session. */
   async copy(opening: Opening, source: CheckoutRecord, adopt: Adopt): Promise<void> {
     const { context } = this;
     const { user, sessionId, onProgress } = opening;
-    const branch = defaultBranch(repositoryFor(context.config, user, source.repository), sessionId);
+    const branch = defaultBranch(
+      repositoryFor(context.config, user, source.repository),
+      sessionId,
+      source.isFromFork,
+    );
     const record = { ...source, sessionId, branch };
     await this.admit(user);
     await this.unowned.make(opening, record, async (signal) => {
@@ -121,7 +144,7 @@ export class Checkouts {
 
   private async findStart(
     { user, signal, onProgress }: Opening,
-    { repository: name, ref }: CheckoutRequest,
+    { repository: name, ref, commit, isFromFork }: Wanted,
   ): Promise<{ repository: Repository; start: Start }> {
     const { config, mirrors, shares } = this.context;
     const repository = repositoryFor(config, user, name);
@@ -130,7 +153,11 @@ export class Checkouts {
     const fetching = { signal, onStderr: startStep(onProgress, "fetch") };
     await mirror.update(fetching);
     const { slowPrograms } = shares.of(user.name);
-    return { repository, start: await inTurn(slowPrograms, signal, () => mirror.find(ref, fetching)) };
+    const found = await inTurn(slowPrograms, signal, () => mirror.find(commit ?? ref, fetching));
+    return {
+      repository,
+      start: { ...found, ...(commit && ref && { ref }), ...(isFromFork && { isFromFork }) },
+    };
   }
 
   private async clone(opening: Opening, repository: Repository, start: Start): Promise<CheckoutRecord> {

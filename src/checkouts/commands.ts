@@ -48,7 +48,7 @@ export async function runSetup(
       recursive: true,
       mode: 0o700,
     }).catch((error: unknown) => Promise.reject(failure("setup", messageOf(error))));
-  const variables = allowedRepository(config, record)?.setupEnv;
+  const variables = record.isFromFork ? undefined : allowedRepository(config, record)?.setupEnv;
   return run(context, workTree, caller, { name: "setup", text, variables }, signal, onProgress);
 }
 
@@ -151,7 +151,9 @@ function specFor(
   const { interpreter } = scriptOf(text, launcher.backend.runsImages);
   const task = taskOf(config, record);
   // Downloads can hold what `setupEnv` has paid for, or the token itself, so only this repository's `setup` sees them.
-  const home = name === "setup" && task.home ? `_downloads ${record.repository}` : "_commands";
+  const shared = name === "setup" && task.home ? `_downloads ${record.repository}` : "_commands";
+  // Code from a fork could also leave something in a cache, for a later `setup` to run.
+  const home = record.isFromFork ? "_forks" : shared;
   return launcher.specOf(shellLike(config.agents.get(agent), interpreter, home), user, task);
 }
 

@@ -1,6 +1,7 @@
 import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
 import type { NetworkContext } from "../egress/host-gate.ts";
+import type { Forges } from "../forges/forges.ts";
 import type { Launcher } from "../launch/launcher.ts";
 import type { Resources } from "../resources/resources.ts";
 import type { Store } from "../store/store.ts";
@@ -16,6 +17,7 @@ export interface CheckoutContext extends NetworkContext {
   readonly shares: Shares;
   readonly launcher: Launcher;
   readonly mirrors: Mirrors;
+  readonly forges: Pick<Forges, "gitToken">;
   readonly resources: Pick<Resources, "track" | "admit" | "wasExhausted">;
   readonly store: Store;
   readonly logger: Logger;
@@ -39,4 +41,4 @@ export interface CheckoutReport {
 }
 
 /** What git needs to work on a mirror and its remote. */
-export type RemoteContext = Pick<CheckoutContext, "config" | "launcher" | "stopped">;
+export type RemoteContext = Pick<CheckoutContext, "config" | "launcher" | "forges" | "stopped">;

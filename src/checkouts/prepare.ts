@@ -49,7 +49,7 @@ export async function newRecord(
     workspace: await realpath(user.workspace),
     mirror: mirrorName(repository),
     repository: repository.name,
-    branch: defaultBranch(repository, sessionId),
+    branch: defaultBranch(repository, sessionId, start.isFromFork),
   };
 }
 
@@ -61,9 +61,10 @@ export async function setUp(
 ): Promise<void> {
   const { exitCode, output } = await runSetup(context, workTree, preparing, command);
   if (exitCode !== 0) {
-    const { repository } = workTree.record;
+    const { repository, isFromFork } = workTree.record;
+    const hint = isFromFork ? " It had no setupEnv, since this code is from a fork or on no branch." : "";
     const message =
-      `The setup of "${repository}" ended with status ${exitCode}. Mend the ref, or have the ` +
+      `The setup of "${repository}" ended with status ${exitCode}.${hint} Mend the ref, or have the ` +
       `operator mend repositories.${repository}.setup.\n${messageIn(output)}`;
     throw new Refusal("setup_failed", message.trim(), { exitCode, output });
   }

@@ -10,6 +10,9 @@ const MAX_REF_LENGTH = 250;
 /** What git-check-ref-format(1) forbids, and what git would read as an option, a force or another revision. */
 const NOT_IN_A_REF = /^[-+/]|^@?$|[\p{Cc}\p{Cs} ~^:?*[\\]|\.\.|@\{|\/\/|(^|\/)\.|\.lock(\/|$)|[/.]$/u;
 
+/** The branches that `defaultBranch` names for code from a fork, as a glob of git's. */
+export const FORK_BRANCHES = `*fork-${"[0-9a-f]".repeat(8)}*`;
+
 /** One that the user may not use looks exactly like one that does not exist. */
 export function repositoryFor(config: Config, user: User, name: string): Repository {
   const own = repositoriesOf(config, user);
@@ -56,8 +59,8 @@ export function mayPushTo({ pushBranches }: Repository, branch: string): boolean
 }
 
 /** A name of the session's own, under the first pattern that leaves room for one. */
-export function defaultBranch(repository: Repository, sessionId: string): string {
-  const own = sessionId.slice(0, 8);
+export function defaultBranch(repository: Repository, sessionId: string, isFromFork?: boolean): string {
+  const own = (isFromFork ? "fork-" : "") + sessionId.slice(0, 8);
   const candidates = repository.pushBranches.map((glob) => glob.replace(/\*+/g, own));
   const fits = (branch: string) => branch.includes(own) && mayPushTo(repository, branch);
   return [`agents/${own}`, ...candidates].find(fits) ?? `agents/${own}`;

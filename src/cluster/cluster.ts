@@ -161,6 +161,7 @@ export class Cluster implements OtherNodes {
     else if (event.type === "cancel" && session?.log.writer) session.cancel({ sessionId: event.sessionId });
     else if (event.type === "release") session?.release();
     else if (event.type === "prompts") session?.queue.refreshSoon();
+    else if (event.type === "viewers") sessions.reviewViewers(Date.now());
     else if (event.type === "deleted" && session) sessions.forget(session);
     else if (event.type === "unattended" && session)
       this.approvals.relayUnattended(session).catch(logIfFault);

@@ -12,7 +12,7 @@ const QUERY_TIMEOUT = 3000;
 /** What nodes tell each other. PostgreSQL carries up to 8,000 bytes, so an event only names what it is about. */
 export type ClusterEvent =
   | { type: "grew"; heads: [sessionId: string, head: number][] }
-  | { type: "cancel" | "release" | "deleted" | "unattended" | "prompts"; sessionId: string }
+  | { type: "cancel" | "release" | "deleted" | "unattended" | "prompts" | "viewers"; sessionId: string }
   | { type: "answered"; sessionId: string; id: string; optionId: string | null; by: string }
   | { type: "settled" | "cancelRun"; id: string }
   | { type: "spent"; requests: [user: string, count: number][] }

@@ -56,6 +56,11 @@ export function hasSeveralUsers({ auth }: Pick<Config, "auth">): boolean {
   return auth.oidc !== undefined || new Set(auth.tokens.map(({ name }) => name)).size > 1;
 }
 
+/** A link to the console's page, as that follows `#/`. `address` is where the gateway listens. */
+export function consoleUrl({ publicUrl }: Config, address: string | undefined, page: string): string {
+  return `${(publicUrl ?? address ?? "").replace(/\/+$/, "")}/ui/#/${page}`;
+}
+
 export function absolute(path: string, folder: string): string {
   return /^~(\/|$)/.test(path) ? join(homedir(), path.slice(1)) : resolve(folder, path);
 }

@@ -6,6 +6,7 @@ import type { LogRange } from "./outbox.ts";
 /** One connection's cursor on one session's log. It is held at first, until `goLive`. */
 export class Attachment implements Reader {
   isLive = false;
+  readonly isViewer: boolean;
   /** The session had prompts queued, which its client may have been told of. */
   private readonly sawQueue: boolean;
 
@@ -16,6 +17,7 @@ export class Attachment implements Reader {
     public seq: number,
     private readonly onDrop: () => void,
   ) {
+    this.isViewer = client.user.name !== session.record.owner;
     session.log.readers.add(this);
     this.sawQueue = session.queue.shown.length > 0;
   }
@@ -49,6 +51,7 @@ export class Attachment implements Reader {
 
   private range(seq: number, lastSeq: number, replay: boolean): LogRange {
     const { key } = this.session.record;
-    return { type: "span", session: key, seq, count: lastSeq - seq + 1, replay, id: undefined };
+    const isViewed = this.isViewer || undefined;
+    return { type: "span", session: key, seq, count: lastSeq - seq + 1, replay, isViewed, id: undefined };
   }
 }

@@ -3,7 +3,7 @@ import { sleep } from "../async/waiting.ts";
 import { isRefusal, logIfFault } from "../rpc/errors.ts";
 import { lengthOf } from "../rpc/limits.ts";
 import type { RequestId } from "../rpc/message.ts";
-import { type ReaderView, render } from "../sessions/log/entries.ts";
+import { forViewer, type ReaderView, render } from "../sessions/log/entries.ts";
 import type { LogTable } from "../store/tables/log.ts";
 import type { Reservation } from "../users/byte-quota.ts";
 import type { Share } from "../users/shares.ts";
@@ -31,6 +31,8 @@ export interface LogRange {
   count: number;
   /** History that was asked for, which includes the connection's own prompts. */
   replay: boolean;
+  /** The session is another user's. */
+  isViewed?: true;
   /** The event id of its first entry, if that has been sent before. */
   id: number | undefined;
 }
@@ -234,7 +236,7 @@ export class Outbox {
       const messages: string[] = [];
       const ids: number[] = [];
       for (const [index, entry] of entries.entries()) {
-        const message = render(entry, item.seq + index, view);
+        const message = render(item.isViewed ? forViewer(entry) : entry, item.seq + index, view);
         if (message === undefined) continue;
         messages.push(message);
         ids.push(firstId + index);

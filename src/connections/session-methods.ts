@@ -4,12 +4,13 @@ import { infoOf } from "../checkouts/checkout.ts";
 import { realPath } from "../files/real-path.ts";
 import { isAuthRequired, Refusal, RpcError } from "../rpc/errors.ts";
 import { GATEWAY_META, type Params, withGatewayMeta } from "../rpc/message.ts";
+import type { SetupParams } from "../sessions/binding/setup.ts";
 import type { Client } from "../sessions/client.ts";
 import { forwardInSession } from "../sessions/forward.ts";
 import { withOptionsFor } from "../sessions/log/capabilities.ts";
 import { startOfLastTurns } from "../sessions/log/history.ts";
 import type { Session } from "../sessions/session.ts";
-import type { Sessions } from "../sessions/sessions.ts";
+import type { Reach, Sessions } from "../sessions/sessions.ts";
 import { parentIdOf } from "../sessions/turns/child-ids.ts";
 import type { SessionRecord } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
@@ -44,7 +45,7 @@ export const forkSession: Method = async ({ sessions }, request, raw) => {
 export const loadSession: Method = async ({ sessions, store }, request, raw, method) => {
   const { client } = request;
   const params = parseParams(loadParams, raw);
-  const session = await ownSession(sessions, request, raw);
+  const session = await ownSession(sessions, request, raw, { asViewer: true });
   const { after, turns } = params._meta?.[GATEWAY_META] ?? {};
   // Whatever can refuse the request comes before the first change to the session.
   if (after !== undefined && after > session.record.head) {
@@ -54,12 +55,9 @@ export const loadSession: Method = async ({ sessions, store }, request, raw, met
     );
   }
   if (!client.attachments.has(session.id)) client.checkRoom();
-  for (const option of params.configOptions ?? []) session.gate.checkClientMessage(ACP.setOption, option);
   // ACP takes an omitted list for an empty one. But a client that is only catching up sets nothing up.
   if (after === undefined && turns === undefined) params.additionalDirectories ??= [];
-  await sessions.renew(client.user, session, params);
-  if (!session.log.writer && session.record.details.runningChildren) await session.log.recover();
-  await setOptions(request, session, params.configOptions);
+  if (session.record.owner === client.user.name) await setUpAgain(sessions, request, session, params);
   const start = turns === undefined ? 1 : await startOfLastTurns(store.log, session.record, turns);
   await session.queue.refresh();
   const attachment = client.attach(session);
@@ -86,11 +84,14 @@ export const listSessions: Method = async ({ store, shares }, { client }, raw) =
 };
 
 export const closeSession: Method = async ({ sessions }, request, raw) => {
-  const session = await ownSession(sessions, request, raw);
-  // `close` ends a turn, and ACP has it end all else that a cancel would, such as a `verify`.
-  await session.queue.withdrawAll();
-  if (session.fileOperation) session.cancel();
-  await session.close();
+  const session = await ownSession(sessions, request, raw, { asViewer: true });
+  // A viewer only stops watching.
+  if (session.record.owner === request.client.user.name) {
+    // `close` ends a turn, and ACP has it end all else that a cancel would, such as a `verify`.
+    await session.queue.withdrawAll();
+    if (session.fileOperation) session.cancel();
+    await session.close();
+  }
   request.client.attachments.get(session.id)?.drop();
   return {};
 };
@@ -105,14 +106,31 @@ export const deleteSession: Method = async ({ sessions }, { client }, raw) => {
 };
 
 /** For what a child session cannot do apart from its parent. */
-export function ownSession(sessions: Sessions, { client }: ConnectionRequest, raw: Params): Promise<Session> {
+export function ownSession(
+  sessions: Sessions,
+  { client }: ConnectionRequest,
+  raw: Params,
+  reach?: Reach,
+): Promise<Session> {
   const { sessionId } = parseParams(sessionParams, raw);
-  if (parentIdOf(sessionId) === sessionId) return sessions.open(client.user, sessionId);
+  if (parentIdOf(sessionId) === sessionId) return sessions.open(client.user, sessionId, reach);
   throw isChild();
 }
 
 function isChild(): Refusal {
   return new Refusal("session_not_found", "This is the id of a child session. Use its parent's.");
+}
+
+async function setUpAgain(
+  sessions: Sessions,
+  request: ConnectionRequest,
+  session: Session,
+  params: SetupParams & { configOptions?: Params[] },
+): Promise<void> {
+  for (const option of params.configOptions ?? []) session.gate.checkClientMessage(ACP.setOption, option);
+  await sessions.renew(request.client.user, session, params);
+  if (!session.log.writer && session.record.details.runningChildren) await session.log.recover();
+  await setOptions(request, session, params.configOptions);
 }
 
 async function attachToNew(
@@ -151,7 +169,11 @@ async function setOptions(
   }
 }
 
-function describe({ capabilities }: Client, { record, gate, checkout, queue }: Session, seq: number): Params {
+function describe(
+  { capabilities, user }: Client,
+  { record, gate, checkout, queue }: Session,
+  seq: number,
+): Params {
   const { agent, cwd, title, state, turns } = record;
   const settings = withOptionsFor(capabilities, gate.hideModes(record.details.settings));
   const queued = queue.shown.length > 0 ? queue.shown : undefined;
@@ -164,6 +186,7 @@ function describe({ capabilities }: Client, { record, gate, checkout, queue }: S
     seq,
     checkout: checkout?.info,
     queued,
+    sharedBy: record.owner === user.name ? undefined : record.owner,
   });
 }
 

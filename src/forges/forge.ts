@@ -1,3 +1,5 @@
+import type { PullRequestState } from "../../client/checkouts.ts";
+
 /* What the gateway needs of a forge. Times are milliseconds since 1970, by the forge's clock. */
 
 /** One repository on its forge. A call that fails throws `forge_unavailable` or `forge_refused`. */
@@ -91,7 +93,7 @@ export interface PullRequest extends PullRequestText {
   number: number;
   url: string;
   author: Person;
-  state: "open" | "merged" | "closed";
+  state: PullRequestState;
   base: string;
   branch: string;
   /** The commit that `branch` is at. */

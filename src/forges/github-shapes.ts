@@ -50,7 +50,7 @@ export function pullRequestOf(pull: PullShape): PullRequest {
     branch: pull.head.ref,
     head: pull.head.sha,
     isFromFork: pull.head.repo?.id !== pull.base.repo.id,
-    mayConflict: pull.mergeable === false,
+    mayConflict: pull.mergeable !== true,
   };
 }
 

@@ -5,7 +5,7 @@ import { Refusal } from "../rpc/errors.ts";
 import type { Check, Forge, ForgeEvent, Person, PullRequest, PullRequestText, SubjectRef } from "./forge.ts";
 import type { ForgeAccess } from "./forges.ts";
 import { pullRequestOf, stampOf, subjectOf } from "./github-shapes.ts";
-import { ifGone, ifStatus } from "./http.ts";
+import { ifGone } from "./http.ts";
 import { forbidden } from "./permissions.ts";
 
 const Client = Octokit.plugin(paginateRest);
@@ -57,7 +57,7 @@ export class GitHub implements Forge {
         "Commit statuses: read",
         () => request("GET /repos/{owner}/{repo}/commits/{ref}/status", { ...repo, ref }),
       ],
-      ["Checks: read", () => request("GET /repos/{owner}/{repo}/commits/{ref}/check-runs", { ...repo, ref })],
+      ["Checks: read", async () => this.isFineGrained || this.checkRunsOn(ref)],
       ["Actions: read", () => request("GET /repos/{owner}/{repo}/actions/runs", { ...repo, per_page: 1 })],
     ]);
     return missing.map((name) => `The ${this.access.app ? "App" : "token"} lacks the permission "${name}".`);
@@ -153,39 +153,81 @@ export class GitHub implements Forge {
   }
 
   async checksOn(ref: string): Promise<Check[]> {
-    const { request, paginate } = await this.api();
-    const commit = { ...this.repo, ...PAGE, ref };
-    const { statuses } = (await request("GET /repos/{owner}/{repo}/commits/{ref}/status", commit)).data;
-    // A token without the permission still has the statuses.
-    const runs = await paginate("GET /repos/{owner}/{repo}/commits/{ref}/check-runs", commit).catch(
-      ifStatus(403),
-    );
-    const logOf = async (job_id: number) =>
-      String(
-        (await request("GET /repos/{owner}/{repo}/actions/jobs/{job_id}/logs", { ...this.repo, job_id }))
-          .data,
-      );
-    return [
-      ...statuses.map(({ context, state, description }) => ({
+    const { request } = await this.api();
+    const { data } = await request("GET /repos/{owner}/{repo}/commits/{ref}/status", {
+      ...this.repo,
+      ...PAGE,
+      ref,
+    });
+    const statuses = data.statuses.map(
+      ({ context, state, description }): Check => ({
         name: context,
         state: STATUS_STATES[state] ?? "failed",
         summary: description ?? "",
         log: async () => undefined,
-      })),
-      ...(runs ?? []).map(
-        ({ id, name, conclusion, output, app }): Check => ({
-          name,
-          state:
-            conclusion === null
-              ? "pending"
-              : ["failure", "timed_out"].includes(conclusion)
-                ? "failed"
-                : "passed",
-          summary: [output.title, output.summary].filter(Boolean).join("\n"),
-          log: async () => (app?.slug === "github-actions" ? logOf(Number(id)) : (output.text ?? undefined)),
-        }),
-      ),
+      }),
+    );
+    return [
+      ...statuses,
+      ...(await (this.isFineGrained ? this.jobsOn(data.sha) : this.checkRunsOn(data.sha))),
     ];
+  }
+
+  /** Such a token cannot be given the permission to read check runs. */
+  private get isFineGrained(): boolean {
+    return this.access.token.startsWith("github_pat_");
+  }
+
+  private async checkRunsOn(ref: string): Promise<Check[]> {
+    const { paginate } = await this.api();
+    const runs = await paginate("GET /repos/{owner}/{repo}/commits/{ref}/check-runs", {
+      ...this.repo,
+      ...PAGE,
+      ref,
+    });
+    return runs.map(({ output, app, ...run }) => ({
+      ...this.checkOf(run),
+      summary: [output.title, output.summary].filter(Boolean).join("\n"),
+      ...(app?.slug !== "github-actions" && { log: async () => output.text ?? undefined }),
+    }));
+  }
+
+  private async jobsOn(head_sha: string): Promise<Check[]> {
+    const { paginate } = await this.api();
+    const list = { ...this.repo, ...PAGE };
+    const checks: Check[] = [];
+    for (const { id } of await paginate("GET /repos/{owner}/{repo}/actions/runs", { ...list, head_sha })) {
+      const jobs = await paginate("GET /repos/{owner}/{repo}/actions/runs/{run_id}/jobs", {
+        ...list,
+        run_id: Number(id),
+      });
+      checks.push(...jobs.map((job) => this.checkOf(job)));
+    }
+    return checks;
+  }
+
+  /** For a job of GitHub Actions, which has the id of its check run. */
+  private checkOf({
+    id,
+    name,
+    conclusion,
+  }: {
+    id: number | bigint;
+    name: string;
+    conclusion: string | null;
+  }): Check {
+    const job = { ...this.repo, job_id: Number(id) };
+    return {
+      name,
+      state:
+        conclusion === null ? "pending" : ["failure", "timed_out"].includes(conclusion) ? "failed" : "passed",
+      summary: "",
+      log: async () =>
+        String(
+          (await (await this.api()).request("GET /repos/{owner}/{repo}/actions/jobs/{job_id}/logs", job))
+            .data,
+        ),
+    };
   }
 
   private async reviewsOn(pull_number: number): Promise<ForgeEvent[]> {

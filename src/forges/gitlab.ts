@@ -139,7 +139,8 @@ export class GitLab implements Forge {
 
   async checksOn(ref: string): Promise<Check[]> {
     const { api, project } = this;
-    const statuses = await api.Commits.allStatuses(project, ref, PAGE as object);
+    const { id: commit } = await api.Commits.show(project, ref);
+    const statuses = await api.Commits.allStatuses(project, commit, PAGE as object);
     // A commit can have had several pipelines.
     const latest = new Map(statuses.sort((a, b) => a.id - b.id).map((each) => [each.name, each]));
     return [...latest.values()].map(({ id, name, status, description, allow_failure }) => ({

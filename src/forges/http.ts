@@ -12,6 +12,12 @@ const LOG_CHARACTERS = 64 * 1024;
 /** A `Date` header has whole seconds, and takes a moment to arrive. */
 const CLOCK_TOLERANCE = 3000;
 
+const FIXES: Record<number, string> = {
+  401: "The token is wrong or has expired. Have the operator replace it.",
+  403: "Have the operator run acp-gateway check, which names a missing permission.",
+  404: "Have the operator check the repository's url and forge, and that the token's account may see it.",
+};
+
 interface Answer {
   status: number;
   headers: Headers;
@@ -46,10 +52,12 @@ export class ForgeHttp {
     const fresh = await this.send(target, init, known?.headers.get("etag"));
     const offset = Date.parse(fresh.headers.get("date") ?? "") - Date.now();
     if (!Number.isNaN(offset)) this.clockOffset = Math.abs(offset) > CLOCK_TOLERANCE ? offset : 0;
-    const answer = known && fresh.status === 304 ? known : fresh;
+    const answer = known && fresh.status === 304 ? revalidated(known, fresh) : fresh;
     if (answer.status >= 300) throw this.refusalOf(`${method} ${target.pathname}`, target, answer);
-    if (method === "GET" && answer.headers.has("etag")) this.cache.set(target.href, answer);
-    return new Response(answer.text || null, answer);
+    if (method === "GET" && answer.headers.has("etag") && !isFullLastPage(target, answer))
+      this.cache.set(target.href, answer);
+    // Octokit's paging reads the `url`, which a response of one's own lacks.
+    return Object.defineProperty(new Response(answer.text || null, answer), "url", { value: target.href });
   };
 
   private async send(url: URL, init: RequestInit, etag?: string | null): Promise<Answer> {
@@ -93,8 +101,7 @@ export class ForgeHttp {
     const said = isJson(headers) ? `: ${clip(this.withoutSecret(answer.text.trim()))}` : "";
     const message = `The forge at ${url.host} answered ${request} with ${status}${said}.`;
     if (status >= 500) return new Refusal("forge_unavailable", `${message} Try again.`);
-    const fix = [401, 403, 404].includes(status) ? " `acp-gateway check` names a missing permission." : "";
-    return new Refusal("forge_refused", message + fix, { status });
+    return new Refusal("forge_refused", `${message} ${FIXES[status] ?? ""}`.trim(), { status });
   }
 
   private rateLimited({ host }: URL): Refusal {
@@ -118,6 +125,19 @@ export function ifStatus(...statuses: number[]): (error: unknown) => undefined {
 }
 
 export const ifGone = ifStatus(404, 410);
+
+function revalidated(known: Answer, { headers }: Answer): Answer {
+  const link = headers.get("link");
+  return link ? { ...known, headers: new Headers({ ...Object.fromEntries(known.headers), link }) } : known;
+}
+
+/** An ETag is of the body alone, so such a page would be "not modified" also once another follows it. */
+function isFullLastPage({ searchParams }: URL, { headers, text }: Answer): boolean {
+  const size = Number(searchParams.get("per_page") ?? Number.POSITIVE_INFINITY);
+  return (
+    text.startsWith("[") && !headers.get("link")?.includes('rel="next"') && JSON.parse(text).length >= size
+  );
+}
 
 /** For how long the forge wants to be left alone. GitHub says so with a 403 too, and sometimes with no header. */
 function pauseAfter({ status, headers, text }: Answer, now: number): number | undefined {

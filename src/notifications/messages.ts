@@ -30,8 +30,19 @@ export interface WaitingApproval {
 export function runDone(run: Run): Message {
   const { id, user, repository, schedule, createdAt, startedAt, endedAt } = run;
   const results = run.results.map(({ error, verify, ...result }) => {
-    const { agent, sessionId, outcome, attempts, durationMs, usage, pushed, rejectedCount } = result;
-    const facts = { agent, sessionId, outcome, attempts, durationMs, usage, pushed, rejectedCount };
+    const { agent, sessionId, outcome, attempts, durationMs, usage, pushed, pullRequest, rejectedCount } =
+      result;
+    const facts = {
+      agent,
+      sessionId,
+      outcome,
+      attempts,
+      durationMs,
+      usage,
+      pushed,
+      pullRequest,
+      rejectedCount,
+    };
     return {
       ...facts,
       error: error && { code: error.code },
@@ -95,11 +106,12 @@ export function schedulePaused(schedule: string, user: string, failures: number,
 }
 
 function lineOf(result: RunResult): string {
-  const { agent, attempts = 1, pushed, usage } = result;
+  const { agent, attempts = 1, pushed, pullRequest, usage } = result;
   const facts = [
     `${agent}: ${verdictOf(result)}`,
     attempts > 1 && `${attempts} attempts`,
     pushed && `pushed ${pushed.commit.slice(0, 8)} to ${pushed.branch}`,
+    pullRequest?.url,
     typeof usage?.usd === "number" && `$${usage.usd.toFixed(2)}`,
   ];
   return facts.filter(Boolean).join(", ");

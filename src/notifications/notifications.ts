@@ -4,6 +4,7 @@ import { DAY, HOUR } from "../../client/durations.ts";
 import { chore } from "../async/chores.ts";
 import { signingKeyOf } from "../config/callbacks-schema.ts";
 import type { EventType, NotificationTarget } from "../config/notification-schema.ts";
+import { consoleUrl } from "../config/resolve.ts";
 import type { Config } from "../config/schema.ts";
 import type { Sql } from "../store/sql.ts";
 import type { Store } from "../store/store.ts";
@@ -41,7 +42,7 @@ export class Notifications {
   insertions(message: Message, keptUntil = 0): Sql[] {
     const { config, address, store } = this.context;
     const { type, key, user, page, data } = message;
-    const url = `${(config.publicUrl ?? address ?? "").replace(/\/+$/, "")}/ui/#/${page}`;
+    const url = consoleUrl(config, address, page);
     return this.targetsOf(type).map((target) =>
       store.notifications.insertion({
         id: hash("sha256", JSON.stringify([idOf(target), type, key]), "base64url"),

@@ -37,7 +37,7 @@ export class EventWatch {
     for (const session of sessions.loaded()) {
       // With no writer here, its questions are another node's.
       for (const question of session.log.writer ? session.questions.approvals : []) {
-        const hasPerson = [...session.log.readers].some(
+        const hasPerson = session.log.ownReaders.some(
           ({ client }) => !client.driver && client.awaySince === undefined,
         );
         const patience = Math.min(hasPerson ? PATIENCE.withPerson : PATIENCE.alone, config.timeouts.ask / 2);

@@ -91,6 +91,7 @@ export class ActiveRun {
       ...progress,
       signal: this.stop.signal,
       onStep,
+      onIdle: () => this.leave(held),
     }).catch((error: unknown) => completed({ ...first, stopReason: null, error: errorOf(error) }));
     const result = this.mayHaveBeenKilled(own) ? completed({ ...own, error: errorOf(claimLost()) }) : own;
     this.leave(held);

@@ -1,4 +1,4 @@
-import type { CommandResult } from "../../client/checkouts.ts";
+import type { RunResult } from "../../client/runs.ts";
 import type { Params } from "../rpc/message.ts";
 
 /* What a run tells its agent, besides the task. */
@@ -11,19 +11,23 @@ export function blocksOf(prompt: string | Params[]): Params[] {
   return typeof prompt === "string" ? [{ type: "text", text: prompt }] : prompt;
 }
 
-/** `failed` is the `verify` that the turn which was cut short had to mend. */
-export function resumePrompt(task: string | Params[], failed?: CommandResult): Params[] {
-  const report = failed ? `${verifyReport(failed)}\n\nThe task:\n` : "";
-  return [{ type: "text", text: RESUMED + report }, ...blocksOf(task)];
+/** `fault` is what the turn which was cut short had to mend. */
+export function resumePrompt(task: string | Params[], fault?: string): Params[] {
+  return [{ type: "text", text: RESUMED + (fault ? `${fault}\n\nThe task:\n` : "") }, ...blocksOf(task)];
 }
 
-export function mendPrompt(failed: CommandResult): Params[] {
-  return blocksOf(`${verifyReport(failed)}\nFind the cause and mend it. Do not weaken or skip the checks.`);
+export function mendPrompt(fault: string): Params[] {
+  return blocksOf(`${fault}\nFind the cause and mend it. Do not weaken or skip the checks.`);
 }
 
-function verifyReport({ exitCode, output }: CommandResult): string {
+/** What is wrong with the work so far, if the agent can mend it. */
+export function faultIn({ changes, verify }: RunResult): string | undefined {
+  const { code, message } = changes?.refusal ?? {};
+  if (code === "unfinished_merge" || code === "push_rejected")
+    return `Your work cannot be pushed as it is. The gateway's reason:\n<output>\n${message}\n</output>`;
+  if (!verify?.exitCode) return undefined;
   return (
-    `The repository's checks were run on your work, and failed with status ${exitCode}. This is the end of their output:\n` +
-    `<output>\n${output.trimEnd()}\n</output>`
+    `The repository's checks were run on your work, and failed with status ${verify.exitCode}. This is the end of their output:\n` +
+    `<output>\n${verify.output.trimEnd()}\n</output>`
   );
 }

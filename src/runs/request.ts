@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { checkRef, repositoryFor } from "../checkouts/repositories.ts";
 import { isCallbackAllowed } from "../config/callbacks-schema.ts";
 import type { Config } from "../config/schema.ts";
+import { forgeOf } from "../forges/forges.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { Sessions } from "../sessions/sessions.ts";
 import type { QueuedRun } from "../store/tables/run-queue.ts";
@@ -33,7 +34,7 @@ interface PlanContext {
 /** Throws if no agent could do it, so that a mistake does not use up a key. */
 export async function planOf(context: PlanContext, user: User, request: RunRequest): Promise<Plan> {
   const { config } = context;
-  const { callbackUrl, sessionId, push } = request;
+  const { callbackUrl, sessionId, push, pullRequest } = request;
   if (callbackUrl !== undefined && !isCallbackAllowed(config.callbacks, callbackUrl)) {
     throw new Refusal(
       "policy_denied",
@@ -44,11 +45,12 @@ export async function planOf(context: PlanContext, user: User, request: RunReque
     sessionId === undefined
       ? inNewSessions(context, user, request)
       : await inSession(context, user, request, sessionId);
-  if (plan.repository !== undefined) repositoryFor(config, user, plan.repository);
-  else if (push)
+  const repository = plan.repository === undefined ? undefined : repositoryFor(config, user, plan.repository);
+  if (repository && pullRequest) forgeOf(repository);
+  if (!repository && (push || pullRequest))
     throw new Refusal(
       "invalid_params",
-      "Only a checkout can be pushed. Name a repository, or leave out push.",
+      `Only a checkout can be pushed. Name a repository, or leave out ${push ? "push" : "pullRequest"}.`,
     );
   return plan;
 }
@@ -84,7 +86,11 @@ async function inSession(
 }
 
 export function tasksOf({ agents, callbackUrl: _url, ...task }: Plan["request"]): Task[] {
-  return agents.map((agent) => ({ ...task, agent, keepsWorker: task.sessionId !== undefined }));
+  return agents.map((agent) => ({
+    ...task,
+    agent,
+    keepsWorker: task.sessionId !== undefined && !task.round,
+  }));
 }
 
 /** The row of a run that nobody waits for, and that has no key. */

@@ -102,6 +102,13 @@ export class Runs {
     return planOf(this.context, user, request);
   }
 
+  /** For a run that the config starts. If the user has no agent, the run says so when it leaves the queue. */
+  defaultAgentOf(name: string): string {
+    const { config, users, pools } = this.context;
+    const user = users.peek(name);
+    return user && pools.of(user).length > 0 ? pools.get(user, undefined).agent.name : config.defaultAgent;
+  }
+
   /** Carries out one task at once, and stores nothing but its session. It never rejects. */
   runTask(user: User, task: Task, watcher: Watcher): Promise<RunResult> {
     return runTask(this.context, user, task, watcher);

@@ -1,18 +1,22 @@
 import { randomUUID } from "node:crypto";
-import type { CheckoutProgress } from "../../client/checkouts.ts";
+import type { CheckoutProgress, Pushed } from "../../client/checkouts.ts";
 import { GATEWAY } from "../../client/methods.ts";
 import { outcomeOf, type RunPhase, type RunResult } from "../../client/runs.ts";
 import type { WhenBusy } from "../../client/sessions.ts";
 import { Deferred, onAbort, sleep } from "../async/waiting.ts";
+import type { RoundProposal } from "../pull-requests/propose.ts";
+import type { PullRequests } from "../pull-requests/pull-requests.ts";
 import { isRefusal, logIfFault, Refusal, RpcError, reasonOf } from "../rpc/errors.ts";
 import { gatewayMetaOf, type Params, stringOf, withGatewayMeta } from "../rpc/message.ts";
 import { push, verify } from "../sessions/files/checkout-actions.ts";
 import { busy, interrupted } from "../sessions/refusals.ts";
 import type { Session } from "../sessions/session.ts";
+import { EVERYONE } from "../store/tables/viewers.ts";
 import type { Meter } from "../usage/meter.ts";
 import type { User } from "../users/user.ts";
+import { whenForgeAnswers } from "./forge-patience.ts";
 import { LocalClient, type LocalClientContext, type NewSessionOptions } from "./local-client.ts";
-import { blocksOf, mendPrompt, resumePrompt } from "./prompts.ts";
+import { blocksOf, faultIn, mendPrompt, resumePrompt } from "./prompts.ts";
 import { blankResult, completed, errorOf, type TaskState } from "./results.ts";
 import { TimeLimit } from "./time-limit.ts";
 import { type PromptStage, TurnReport } from "./turn-report.ts";
@@ -31,6 +35,9 @@ export interface Task extends NewSessionOptions {
   /** Turns in all. Default: 1. */
   attempts?: number;
   push?: boolean;
+  pullRequest?: boolean;
+  /** Present if a trigger has started it. Its session is then shared, and its prompt may be a question. */
+  round?: RoundProposal;
   /** The caller's `traceparent` and `tracestate`. */
   traceContext?: Params;
   /** The conversation is meant to go on, so its worker is not freed after the turn. */
@@ -45,12 +52,15 @@ export interface Watcher {
   onCheckout?(progress: CheckoutProgress, result: Readonly<RunResult>): void;
   /** A prompt, a `verify` or a push begins only once this has resolved, so that a crash cannot hide it. */
   onStep?(state: Readonly<TaskState>): Promise<void>;
+  /** It waits for its forge, and will need no worker again. */
+  onIdle?(): void;
   /** While a promise that it returns is pending, it is given no more than the batch at hand. */
   onUpdate?(update: Params, result: Readonly<RunResult>): Promise<void> | undefined;
 }
 
 export interface TaskContext extends LocalClientContext {
   readonly meter: Pick<Meter, "admitPrompt">;
+  readonly pullRequests: PullRequests;
 }
 
 /** One agent's part of a run, from the start or from where another process left it. It never rejects. */
@@ -107,18 +117,18 @@ class TaskRun {
     try {
       let isTurnDue = resumesAt !== "verify" && resumesAt !== "push";
       while (resumesAt !== "push") {
-        // 2. The agent is sent the task or, from the second attempt on, what `verify` has found.
+        // 2. The agent is sent the task or, from the second attempt on, what is wrong with its work.
         if (isTurnDue) await this.timed(() => this.turn(session));
         const isLast = (state.attempts ?? 1) >= (task.attempts ?? 1);
         if (isLast) await this.freeWorker(session);
         // 3. The changes are listed, and `verify` judges them.
         await this.inspect(session);
-        if (isLast || state.error || state.stopReason !== "end_turn" || !state.verify?.exitCode) break;
+        if (isLast || state.error || state.stopReason !== "end_turn" || !faultIn(state)) break;
         Object.assign(state, { attempts: (state.attempts ?? 1) + 1, promptId: undefined });
         isTurnDue = true;
       }
       // 4. What `verify` has passed is pushed.
-      if (task.push && outcomeOf(state) === "succeeded") await this.push(session);
+      if ((task.push || task.pullRequest) && outcomeOf(state) === "succeeded") await this.push(session);
     } finally {
       await this.freeWorker(session);
     }
@@ -136,6 +146,8 @@ class TaskRun {
     const sessionId = state.sessionId ?? (await this.newSession());
     const session = await sessions.open(user, sessionId);
     Object.assign(state, { agent: session.record.agent, sessionId, opening: undefined });
+    if (task.round && task.sessionId === undefined && !this.resumesAt)
+      await sessions.share(session, [EVERYONE], "forge");
     if (this.resumesAt && this.resumesAt !== "queued") await this.take(session);
     // Reading `repository` throws if the user has lost it while the run waited.
     state.checkout = session.checkout?.repository && session.checkout.info;
@@ -171,11 +183,11 @@ class TaskRun {
       await this.step("turn");
       throw interrupted();
     }
-    const failed = state.verify;
+    const fault = faultIn(state);
     const prompt = wasCut
-      ? resumePrompt(task.prompt, failed)
-      : failed
-        ? mendPrompt(failed)
+      ? resumePrompt(task.prompt, fault)
+      : fault
+        ? mendPrompt(fault)
         : blocksOf(task.prompt);
     Object.assign(state, { attempts: state.attempts ?? 1, promptId: randomUUID() });
     await this.step("turn");
@@ -227,6 +239,8 @@ class TaskRun {
       if (isDue) await this.step("verify");
       const { verify: _earlier, ...changes } = await checkout.changes();
       state.changes = changes;
+      // A question must not turn into a task because the project's checks fail already.
+      if (this.task.round && changes.files.length === 0) return;
       if (isDue) state.verify = await this.onceFree(() => verify(session, signal, { endsRun: true }));
     } catch (error) {
       if (isRefusal(error, "request_cancelled")) state.stopReason = "cancelled";
@@ -242,10 +256,25 @@ class TaskRun {
     try {
       signal.throwIfAborted();
       await this.step("push");
-      state.pushed = await this.onceFree(() => push(session, { tree }, { endsRun: true }));
+      if (this.task.pullRequest) await this.propose(session, tree);
+      else state.pushed = await this.onceFree(() => push(session, { tree }, { endsRun: true }));
     } catch (error) {
       this.fail(error, signal);
     }
+  }
+
+  private async propose(session: Session, tree: string | undefined): Promise<void> {
+    const { context, state, task, watcher } = this;
+    const onPushed = (pushed: Pushed) => {
+      state.pushed = pushed;
+    };
+    const options = { endsRun: true, turns: state.attempts, onPushed };
+    const propose = () => context.pullRequests.propose(session, { tree, round: task.round }, options);
+    const onWait = () => {
+      void this.freeWorker(session);
+      watcher.onIdle?.();
+    };
+    state.pullRequest = await whenForgeAnswers(() => this.onceFree(propose), watcher.signal, onWait);
   }
 
   /** The session stays, to be read or carried on. */

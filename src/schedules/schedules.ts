@@ -17,8 +17,6 @@ import { shuttingDown } from "../sessions/refusals.ts";
 import type { Sql } from "../store/sql.ts";
 import type { Store } from "../store/store.ts";
 import type { ScheduleRow } from "../store/tables/schedules.ts";
-import type { Users } from "../users/users.ts";
-import type { Pools } from "../workers/pools.ts";
 
 const FAILURES_TO_PAUSE = 3;
 /** Longer than the time between two sweeps. */
@@ -26,12 +24,10 @@ const LOOK_BACK = 10_000;
 
 interface SchedulesContext {
   readonly config: Config;
-  readonly users: Users;
   readonly draining: boolean;
   /** Where the gateway listens. One that only checks a config has none, and must fire nothing. */
   readonly address?: string;
-  readonly pools: Pools;
-  readonly runs: Pick<Runs, "dispatch">;
+  readonly runs: Pick<Runs, "dispatch" | "defaultAgentOf">;
   readonly notifications: Notifications;
   readonly store: Store;
   readonly logger: Logger;
@@ -114,7 +110,7 @@ export class Schedules {
   private async fire(row: ScheduleRow, schedule: ScheduleConfig): Promise<string[] | undefined> {
     const { config, store, runs, logger } = this.context;
     const { cron: _cron, timezone: _zone, repositories: _names, user, ...fields } = schedule;
-    const agents = fields.agents ?? [this.defaultAgentOf(user)];
+    const agents = fields.agents ?? [runs.defaultAgentOf(user)];
     const repositories = repositoriesIn(schedule);
     // The time tells one firing's runs from the last one's.
     const createdAt = Math.max(Date.now(), (row.firedAt ?? 0) + 1);
@@ -149,12 +145,6 @@ export class Schedules {
       notifications.sendDue();
     }
     return true;
-  }
-
-  private defaultAgentOf(name: string): string {
-    const { config, users, pools } = this.context;
-    const user = users.peek(name);
-    return user && pools.of(user).length > 0 ? pools.get(user, undefined).agent.name : config.defaultAgent;
   }
 }
 

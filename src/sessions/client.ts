@@ -47,9 +47,11 @@ export interface Reader {
   readonly client: Client;
   /** False until the client has been told of the session, or has been sent its replay. */
   readonly isLive: boolean;
+  /** Its user does not own the session. It gets the log, and nothing else that the agent sends. */
+  readonly isViewer: boolean;
   /** The log now ends at `head`. `entries`, if given, are the last ones, which spares a read. */
   advance(head: number, entries?: string[]): void;
-  /** The session was deleted. */
+  /** The session was deleted, or is no longer shared with its user. */
   drop(): void;
 }
 

@@ -74,7 +74,7 @@ export type IfRunning = "refuse" | "cancel";
 export interface OtherNodes {
   announce(
     event:
-      | { type: "cancel" | "deleted" | "prompts"; sessionId: string }
+      | { type: "cancel" | "deleted" | "prompts" | "viewers"; sessionId: string }
       | { type: "cancelRun"; id: string }
       | { type: "runs" },
   ): void;

@@ -51,7 +51,7 @@ export class Questions {
   prompter?: Client["uid"];
 
   constructor(
-    private readonly log: Pick<SessionLog, "record" | "readers">,
+    private readonly log: Pick<SessionLog, "record" | "ownReaders">,
     private readonly context: Pick<SessionContext, "config" | "cluster">,
     private readonly onSettled: () => void,
     private readonly hasQueuedPrompt: (client: Client) => boolean,
@@ -163,7 +163,7 @@ export class Questions {
     const { log, prompter } = this;
     const usesTerminal = toolOf(question.method) === "terminal" && question.method !== ACP.createTerminal;
     // A run answers only for its own turn.
-    const readers = [...log.readers].filter(({ client }) => !client.driver || client.uid === prompter);
+    const readers = log.ownReaders.filter(({ client }) => !client.driver || client.uid === prompter);
     const able = readers.filter(({ client, isLive }) =>
       usesTerminal
         ? client.uid === this.terminalClient

@@ -18,12 +18,20 @@ import { forkPoint } from "./log/history.ts";
 import { checkSessionQuota } from "./quotas.ts";
 import { busy, sessionDeleted, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { Session } from "./session.ts";
+import { copySession } from "./sharing/copy.ts";
+import { dropFormerViewers, onlyWatches, setViewers, viewerOf } from "./sharing/viewers.ts";
 import { parentIdOf } from "./turns/child-ids.ts";
 
 /** A session stays in memory this long after its last use, since a request that looked it up may still hold it. */
 const LOOKUP_GRACE = 60_000;
 const EXPIRED_PER_SWEEP = 200;
 const SESSION_ID = /^[0-9a-f-]{36}$/;
+
+/** Which sessions of other users a lookup finds: anyone's if the user is an admin, and those shared with them. */
+export interface Reach {
+  asAdmin?: boolean;
+  asViewer?: boolean;
+}
 
 /** Makes, finds and deletes sessions, and holds the ones that are in use. */
 export class Sessions {
@@ -37,6 +45,11 @@ export class Sessions {
     for (const id of [...this.unwanted]) await this.discard(id);
   });
   readonly resumeQueues = chore(() => this.adoptPrompts());
+  /** Also for a change that this node has not heard of, and for a reload that takes a repository from a viewer. */
+  readonly reviewViewers = chore(async () => {
+    for (const session of [...this.loaded()])
+      if (session.log.readers.size > 0) await dropFormerViewers(this.context, session);
+  });
   private readonly expire = chore((now) =>
     this.deleteExpired(now).catch((err: unknown) =>
       this.context.logger.warn({ err }, "old sessions were not deleted"),
@@ -54,14 +67,15 @@ export class Sessions {
     return this.inMemory.get(id)?.session;
   }
 
-  /** One of the user's own sessions or, with `asAdmin` and an admin, anyone's. */
-  async find(user: User, id: string, { asAdmin = false } = {}): Promise<Session | undefined> {
+  async find(user: User, id: string, reach: Reach = {}): Promise<Session | undefined> {
     const { store, cluster } = this.context;
     const parentId = parentIdOf(id);
     if (this.unwanted.has(parentId)) return undefined;
     const known = this.peek(parentId)?.record;
     const record = known ?? (SESSION_ID.test(parentId) ? await store.sessions.get(parentId) : undefined);
-    if (!record || !(record.owner === user.name || (asAdmin && user.admin))) return undefined;
+    if (!record) return undefined;
+    const isOwn = record.owner === user.name || (reach.asAdmin && user.admin);
+    if (!isOwn && !(reach.asViewer && (await this.isSharedWith(user, parentId)))) return undefined;
     if (!known && record.owner === user.name) this.checkRoom(user, record.details.size ?? 0);
     const session = this.hold(record);
     if (!cluster || session.log.writer) return session;
@@ -73,10 +87,18 @@ export class Sessions {
     return session;
   }
 
-  async open(user: User, id: string, options?: { asAdmin: boolean }): Promise<Session> {
-    const session = await this.find(user, id, options);
-    if (!session) throw sessionNotFound();
-    return session;
+  async open(user: User, id: string, reach?: Reach): Promise<Session> {
+    const session = await this.find(user, id, reach);
+    if (session) return session;
+    throw (await this.isSharedWith(user, parentIdOf(id))) ? onlyWatches() : sessionNotFound();
+  }
+
+  share(session: Session, users: string[], by: string): Promise<string[]> {
+    return setViewers(this.context, session, users, by);
+  }
+
+  copy(user: User, source: Session, signal: AbortSignal): Promise<string> {
+    return copySession(this.context, user, source, signal);
   }
 
   async create(
@@ -263,6 +285,7 @@ export class Sessions {
     }
     this.discardAgain(now);
     this.resumeQueues(now);
+    this.reviewViewers(now);
     this.expire(now);
   }
 
@@ -283,6 +306,11 @@ export class Sessions {
       const session = this.hold(record);
       if (!session.binding.isBusy && session.record.updatedAt < time) await this.delete(session);
     }
+  }
+
+  private async isSharedWith(user: User, id: string): Promise<boolean> {
+    const { config, store } = this.context;
+    return SESSION_ID.test(id) && store.sessions.isShared(id, viewerOf(config, user));
   }
 
   private hold(record: SessionRecord): Session {

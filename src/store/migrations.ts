@@ -269,6 +269,60 @@ export function migrations(dialect: Dialect): string[] {
        body text not null
      );
      create index notifications_due on notifications (target, due_at) where due_at is not null`,
+
+    `create table session_repositories (session_id text primary key, repository text not null) ${withoutRowid};
+     insert into session_repositories
+       select session_id, ${dialect === "sqlite" ? "record" : "record::json"} ->> 'repository' from checkouts;
+
+     create table viewers (session bigint not null, owner text not null, primary key (session, owner)) ${withoutRowid};
+     create index viewers_by_owner on viewers (owner, session);
+
+     create table pull_requests (
+       remote text not null,
+       number bigint not null,
+       url text not null,
+       repository text not null,
+       owner text not null,
+       agent text not null,
+       session_id text not null,
+       state text not null,
+       opened_at bigint not null,
+       charged_since bigint not null,
+       usd double precision,
+       ended_at bigint,
+       primary key (remote, number)
+     );
+     create index pull_requests_by_session on pull_requests (session_id, opened_at);
+     create index pull_requests_open on pull_requests (remote, number) where state = 'open';
+
+     create table polls (
+       remote text primary key,
+       started_at bigint,
+       changed_since bigint,
+       due_at bigint not null,
+       holder text not null
+     );
+
+     create table rounds (
+       id text primary key,
+       remote text not null,
+       kind text not null,
+       number bigint not null,
+       state text not null,
+       created_at bigint not null,
+       details text not null
+     );
+     create index rounds_by_subject on rounds (remote, kind, number);
+     create index rounds_unreported on rounds (remote) where state <> 'reported';
+
+     create table forge_events (
+       remote text not null,
+       kind text not null,
+       number bigint not null,
+       key text not null,
+       round text,
+       primary key (remote, kind, number, key)
+     ) ${withoutRowid}`,
   ];
 }
 

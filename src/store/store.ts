@@ -6,7 +6,10 @@ import { ConnectionTable } from "./tables/connections.ts";
 import { InitializeResultTable } from "./tables/initialize-results.ts";
 import { LogTable } from "./tables/log.ts";
 import { NotificationTable } from "./tables/notifications.ts";
+import { PollTable } from "./tables/polls.ts";
 import { PromptTable } from "./tables/prompts.ts";
+import { PullRequestTable } from "./tables/pull-requests.ts";
+import { RoundTable } from "./tables/rounds.ts";
 import { RunQueueTable } from "./tables/run-queue.ts";
 import { RunTable } from "./tables/runs.ts";
 import { ScheduleTable } from "./tables/schedules.ts";
@@ -14,6 +17,7 @@ import { SessionTable } from "./tables/sessions.ts";
 import { TokenTable } from "./tables/tokens.ts";
 import { TraceTable } from "./tables/traces.ts";
 import { UsageTable } from "./tables/usage.ts";
+import { ViewerTable } from "./tables/viewers.ts";
 import { UserRows } from "./user-rows.ts";
 
 /** All that the gateway keeps. The tables speak SQL that both databases understand. */
@@ -21,6 +25,7 @@ export function storeOn(db: Database) {
   return {
     db,
     sessions: new SessionTable(db),
+    viewers: new ViewerTable(db),
     log: new LogTable(db),
     connections: new ConnectionTable(db),
     checkouts: new CheckoutTable(db),
@@ -34,6 +39,9 @@ export function storeOn(db: Database) {
     runQueue: new RunQueueTable(db),
     schedules: new ScheduleTable(db),
     notifications: new NotificationTable(db),
+    pullRequests: new PullRequestTable(db),
+    polls: new PollTable(db),
+    rounds: new RoundTable(db),
     usage: new UsageTable(db),
     initializeResults: new InitializeResultTable(db),
   } as const;

@@ -32,12 +32,13 @@ export class UserRows extends Table {
       where owner not in (${owner}, '') and substr(cwd || '/', 1, length(${start})) = ${start} limit 1`);
   }
 
-  /** With the expired tokens, the unsent notifications, and the connections and questions that a dead node has left. */
+  /** With the expired tokens, the unsent notifications, what others have shared with them, and the connections and questions that a dead node has left. */
   async eraseRest(owner: string): Promise<void> {
     const tables = [
       "tokens",
       "connections",
       "notifications",
+      "viewers",
       ...(this.db.dialect === "postgres" ? ["approvals"] : []),
     ];
     for (const table of tables) await this.db.erase(sql`delete from ${raw(table)} where owner = ${owner}`);

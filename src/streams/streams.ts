@@ -115,7 +115,9 @@ export class Streams {
     const answerOf = async (request: Pending) =>
       (await followQueued(context, { user, uid }, request)) ?? answerFromLog(context, { user, uid }, request);
     const answers = await Promise.all(pending.map(answerOf));
-    const sessions = await Promise.all(record.sessions.map(([id]) => context.sessions.find(user, id)));
+    const sessions = await Promise.all(
+      record.sessions.map(([id]) => context.sessions.find(user, id, { asViewer: true })),
+    );
     if (this.holds(user, name)) return;
     const identity = { user, agent, uid, initializeParams: record.hello };
     const stream = this.add({ ...identity, name, taken, sent: outbox.sent, isStored: true });

@@ -46,6 +46,6 @@ async function gitLfs(mirror: Mirror, args: string[], job: Job): Promise<void> {
       "checkout_failed",
       "Files in Git LFS need git-lfs. Ask the operator to install it on the gateway.",
     );
-  const { exitCode, stderr } = await mirror.run(["-c", "lfs.locksverify=false", ...args], job);
+  const { exitCode, stderr } = await mirror.runOnline(["-c", "lfs.locksverify=false", ...args], job);
   if (exitCode !== 0) throw failure(job.name, stderr);
 }

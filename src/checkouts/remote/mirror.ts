@@ -10,6 +10,7 @@ import type { CheckoutRecord } from "../../store/tables/checkouts.ts";
 import type { RemoteContext } from "../context.ts";
 import { draftsFolder, mirrorFolder, mirrorName } from "../places.ts";
 import { failure, type Job } from "../programs.ts";
+import { FORK_BRANCHES } from "../repositories.ts";
 import { listRemote, readRemote, unreachable } from "./read-remote.ts";
 import { type RemoteJob, remoteGit } from "./remote-git.ts";
 import { SharedWork } from "./shared-work.ts";
@@ -31,7 +32,7 @@ const COMMIT_ID = /^[0-9a-f]{4,64}$/i;
 const WHOLE_COMMIT_ID = /^([0-9a-f]{40}|[0-9a-f]{64})$/i;
 
 /** Where a checkout starts. */
-export type Start = Pick<CheckoutRecord, "ref" | "commit" | "tree">;
+export type Start = Pick<CheckoutRecord, "ref" | "commit" | "tree" | "isFromFork">;
 
 type Step = Pick<Job, "onStderr"> & { signal: AbortSignal };
 
@@ -93,12 +94,37 @@ export class Mirror {
       const { exitCode } = await this.fetch([isOther ? `+${ref}:${ref}` : ref], step);
       if (exitCode === 0) found = await this.resolve(ref, step);
     }
-    if (found) return found;
+    if (found) return (await this.isVouchedFor(found, step)) ? found : { ...found, isFromFork: true };
     const isEmpty = (await this.git(["for-each-ref", "--count=1"], step)) === "";
     if (isEmpty && ref === this.defaultBranch)
       return { ref, commit: null, tree: await this.git(["hash-object", "-t", "tree", "--stdin"], step) };
     const message = `The repository "${this.repository.name}" has no branch, tag or commit "${ref}". Name one that it has.`;
     throw new Refusal("unknown_ref", message);
+  }
+
+  async hasBranch(name: string): Promise<boolean> {
+    const { exitCode } = await this.run(["show-ref", "--verify", `refs/heads/${name}`], {
+      name: this.reading,
+    });
+    return exitCode === 0;
+  }
+
+  /** The files in which a commit conflicts with a branch. None if the mirror lacks either. */
+  async conflictsOf(commit: string, branch: string): Promise<string[]> {
+    const merge = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
+    const { stdout } = await this.run([...merge, `refs/heads/${branch}`, commit], { name: this.reading });
+    return String(stdout).split("\0").slice(1, -1);
+  }
+
+  private get reading(): string {
+    return `Reading the mirror of "${this.repository.name}"`;
+  }
+
+  /** Whether someone who may write to the remote has put the commit on a branch or tag. The gateway's own push does not count. */
+  private async isVouchedFor({ ref, commit }: Start, step: Step): Promise<boolean> {
+    if (ref === this.defaultBranch) return true;
+    const others = ["--not", `--exclude=${FORK_BRANCHES}`, "--branches", "--tags"];
+    return (await this.git(["rev-list", "--max-count=1", String(commit), ...others], step)) === "";
   }
 
   private async fetchAll(step: Step): Promise<void> {
@@ -165,7 +191,7 @@ export class Mirror {
 
   /** Gives what the command printed, or throws. */
   private async git(args: string[], more: Partial<Job>): Promise<string> {
-    const job = { ...more, name: `Reading the mirror of "${this.repository.name}"` };
+    const job = { ...more, name: this.reading };
     const result = await this.run(args, job);
     if (result.exitCode !== 0) throw failure(job.name, result.stderr);
     return String(result.stdout).trim();
@@ -173,6 +199,11 @@ export class Mirror {
 
   /** Its exit code is the caller's to judge. */
   run(args: string[], job: RemoteJob): Promise<Finished> {
+    return this.runOnline(args, { ...job, isLocal: true });
+  }
+
+  /** The same, for a command that talks to the remote. */
+  runOnline(args: string[], job: RemoteJob): Promise<Finished> {
     return remoteGit(this.context, this.repository, ["--git-dir", this.folder, ...args], job);
   }
 }

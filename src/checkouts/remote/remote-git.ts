@@ -30,6 +30,8 @@ const SETTINGS = [
 
 export interface RemoteJob extends Job {
   env?: Record<string, string>;
+  /** It works on the mirror alone, so it needs no credential, for which a forge may have to be asked. */
+  isLocal?: boolean;
 }
 
 /** The only git that has the network and a credential. It works on a mirror, and never on a checkout. */
@@ -39,7 +41,8 @@ export async function remoteGit(
   args: string[],
   job: RemoteJob,
 ): Promise<Finished> {
-  const { url, token } = repository;
+  const { url } = repository;
+  const token = job.isLocal ? undefined : await context.forges.gitToken(repository);
   const inherited = Object.entries(process.env).filter(([name]) => !WITHHELD.test(name));
   const env = {
     ...(Object.fromEntries(inherited) as Record<string, string>),
@@ -50,7 +53,7 @@ export async function remoteGit(
     ...job.env,
   };
   const settings = [...SETTINGS, ...(token ? credentialSettings(url) : [])].flatMap((each) => ["-c", each]);
-  const scrub = scrubberFor(repository);
+  const scrub = scrubberFor(url, token);
   const result = await runProgram(context, onHost([gitProgram(), ...settings, ...args], { variables: env }), {
     ...job,
     onStderr: job.onStderr && ((tail) => job.onStderr?.(scrub(tail))),
@@ -81,7 +84,7 @@ export function userNameFor(url: string): string {
 }
 
 /** A remote may repeat what it was sent. */
-function scrubberFor({ url, token }: Repository): (text: string) => string {
+function scrubberFor(url: string, token: string | undefined): (text: string) => string {
   const scrubber = new Scrubber();
   if (token) scrubber.learn([token, btoa(`${userNameFor(url)}:${token}`)]);
   return (text) => scrubber.scrub(text);

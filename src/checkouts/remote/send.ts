@@ -52,17 +52,21 @@ async function sendCommit(
 ) {
   const { job } = workTree;
   const env = { GIT_OBJECT_DIRECTORY: objects, GIT_ALTERNATE_OBJECT_DIRECTORIES: objectsOf([mirror.folder]) };
-  const git = (args: string[], input?: PassThrough) => mirror.run(args, { ...job, env, input });
   const pack = new PassThrough();
   const [, checked] = await Promise.all([
     workTree.run(PACK, { args: [commit], output: pack }).finally(() => pack.end()),
     // If it stops early, the rest of the pack must still go somewhere.
-    git(["index-pack", "--stdin", "--strict"], pack).finally(() => pack.unpipe().resume()),
+    mirror
+      .run(["index-pack", "--stdin", "--strict"], { ...job, env, input: pack })
+      .finally(() => pack.unpipe().resume()),
   ]);
   if (checked.exitCode !== 0) throw workTree.failure(checked.stderr);
   const { repository } = mirror;
   const command = [...PUSH, ...trusting(repository, "receive-pack"), "--", repository.url];
-  const { exitCode, stderr } = await git([...command, `${commit}:refs/heads/${branch}`]);
+  const { exitCode, stderr } = await mirror.runOnline([...command, `${commit}:refs/heads/${branch}`], {
+    ...job,
+    env,
+  });
   if (exitCode !== 0) throw pushFailure(job.name, branch, stderr);
 }
 

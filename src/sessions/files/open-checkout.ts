@@ -72,7 +72,7 @@ export async function storeWithCheckout(
   return undefined;
 }
 
-function folderIn(checkout: CheckoutRecord, named: string): string {
+export function folderIn(checkout: CheckoutRecord, named: string): string {
   const root = checkoutFolder(checkout);
   const place = locate(`${root}/${named}`);
   if (place?.isFolder && isInside(root, place.path)) return place.path;

@@ -38,7 +38,7 @@ export class Inbox implements SessionInbox {
 
   get clients(): ClientPeer[] {
     const { log } = this.session;
-    return [...log.readers].map((reader) => reader.client).reverse();
+    return log.ownReaders.map((reader) => reader.client).reverse();
   }
 
   /** What the proxy needs to allow or deny this session's outbound connections. */

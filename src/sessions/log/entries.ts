@@ -1,4 +1,4 @@
-import { ACP, GATEWAY_PREFIX, toolOf } from "../../../client/methods.ts";
+import { ACP, GATEWAY, GATEWAY_PREFIX, toolOf } from "../../../client/methods.ts";
 import { GATEWAY_META, notificationText, type Params, withGatewayMeta } from "../../rpc/message.ts";
 import { MAY_NEED_CAPABILITY, notificationFor } from "./capabilities.ts";
 
@@ -46,6 +46,14 @@ export function noticeEntry(method: string, params: Params): string {
 
 export function hiddenIf(hidden: boolean, entry: string): string {
   return hidden ? `h${entry}` : entry;
+}
+
+/** An entry as another user may have it. A decision names its tool call also in a hidden turn, whose owner was asked. */
+export function forViewer(entry: string): string {
+  if (entry[0] === "h") return hiddenIf(true, noticeEntry("", {}));
+  if (!entry.startsWith(`g{"method":"${GATEWAY.permissionDecided}"`)) return entry;
+  const { method, params } = parseEntry(entry);
+  return noticeEntry(method, { ...params, title: undefined });
 }
 
 /** The message that a reader gets for an entry, if any. */

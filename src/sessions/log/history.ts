@@ -86,6 +86,30 @@ export async function forkPoint(
   return start;
 }
 
+/** What the agent said in each of the last turns after its last tool call, which is mostly its summary. Nothing hidden. */
+export async function lastWords(
+  log: LogTable,
+  { id, key, turns, head }: SessionRecord,
+  count = 1,
+): Promise<string> {
+  const summaries: string[] = [];
+  for (const { firstSeq, lastSeq } of await log.turns(key, turns - count + 1, turns)) {
+    let [text, isStale] = ["", false];
+    for await (const { entries } of log.pages(key, firstSeq, lastSeq ?? head)) {
+      for (const { params } of entries.filter((entry) => /^[un]/.test(entry)).map(parseEntry)) {
+        const { sessionUpdate, content } = fieldsOf<SessionUpdate>(params.sessionId === id && params.update);
+        const said = sessionUpdate === "agent_message_chunk" ? fieldsOf(content).text : undefined;
+        if (sessionUpdate === "tool_call") isStale = true;
+        if (typeof said !== "string" || (isStale && said.trim() === "")) continue;
+        if (isStale || text.length < TRANSCRIPT_CHARACTERS) text = (isStale ? "" : text) + said;
+        isStale = false;
+      }
+    }
+    summaries.push(text.trim());
+  }
+  return summaries.filter(Boolean).join("\n\n");
+}
+
 /** The end of the conversation up to `lastSeq`, for an agent that has lost its own record of it. */
 export async function transcript(log: LogTable, key: number, lastSeq: number): Promise<string> {
   const firstSeq = Math.max(1, lastSeq - TRANSCRIPT_ENTRIES);

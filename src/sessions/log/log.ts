@@ -30,6 +30,11 @@ export class SessionLog {
     return this.claimed;
   }
 
+  /** The readers that the agent may ask, oldest first. */
+  get ownReaders(): Reader[] {
+    return [...this.readers].filter(({ isViewer }) => !isViewer);
+  }
+
   get needsRecovery(): boolean {
     return this.hasFailed;
   }

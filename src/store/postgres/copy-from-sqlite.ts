@@ -28,6 +28,12 @@ const TABLES: [name: string, key: string[], page: number][] = [
   ["open_calls", ["id"], 1000],
   ["checkouts", ["session_id"], 1000],
   ["checkpoints", ["session_id", "name"], 1000],
+  ["session_repositories", ["session_id"], 1000],
+  ["viewers", ["session", "owner"], 1000],
+  ["pull_requests", ["remote", "number"], 1000],
+  ["polls", ["remote"], 1000],
+  ["rounds", ["id"], 200],
+  ["forge_events", ["remote", "kind", "number", "key"], 1000],
 ];
 const SERIALS = { sessions: "key", audit: "id", traces: "id" };
 

@@ -13,14 +13,20 @@ export interface CheckoutRecord extends Checkout {
   mirror: string;
   /** The tree of `commit`. */
   tree: string;
+  /** No branch or tag of the remote vouches for `commit`, as when it is that of a pull request from a fork. */
+  isFromFork?: true;
 }
 
 /** Checkouts, and what each one remembers by name as JSON, such as the checkpoint `before 3`. */
 export class CheckoutTable extends Table {
   async add(record: CheckoutRecord): Promise<void> {
-    await this.db.write(sql`
-      insert into checkouts (session_id, owner, node, bytes, record)
-      values (${record.sessionId}, ${record.owner}, ${this.db.node}, 0, ${JSON.stringify(record)})`);
+    const { sessionId, owner, repository } = record;
+    await this.db.write(
+      sql`insert into checkouts (session_id, owner, node, bytes, record)
+          values (${sessionId}, ${owner}, ${this.db.node}, 0, ${JSON.stringify(record)})`,
+      // This row is never deleted, since usage is grouped by it.
+      sql`insert into session_repositories (session_id, repository) values (${sessionId}, ${repository}) on conflict do nothing`,
+    );
   }
 
   async update(record: CheckoutRecord): Promise<void> {

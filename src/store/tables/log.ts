@@ -8,6 +8,9 @@ export type { Batch, TurnRow };
 const PAGE_BYTES = 256 * 1024;
 const PAGE_ROWS = 512;
 
+/** Gives one entry for each that it is given. */
+type Rewrite = (entries: string[]) => Promise<string[]>;
+
 const TURN = sql`turn, first_seq as "firstSeq", last_seq as "lastSeq", origin`;
 
 /** Every session's log. One row holds many entries, so a burst costs a row per read and not per update. */
@@ -67,8 +70,11 @@ export class LogTable extends Table {
       select ${TURN} from turns where session = ${key} and origin = ${origin} order by turn desc limit 1`);
   }
 
-  /** Stores a new session with the history of another, up to that one's head. One commit, so no fork lacks its history. */
-  async copy(from: SessionRecord, session: NewSession): Promise<void> {
+  /**
+   * Stores a new session with the history of another, up to that one's head. One commit, so no fork lacks its history.
+   * `rewrite` gives what the copy has in place of some entries.
+   */
+  async copy(from: SessionRecord, session: NewSession, rewrite?: Rewrite): Promise<void> {
     await this.db.appender.compact?.(from.key);
     const to = sql`(select key from sessions where id = ${session.id})`;
     const [oldName, newName] = [`essionId":"${from.id}`, `essionId":"${session.id}`];
@@ -76,19 +82,47 @@ export class LogTable extends Table {
     // The head may lie in the middle of a row.
     const lastWhole = await this.firstValue<number | null>(sql`select max(last_seq) from ${wholeRows}`);
     const next = (lastWhole ?? 0) + 1;
-    const rest = (next > from.head ? [] : await this.read(from.key, next, from.head))
-      .join("\n")
-      .replaceAll(oldName, newName);
-    const insertRest = sql`insert into log (session, last_seq, size, entries)
-      values (${to}, ${from.head}, ${rest.length}, ${rest})`;
+    const rest = next > from.head ? [] : await this.read(from.key, next, from.head);
+    const ownRows = rewrite
+      ? await this.rewrittenRows(from.key, next - 1, rewrite)
+      : new Map<number, string[]>();
+    if (rest.length > 0) ownRows.set(from.head, (await rewrite?.(rest)) ?? rest);
+    const putRow = ([lastSeq, entries]: [number, string[]]) => {
+      const text = entries.join("\n").replaceAll(oldName, newName);
+      return sql`insert into log (session, last_seq, size, entries) values (${to}, ${lastSeq}, ${text.length}, ${text})
+        on conflict (session, last_seq) do update set size = excluded.size, entries = excluded.entries`;
+    };
     await this.db.write(
       insertSession(session),
       sql`update sessions set title = ${from.title}, turns = ${from.turns}, bytes = ${from.bytes} where id = ${session.id}`,
       sql`insert into log (session, last_seq, size, entries)
           select ${to}, last_seq, size, replace(entries, ${oldName}, ${newName}) from ${wholeRows}`,
-      ...(rest ? [insertRest] : []),
+      ...[...ownRows].map(putRow),
       sql`insert into turns (session, turn, first_seq, last_seq, origin)
           select ${to}, turn, first_seq, last_seq, '' from turns where session = ${from.key} and turn <= ${from.turns}`,
     );
+  }
+
+  /** The rows up to `lastSeq` that `rewrite` changes, by their last seq. */
+  private async rewrittenRows(
+    key: number,
+    lastSeq: number,
+    rewrite: Rewrite,
+  ): Promise<Map<number, string[]>> {
+    const rows = new Map<number, string[]>();
+    const ends = await this.values<number>(sql`
+      select last_seq from log where session = ${key} and last_seq <= ${lastSeq} order by last_seq`);
+    const isEnd = new Set(ends);
+    // A page has whole rows.
+    for await (const { seq, entries } of this.pages(key, 1, lastSeq)) {
+      const rewritten = await rewrite(entries);
+      for (let first = 0, last = 0; last < entries.length; last++) {
+        if (!isEnd.has(seq + last)) continue;
+        const row = rewritten.slice(first, last + 1);
+        if (row.some((entry, index) => entry !== entries[first + index])) rows.set(seq + last, row);
+        first = last + 1;
+      }
+    }
+    return rows;
   }
 }

@@ -6,6 +6,7 @@ import { contains, matching, type Sql, sql } from "../sql.ts";
 import { ownerContains } from "./accounts.ts";
 import type { CheckoutRecord } from "./checkouts.ts";
 import { Table } from "./table.ts";
+import { isSharedWith, type Viewer } from "./viewers.ts";
 
 export type SessionState = "idle" | "running" | "interrupted";
 
@@ -72,6 +73,7 @@ export type NewSession = Pick<SessionRecord, "id" | "owner" | "agent" | "cwd" | 
 
 export interface SessionQuery {
   owner?: string;
+  sharedWith?: Viewer;
   agent?: string;
   cwd?: string;
   titleContains?: string;
@@ -117,11 +119,12 @@ export class SessionTable extends Table {
 
   /** Most recently used first. */
   async list(query: SessionQuery): Promise<{ sessions: SessionSummary[]; nextCursor?: string }> {
-    const { owner, agent, cwd, titleContains, userContains, cursor, limit } = query;
+    const { owner, sharedWith, agent, cwd, titleContains, userContains, cursor, limit } = query;
     const { dialect } = this.db;
     const rows = await this.db.read<Row<SessionSummary>>(sql`
       select ${SUMMARY} from sessions where ${pastCursor(cursor)} and owner <> ${NOBODY}
         and ${matching({ "owner =": owner, "agent =": agent, "cwd =": cwd })}
+        and ${sharedWith ? isSharedWith(sharedWith) : sql`true`}
         and ${contains(dialect, "title", titleContains)} and ${ownerContains(dialect, userContains)}
       order by updated_at desc, key desc limit ${limit + 1}`);
     const last = rows.length > limit ? rows[limit - 1] : undefined;
@@ -129,6 +132,10 @@ export class SessionTable extends Table {
       sessions: rows.slice(0, limit).map(withCheckout),
       nextCursor: last && `${last.updatedAt}.${last.key}`,
     };
+  }
+
+  isShared(id: string, viewer: Viewer): Promise<boolean> {
+    return this.hasRows(sql`select 1 from sessions where id = ${id} and ${isSharedWith(viewer)}`);
   }
 
   async usage(owner: string): Promise<{ sessions: number; bytes: number }> {
@@ -162,6 +169,7 @@ export class SessionTable extends Table {
     onGone?.();
     for (const table of ["prompts", "log", "traces", "turns", "run_results"] as const)
       await eraseRows(this.db, table, key);
+    await this.db.erase(sql`delete from viewers where session = ${key}`);
     await this.db.erase(sql`delete from sessions where key = ${key}`);
   }
 

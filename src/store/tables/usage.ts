@@ -20,10 +20,11 @@ export interface UsageRecord {
   usd: number | null;
 }
 
-export const GROUPS = ["user", "agent", "model", "session", "day"] as const;
+export const GROUPS = ["user", "agent", "model", "session", "repository", "day"] as const;
 export type Group = (typeof GROUPS)[number];
-export type UsageRow = Partial<Record<Exclude<Group, "session">, string>> & {
+export type UsageRow = Partial<Record<Exclude<Group, "session" | "repository">, string>> & {
   session?: string | null;
+  repository?: string | null;
 } & Usage;
 
 export interface UsageQuery {
@@ -31,6 +32,7 @@ export interface UsageQuery {
   user?: string;
   agent?: string;
   sessionId?: string;
+  repository?: string;
   since?: number;
   until?: number;
 }
@@ -46,7 +48,13 @@ export type Limit = Partial<Spending> & { since: number };
 /** Runs one part of a report, when the one who asked may have it. */
 type Pace = (read: () => Promise<UsageRow[]>) => Promise<UsageRow[]>;
 
-const COLUMNS = { user: "owner", agent: "agent", model: "model", session: "session_id" };
+const COLUMNS = {
+  user: "owner",
+  agent: "agent",
+  model: "model",
+  session: "session_id",
+  repository: "repository",
+};
 
 const SUMS = sql`count(*) as requests,
   cast(sum(input_tokens) as bigint) as "inputTokens",
@@ -173,16 +181,18 @@ export class UsageTable extends Table {
   }
 
   private sums(
-    { groupBy, user, agent, sessionId }: UsageQuery,
+    { groupBy, user, agent, sessionId, repository }: UsageQuery,
     since: number,
     until: number,
   ): Promise<UsageRow[]> {
     const groups = Object.entries(COLUMNS).filter(([group]) => groupBy.includes(group as Group));
     const columns = groups.map(([group, column]) => `${column} as "${group}", `).join("");
     const grouping = columns ? `group by ${groups.map(([, column]) => column)}` : "having count(*) > 0";
+    const needsRepository = repository !== undefined || groupBy.includes("repository");
+    const calls = needsRepository ? sql`usage left join session_repositories using (session_id)` : sql`usage`;
     return this.db.read(sql`
-      select ${raw(columns)} ${SUMS} from usage where at >= ${since} and at < ${until}
-        and ${matching({ "owner =": user, "agent =": agent, "session_id =": sessionId })} ${raw(grouping)}`);
+      select ${raw(columns)} ${SUMS} from ${calls} where at >= ${since} and at < ${until}
+        and ${matching({ "owner =": user, "agent =": agent, "session_id =": sessionId, "repository =": repository })} ${raw(grouping)}`);
   }
 }
 

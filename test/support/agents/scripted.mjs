@@ -11,15 +11,18 @@
 //   BROKEN_WHILE=file    it exits at the start for as long as this file exists
 //   STARTS=file          each start adds its pid to this file
 //   STEERS=yes|late      it takes _session/steering and says "(steered: TEXT)", or answers as if its turn had ended
+//   ON_PROMPT=command    runs for each prompt that is no script, with the prompt on its stdin. Its output is the reply
 //   GREETED=file         each initialize adds its pid to this file
 // With no RESTORE its session ids are s1, s2… in every process, so they collide.
-import { execSync, spawn } from "node:child_process";
+
+import { exec, execSync, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { direct, holdOpen, throughProxy } from "./network-steps.mjs";
 
 const {
@@ -34,6 +37,7 @@ const {
   DELETES,
   BROKEN_WHILE,
   STEERS,
+  ON_PROMPT,
 } = process.env;
 const sessions = new Map();
 const questions = new Map();
@@ -127,6 +131,12 @@ const STEPS = {
   /** Runs a command in this folder or else that of its new or resumed session, and says its output. */
   shell: (session, command, cwd = session.cwd) =>
     say(session.id, execSync(command, { cwd, encoding: "utf8", stdio: "pipe" })),
+  async onPrompt(session, text) {
+    const running = promisify(exec)(ON_PROMPT, { cwd: session.cwd });
+    running.child.stdin.end(text);
+    const { stdout } = await Promise.race([running, session.cancelled.then(() => ({ stdout: "" }))]);
+    say(session.id, stdout);
+  },
   stderr: (_session, text) => process.stderr.write(text),
   sleep: (_session, milliseconds) => sleep(milliseconds),
   async waitForFile(_session, file) {
@@ -230,7 +240,9 @@ const METHODS = {
     session.cancelled = new Promise((resolve) => {
       session.cancel = resolve;
     });
-    const script = text.startsWith("[") ? JSON.parse(text) : (session.nextSteps ?? [["say", text]]);
+    const script = text.startsWith("[")
+      ? JSON.parse(text)
+      : (session.nextSteps ?? [[ON_PROMPT ? "onPrompt" : "say", text]]);
     for (const [step, ...args] of script) await STEPS[step](session, ...args);
     return session.result ?? { stopReason: session.isCancelled ? "cancelled" : "end_turn" };
   },

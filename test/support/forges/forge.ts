@@ -15,7 +15,7 @@ import { GIT_VARIABLES, gitIn, writeFiles } from "../servers/git-server.ts";
  *   dir, pushUrl                   the bare repository, which starts empty, and where a person pushes to it
  *   weakToken()                    `{token, lacks}`: one of the bot's, and the name of the permission that it lacks
  *   openIssue({title, body}, by)   gives the subject
- *   editIssue(subject, body, by), addLabel(subject, label, by)
+ *   editIssue(subject, body, by), addLabel(subject, label, by), isOpen(subject)
  *   comment(subject, body, by)     gives its id
  *   editComment(subject, id, body, by), deleteComment(subject, id)
  *   comments(subject)              `[{id, author, body}]`, the oldest first, without those on lines
@@ -46,6 +46,7 @@ export async function forgeWith(project, files) {
   }
 
   await commitTo(project.pushUrl, "main", files);
+  await project.filled?.();
   const front = await frontOf(project.origin);
   return {
     ...project,
@@ -54,7 +55,7 @@ export async function forgeWith(project, files) {
     config: {
       url: front.url + project.path,
       token: project.token,
-      forge: { type: project.type, poll: "200ms" },
+      forge: { type: project.type, app: project.app, poll: "200ms" },
     },
     commit: (branch, changed, from = branch) => commitTo(project.pushUrl, branch, changed, from),
     openPullFromFork: (wish, changed) =>

@@ -56,10 +56,13 @@ export async function giteaProject({ owner = "dev" } = {}) {
     api,
     repo,
 
+    /** It takes a repository for empty until a moment after its first push. */
+    filled: () => until(() => api("dev", `${repo}/pulls`)),
     async openIssue({ title, body }, by) {
       return { kind: "issue", number: (await api(by, `${repo}/issues`, { title, body })).number };
     },
     editIssue: ({ number }, body, by) => api(by, `${repo}/issues/${number}`, { body }, "PATCH"),
+    isOpen: async ({ number }) => (await api("dev", `${repo}/issues/${number}`)).state === "open",
     async addLabel({ number }, label, by) {
       const known = (await api("dev", `${repo}/labels`)).find((each) => each.name === label);
       const { id } = known ?? (await api("dev", `${repo}/labels`, { name: label, color: "#000000" }));
@@ -170,6 +173,8 @@ ROOT = ${folder}/repositories
 DB_TYPE = sqlite3
 SQLITE_JOURNAL_MODE = WAL
 SQLITE_TIMEOUT = 20000
+[queue]
+TYPE = channel
 [security]
 INSTALL_LOCK = true
 [webhook]

@@ -241,7 +241,21 @@ const ROUTES = {
     const found = model.checks.filter(({ commit, external }) => commit === sha && !external).reverse();
     return pageOf(url, found, shapes.checkRun, (check_runs) => ({ total_count: found.length, check_runs }));
   },
-  [`GET ${REPO}/actions/runs`]: () => ({ json: { total_count: 0, workflow_runs: [] } }),
+  // Each job is a workflow of its own.
+  [`GET ${REPO}/actions/runs`]({ model, query, url }) {
+    const found = model.checks.filter(({ commit, external }) => commit === query.head_sha && !external);
+    const [example] = exampleOf(`GET ${REPO}/actions/runs`).workflow_runs;
+    const runOf = ({ id, commit }) => ({ ...example, id, head_sha: commit });
+    return pageOf(url, found, runOf, (workflow_runs) => ({ total_count: found.length, workflow_runs }));
+  },
+  [`GET ${REPO}/actions/runs/{run_id}/jobs`]({ model, run_id, shapes }) {
+    const { id, name, status, conclusion } = shapes.checkRun(
+      model.checks.find((each) => each.id === Number(run_id)),
+    );
+    const [example] = exampleOf(`GET ${REPO}/actions/runs/{run_id}/jobs`).jobs;
+    const job = { ...example, created_at: example.started_at, id, run_id: id, name, status, conclusion };
+    return { json: { total_count: 1, jobs: [job] } };
+  },
   [`GET ${REPO}/actions/jobs/{job_id}/logs`]: ({ model, job_id, url }) =>
     model.checks.some(({ id, external }) => id === Number(job_id) && !external)
       ? { status: 302, headers: { location: `${url.origin}/logs/${job_id}` } }

@@ -170,6 +170,10 @@ const ROUTES = {
   },
   ...routesBelow("/projects/{id}/merge_requests/{iid}"),
 
+  "GET /projects/{id}/repository/commits/{sha}"({ model, sha }) {
+    const id = model.commitOf(sha);
+    return id ? { json: { id } } : { status: 404, json: { message: "404 Commit Not Found" } };
+  },
   "GET /projects/{id}/repository/commits/{sha}/statuses"({ model, sha, url, shapes }) {
     if (!model.commitOf(sha)) return error(404, "404 Commit Not Found");
     // GitLab compares the text with its pipelines' commits, so a branch's name gives an empty list.
