@@ -48,7 +48,7 @@ export class Gitea implements Forge {
     const { repo } = this;
     const scopes = await forbidden([
       ["read:user", () => this.call("/user")],
-      ["write:repository", () => this.call(`${repo}/markdown`, "POST", {})],
+      ["write:repository", () => this.call(`${repo}/branches`, "POST", {})],
       ["write:issue", () => this.call(`${repo}/issues`, "POST", {})],
     ]);
     if (scopes.length > 0) return scopes.map((scope) => `The token lacks the scope ${scope}.`);
@@ -148,17 +148,23 @@ export class Gitea implements Forge {
     return events;
   }
 
-  /** Only a job of Gitea's own Actions has one. */
+  /** Only a job of Gitea's own Actions has one. A status names its page, and only an owner may list jobs to find its id. */
   private async logOf(page: string): Promise<string | undefined> {
-    if (!/\/actions\/runs\/\d+\/jobs\/\d+$/.test(page)) return undefined;
+    const { http, apiUrl, project } = this.access;
+    const [path] = /\/actions\/runs\/\d+\/jobs\/\d+$/.exec(page) ?? [];
+    if (!path) return undefined;
     type Jobs = { jobs: { id: number; html_url: string }[] };
-    const jobs = await this.all(
+    const failed = await this.all(
       `${this.repo}/actions/jobs`,
       { status: "failure" },
       (each: Jobs) => each.jobs,
-    );
-    const job = jobs.find(({ html_url }) => html_url.endsWith(page));
-    return job && (await this.send(`${this.repo}/actions/jobs/${job.id}/logs`)).text();
+    ).catch(ifStatus(403, 404));
+    const job = failed?.find(({ html_url }) => html_url.endsWith(path));
+    // The page's own download takes no token, so it serves a public repository only.
+    const log = job
+      ? this.send(`${this.repo}/actions/jobs/${job.id}/logs`)
+      : http.fetch(`${apiUrl.replace(/api\/v1$/, project)}${path}/logs`);
+    return (await log).text();
   }
 
   /** The name of a team that has the repository, and may not write to it. */

@@ -54,6 +54,10 @@ export class ForgeHttp {
     if (!Number.isNaN(offset)) this.clockOffset = Math.abs(offset) > CLOCK_TOLERANCE ? offset : 0;
     const answer = known && fresh.status === 304 ? revalidated(known, fresh) : fresh;
     if (answer.status >= 300) throw this.refusalOf(`${method} ${target.pathname}`, target, answer);
+    if (answer.headers.get("content-type")?.startsWith("text/html")) {
+      const message = `${target.origin}${target.pathname} is a web page, and no API. Have the operator check forge.type and forge.apiUrl.`;
+      throw new Refusal("forge_refused", message);
+    }
     if (method === "GET" && answer.headers.has("etag") && !isFullLastPage(target, answer))
       this.cache.set(target.href, answer);
     // Octokit's paging reads the `url`, which a response of one's own lacks.

@@ -55,7 +55,7 @@ async function reportOf({ context, repository }: Scope, round: Round, result: Ru
     outcomeOf(round, result, (output) => inertBlock(scrub(output).slice(-OUTPUT_LENGTH))),
     words && inertQuote(scrub(words)),
     refused.length > 0 &&
-      `The gateway's policy did not allow: ${refused.join(", ")}${rejected.length > refused.length ? " and more" : ""}.`,
+      `The gateway's policy did not allow: ${refused.join(", ")}${rejected.length > refused.length ? " and more" : ""}. Its operator can add a rule for that.`,
     usage && `This round cost ${describeCost(usage)}.`,
   ]
     .filter(Boolean)

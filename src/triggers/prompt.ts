@@ -1,7 +1,7 @@
 import { stripVTControlCharacters } from "node:util";
 import type { ForgeEvent, Place, PullRequest } from "../forges/forge.ts";
-import { ifStatus } from "../forges/http.ts";
 import { quoted, visibleText, withoutInvisible } from "../forges/text/visible.ts";
+import { logIfFault } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
 import type { TriggerScope } from "./context.ts";
 import type { Finding } from "./findings.ts";
@@ -80,11 +80,8 @@ async function describeFinding(finding: Finding, { base, head }: PullRequest): P
   if (finding.cause === "conflict")
     return `The pull request conflicts with its base in ${JSON.stringify(finding.paths.slice(0, 50))}. Resolve that, and keep what both sides meant. Begin with: ${merging(base)}`;
   const { name, summary, log } = finding.check;
-  // A log may have expired, or be closed to the token.
-  const output = [
-    summary.slice(0, LOG_LENGTH),
-    (await log().catch(ifStatus(403, 404, 410)))?.slice(-LOG_LENGTH),
-  ];
+  // A log may have expired or be closed to the token, or the place that serves it may be out of reach.
+  const output = [summary.slice(0, LOG_LENGTH), (await log().catch(logIfFault))?.slice(-LOG_LENGTH)];
   const printed = withoutInvisible(stripVTControlCharacters(output.filter(Boolean).join("\n"))).trim();
   const task = `The check ${JSON.stringify(withoutInvisible(name))} has failed on ${head}. Find the cause and mend it. Do not weaken or skip the check.`;
   return printed ? `${task} The end of its output:\n${quoted(printed)}` : task;

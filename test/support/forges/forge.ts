@@ -24,7 +24,7 @@ import { GIT_VARIABLES, gitIn, writeFiles } from "../servers/git-server.ts";
  *   openPullFromFork({title}, pushTo)   the guest's. It calls `pushTo(url, branch)` for the commit
  *   review(subject, {verdict: "changes" | "comment" | "approve", body, comments: [{path, line, body}]}, by)
  *   setCheck(commit, {name, state: "pending" | "failed" | "passed", output})
- *   merge(subject), close(subject), deleteBranch(branch)
+ *   editPull(subject, body), merge(subject), close(subject), deleteBranch(branch)
  */
 
 /** Fills a project with these files, and puts a server in front of it that lists requests and can fail. */

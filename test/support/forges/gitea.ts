@@ -80,6 +80,7 @@ export async function giteaProject({ owner = "dev" } = {}) {
       })),
 
     pulls: async () => (await api("dev", `${repo}/pulls?state=all&sort=oldest`)).map(pullOf),
+    editPull: ({ number }, body) => api("dev", `${repo}/pulls/${number}`, { body }, "PATCH"),
     openPull: ({ branch, title }, by) => openPull(by, { head: branch, title }),
     async openPullFromFork({ title }, pushTo) {
       await api("guest", `${repo}/forks`, {});

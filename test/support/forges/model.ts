@@ -211,6 +211,7 @@ export function peopleOf(model, remote, own) {
     isOpen: (subject) => model.find(subject).state === "open",
 
     pulls: () => model.pulls.map(pullOf),
+    editPull: (subject, body) => model.update(model.find(subject), { body }),
     openPull: (wish, by) => pullOf(model.openPull(wish, by)),
     async openPullFromFork(wish, pushTo) {
       const fork = remote.addRepository(`fork-${model.pulls.length}`, {}).dir;
