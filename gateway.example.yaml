@@ -65,6 +65,8 @@ policy:
 #     forward: { 5432: "db.internal:5432" } # a loopback port that leads out, for clients that speak no proxy
 #     limits: { memory: 4GB }
 #     verify: npm test
+#     forge: { type: gitea } # for pull requests; or github, gitlab
+#     triggers: { user: ci } # a mention of the token's account on an issue starts a task
 
 # Dollars for a million tokens, for a model that the bundled prices lack:
 # prices: { my-model: { input: 3, output: 15 }, gpt-7: { like: gpt-6.2-sol } }
