@@ -4,20 +4,20 @@ import { read } from "./request.ts";
 
 const POLL_MS = 30_000;
 
-export type Group = "user" | "agent" | "model";
+export type Group = "user" | "agent" | "model" | "repository";
 
-/** What one user, agent or model used on one day. */
+/** What one user, agent, model or repository used on one day. */
 export type DailyUsage = Usage & { day: string; name: string };
 
 export function useDailyUsage(group: Group, since: string | undefined) {
-  type Row = Usage & Record<Group | "day", string>;
+  type Row = Usage & Record<Group, string | null> & { day: string };
   return useQuery({
     queryKey: ["usage", group, since],
     queryFn: async (): Promise<DailyUsage[]> => {
       const { rows } = await read<{ rows: Row[] }>("/v2/usage", {
         query: { groupBy: `day,${group}`, since },
       });
-      return rows.map((row) => ({ ...row, name: row[group] }));
+      return rows.map((row) => ({ ...row, name: row[group] ?? "No repository" }));
     },
     placeholderData: keepPreviousData,
     refetchInterval: POLL_MS,

@@ -10,8 +10,8 @@ import { Scroller } from "./scroller.tsx";
 import { Turns } from "./turns.tsx";
 import { useStop } from "./use-chat.ts";
 
-/** Another user's session, which an admin may read and stop, but not join. */
-export function Onlooker({ session }: { session: Session }) {
+/** Another user's session, which a viewer may read and an admin may also stop. Neither can join it. */
+export function Onlooker({ session, mayStop }: { session: Session; mayStop: boolean }) {
   const { id, user, cwd, checkout } = session;
   const { data: turns = [], error, hasNextPage, fetchNextPage } = useHistory(session);
   const scroller = useRef<HTMLElement>(null);
@@ -46,7 +46,7 @@ export function Onlooker({ session }: { session: Session }) {
           <span className="grow muted">
             Only <UserLabel of={user} /> can write in this session.
           </span>
-          {running && (
+          {running && mayStop && (
             <Button disabled={isStopping} onClick={stop}>
               Stop
             </Button>

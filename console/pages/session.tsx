@@ -61,7 +61,9 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
 
   const { checkout } = session;
   const isOwn = session.user === me.name;
-  const tabs = TABS.filter(([name]) => (name !== "changes" || checkout) && (name !== "terminal" || isOwn));
+  const isViewer = !isOwn && !me.admin;
+  const isOffered = { changes: checkout, files: !isViewer, terminal: isOwn, trace: !isViewer };
+  const tabs = TABS.filter(([name]) => name === undefined || isOffered[name]);
   const [current] = tabs.find(([name]) => name === tab) ?? [];
   return (
     <div className="session">
@@ -83,14 +85,16 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
             </a>
           ))}
         </nav>
-        <IconButton
-          icon={Trash2}
-          label="Delete the session"
-          onClick={() =>
-            confirm(`Delete this session${checkout ? ", its checkout" : ""} and its history for good?`) &&
-            removal.mutate()
-          }
-        />
+        {!isViewer && (
+          <IconButton
+            icon={Trash2}
+            label="Delete the session"
+            onClick={() =>
+              confirm(`Delete this session${checkout ? ", its checkout" : ""} and its history for good?`) &&
+              removal.mutate()
+            }
+          />
+        )}
       </header>
       <Notice error={removal.error} />
       {current === "changes" && checkout && (
@@ -104,7 +108,7 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
         {isOwn ? (
           <Chat session={session} onCheckoutEvents={onCheckoutEvents} />
         ) : (
-          <Onlooker session={session} />
+          <Onlooker session={session} mayStop={!isViewer} />
         )}
       </div>
     </div>

@@ -11,11 +11,18 @@ import { Budgets } from "../usage/budgets.tsx";
 import { Spend } from "../usage/spend.tsx";
 
 const PERIODS = [7, 30, 90];
-const HEADINGS: Record<Group, string> = { user: "User", agent: "Agent", model: "Model" };
+const HEADINGS: Record<Group, string> = {
+  user: "User",
+  agent: "Agent",
+  model: "Model",
+  repository: "Repository",
+};
 
 export function UsagePage({ me }: { me: Me }) {
   const [parameters, set] = useParameters();
-  const groups: [Group, ...Group[]] = me.admin ? ["user", "agent", "model"] : ["agent", "model"];
+  const groups: [Group, ...Group[]] = me.admin
+    ? ["user", "agent", "model", "repository"]
+    : ["agent", "model", "repository"];
   const group = groups.find((name) => name === parameters.by) ?? groups[0];
   const length = PERIODS.find((count) => String(count) === parameters.days) ?? 30;
   const days = Array.from({ length }, (_, index) =>

@@ -121,7 +121,7 @@ export function checkoutRoutes(app: TypedApp, gateway: Gateway, ownership: Owner
   }));
 
   app.get("/v2/sessions/:id/changes", { schema: changes }, async (request, reply) => {
-    const signal = request.bearer.whileCallerStays(reply);
+    const reviewer = { user: request.user.name, signal: request.bearer.whileCallerStays(reply) };
     const session = await ownership.watchedSessionOf(request);
     const checkout = checkoutOf(session);
     const { turn, path } = request.query;
@@ -130,12 +130,12 @@ export function checkoutRoutes(app: TypedApp, gateway: Gateway, ownership: Owner
     await settle(session).catch(logIfFault);
     reply.header("vary", [reply.getHeader("vary") ?? [], "accept"].flat().join(", "));
     if (request.headers.accept?.includes(PATCH)) {
-      const patch = await checkout.patch({ turn, path, branch }, signal);
+      const patch = await checkout.patch({ turn, path, branch }, reviewer);
       return (reply as FastifyReply).type(PATCH).send(patch);
     }
     const found = await (turn === undefined
-      ? checkout.changes(branch, signal)
-      : checkout.changesOfTurn(turn, signal));
+      ? checkout.changes(branch, reviewer)
+      : checkout.changesOfTurn(turn, reviewer));
     return path === undefined ? found : { ...found, files: found.files.filter((file) => file.path === path) };
   });
 

@@ -13,12 +13,13 @@ import type { CheckoutContext } from "./context.ts";
 import { sizeOnDisk } from "./folder.ts";
 import { Jobs } from "./jobs.ts";
 import { checkoutFolder } from "./places.ts";
+import { inTurn } from "./programs.ts";
 import { catchUp, publish } from "./push.ts";
 import { Records, type UndoResult } from "./records.ts";
 import { Origin } from "./remote/origin.ts";
 import { checkRemote } from "./remote/send.ts";
 import { SharedWork } from "./remote/shared-work.ts";
-import { repositoryFor } from "./repositories.ts";
+import { checkForkBranch, repositoryFor } from "./repositories.ts";
 import { candidateFor, changesOf, fetchRemote, type SessionFacts, tryFetch } from "./review.ts";
 import type { Work } from "./transplant.ts";
 import { takeCheckpoint } from "./undo/checkpoint.ts";
@@ -36,6 +37,12 @@ export interface ChangeQuery {
   path?: string;
   /** Where the push would go. Default: the checkout's `branch`. */
   branch?: string;
+}
+
+/** Who asks for a diff. The signal must abort when they leave. */
+export interface Reviewer {
+  user: string;
+  signal: AbortSignal;
 }
 
 /** What clients are told of a checkout. */
@@ -120,8 +127,8 @@ export class Checkout {
   }
 
   /** What a push would publish. */
-  changes(branch = this.info.branch, signal?: AbortSignal): Promise<Changes> {
-    return this.job("The diff", signal, async (workTree) => {
+  changes(branch = this.info.branch, reviewer?: Reviewer): Promise<Changes> {
+    return this.diff(reviewer, async (workTree) => {
       const changes = await changesOf(workTree, await this.review(workTree, branch), branch);
       const opened = await this.context.store.pullRequests.latestOf(this.session.id);
       return {
@@ -132,31 +139,27 @@ export class Checkout {
   }
 
   /** The same changes, for another checkout. */
-  work(signal: AbortSignal): Promise<Work> {
-    return this.job("The diff", signal, async (workTree) => {
+  work(reviewer: Reviewer): Promise<Work> {
+    return this.diff(reviewer, async (workTree) => {
       const { base, baseTree, tree } = await this.review(workTree, this.info.branch);
       const { visible } = await withoutSensitive(workTree, baseTree, tree);
       return { source: this.session.checkout, base, baseTree, tree: visible };
     });
   }
 
-  changesOfTurn(turn: number, signal: AbortSignal): Promise<Diff> {
-    return this.job("The diff", signal, async (workTree) =>
+  changesOfTurn(turn: number, reviewer: Reviewer): Promise<Diff> {
+    return this.diff(reviewer, async (workTree) =>
       listChanges(workTree, ...(await this.edgesOf(workTree, turn))),
     );
   }
 
-  /** The signal must abort when the reader leaves. */
-  async patch(
-    { turn, path, branch = this.info.branch }: ChangeQuery,
-    signal: AbortSignal,
-  ): Promise<Readable> {
-    const [from, to] = await this.job("The diff", signal, async (workTree): Promise<[string, string]> => {
+  async patch({ turn, path, branch = this.info.branch }: ChangeQuery, reviewer: Reviewer): Promise<Readable> {
+    const [from, to] = await this.diff(reviewer, async (workTree): Promise<[string, string]> => {
       if (turn !== undefined) return this.edgesOf(workTree, turn);
       const candidate = await this.review(workTree, branch);
       return [candidate.baseTree, candidate.tree];
     });
-    return patchOf(this.workTree("The diff", signal), from, to, path);
+    return patchOf(this.workTree("The diff", reviewer.signal, reviewer.user), from, to, path);
   }
 
   /** With no turn, it takes back the latest undo. */
@@ -198,6 +201,7 @@ export class Checkout {
     const { context, repository, session } = this;
     const { branch } = wish;
     checkRemote(context.config, repository);
+    checkForkBranch(repository, session.checkout, branch);
     return this.job("The push", undefined, async (workTree) => {
       await fetchRemote(context, workTree, repository);
       const candidate = await this.alone(() => candidateFor(context, workTree, session, wish));
@@ -246,8 +250,16 @@ export class Checkout {
     return this.jobs.run(signal, (stop) => work(this.workTree(name, stop)));
   }
 
-  private workTree(name: string, signal: AbortSignal): WorkTree {
-    return new WorkTree(this.context, this.session.checkout, { name, signal });
+  /** Another user's runs in that user's own queues, so that a viewer cannot hold up the owner. */
+  private diff<T>(reviewer: Reviewer | undefined, work: (workTree: WorkTree) => Promise<T>): Promise<T> {
+    const { user, signal } = reviewer ?? {};
+    const run = () => this.jobs.run(signal, (stop) => work(this.workTree("The diff", stop, user)));
+    const isOwners = user === undefined || user === this.session.checkout.owner;
+    return isOwners ? run() : inTurn(this.context.shares.of(user).visits, signal, run);
+  }
+
+  private workTree(name: string, signal: AbortSignal, user?: string): WorkTree {
+    return new WorkTree(this.context, this.session.checkout, { name, signal, user });
   }
 
   private async review(workTree: WorkTree, branch: string): Promise<Candidate> {

@@ -80,7 +80,7 @@ export class Checkouts {
   /** The same, with the changes of another checkout in it. */
   createWith(opening: Opening, work: Work, adopt: Adopt): Promise<AsyncDisposable> {
     const { repository, ref, isFromFork } = work.source;
-    const job = { name: "The copy of the changes", signal: opening.signal };
+    const job = { name: "The copy of the changes", signal: opening.signal, user: opening.user.name };
     return this.create(opening, { repository, ref, isFromFork, commit: work.base }, async (made) => {
       await transplant(
         new WorkTree(this.context, work.source, job),

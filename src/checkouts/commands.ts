@@ -153,7 +153,7 @@ function specFor(
   // Downloads can hold what `setupEnv` has paid for, or the token itself, so only this repository's `setup` sees them.
   const shared = name === "setup" && task.home ? `_downloads ${record.repository}` : "_commands";
   // Code from a fork could also leave something in a cache, for a later `setup` to run.
-  const home = record.isFromFork ? "_forks" : shared;
+  const home = record.isFromFork ? `_forks ${record.repository}` : shared;
   return launcher.specOf(shellLike(config.agents.get(agent), interpreter, home), user, task);
 }
 

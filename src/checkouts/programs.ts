@@ -14,6 +14,8 @@ export interface Job extends Plumbing {
   /** For an error's message, such as "The clone". */
   name: string;
   signal?: AbortSignal;
+  /** The user in whose queues it waits. Default: the checkout's owner. */
+  user?: string;
 }
 
 /** A program was stopped at `timeouts.checkout`. */

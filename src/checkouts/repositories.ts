@@ -58,6 +58,18 @@ export function mayPushTo({ pushBranches }: Repository, branch: string): boolean
   return picomatch(pushBranches, { nonegate: true })(branch);
 }
 
+/** On a branch of any other name, code from a fork would pass for the team's own, and be set up with `setupEnv`. */
+export function checkForkBranch({ setupEnv }: Repository, record: CheckoutRecord, branch: string): void {
+  if (
+    !record.isFromFork ||
+    Object.keys(setupEnv).length === 0 ||
+    picomatch(FORK_BRANCHES, { bash: true })(branch)
+  )
+    return;
+  const message = `This checkout's code is from a fork or on no branch, so it goes only to a branch that says so, such as ${record.branch}. Leave out branch.`;
+  throw new Refusal("policy_denied", message);
+}
+
 /** A name of the session's own, under the first pattern that leaves room for one. */
 export function defaultBranch(repository: Repository, sessionId: string, isFromFork?: boolean): string {
   const own = (isFromFork ? "fork-" : "") + sessionId.slice(0, 8);

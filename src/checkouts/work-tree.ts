@@ -82,7 +82,7 @@ export class WorkTree {
   constructor(
     private readonly context: CheckoutContext,
     readonly record: CheckoutRecord,
-    readonly job: Pick<Job, "name" | "signal">,
+    readonly job: Pick<Job, "name" | "signal" | "user">,
   ) {
     this.folder = checkoutFolder(record);
     this.checkpoints = checkpointsFolder(context.config, record);
@@ -120,7 +120,7 @@ export class WorkTree {
 
   /** Runs a shell script, which stops at its first error. Gives what it printed. */
   run(script: string, options: Script = {}): Promise<Buffer> {
-    const { quickPrograms, slowPrograms } = this.context.shares.of(this.record.owner);
+    const { quickPrograms, slowPrograms } = this.context.shares.of(this.job.user ?? this.record.owner);
     const queue = options.isSlow ? slowPrograms : quickPrograms;
     return inTurn(queue, this.job.signal, async () => {
       const temp = await makeTemp().catch((error: unknown) => Promise.reject(this.failure(messageOf(error))));

@@ -59,7 +59,7 @@ export interface Subject extends SubjectRef {
   updatedAt: number;
 }
 
-/** Something that a person has said or done on a subject. */
+/** Something that a person has said or done on a subject. `editedAt` is absent where the forge does not say. */
 export type ForgeEvent = { id: number; author: Person; createdAt: number; editedAt?: number } & (
   | { type: "description" | "comment"; body: string }
   /** `wantsChanges` is false for an approval, and for a review that has been dismissed. */

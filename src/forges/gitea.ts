@@ -142,7 +142,9 @@ export class Gitea implements Forge {
       for (const comment of await this.call<LineComment[]>(`${route}/${review.id}/comments`)) {
         const { body, path, position, original_position, diff_hunk: hunk } = comment;
         const place = { path, line: position || original_position, isRemoved: !position, hunk };
-        events.push({ ...stampOf(comment), type: "line comment", body, wantsChanges, place });
+        // Others see it only once its review has been submitted.
+        const editedAt = Math.max(stampOf(comment).editedAt, stamp.editedAt);
+        events.push({ ...stampOf(comment), editedAt, type: "line comment", body, wantsChanges, place });
       }
     }
     return events;

@@ -89,11 +89,14 @@ export class GitHub implements Forge {
     const changes = await paginate("GET /repos/{owner}/{repo}/issues/{issue_number}/events", issue);
     return [
       ...comments.map((each): ForgeEvent => ({ ...stampOf(each), type: "comment", body: each.body ?? "" })),
-      ...changes.map((each): ForgeEvent => {
-        const stamp = stampOf({ ...each, user: each.actor });
-        const isLabel = each.event === "labeled" && "label" in each;
-        return isLabel ? { ...stamp, type: "label", label: each.label.name } : { ...stamp, type: "other" };
-      }),
+      // The actor of these is the one who was mentioned, and has done nothing.
+      ...changes
+        .filter(({ event }) => event !== "mentioned" && event !== "subscribed")
+        .map((each): ForgeEvent => {
+          const stamp = stampOf({ ...each, user: each.actor });
+          const isLabel = each.event === "labeled" && "label" in each;
+          return isLabel ? { ...stamp, type: "label", label: each.label.name } : { ...stamp, type: "other" };
+        }),
       ...(kind === "pull" ? await this.reviewsOn(number) : []),
     ];
   }
@@ -239,11 +242,12 @@ export class GitHub implements Forge {
     const wantsChanges = (review: number | bigint | null) =>
       ["CHANGES_REQUESTED", "COMMENTED"].includes(states.get(review ?? 0) ?? "");
     return [
-      ...reviews.flatMap(({ id, user, body, submitted_at: created_at }): ForgeEvent[] =>
-        created_at
-          ? [{ ...stampOf({ id, user, created_at }), type: "review", body, wantsChanges: wantsChanges(id) }]
-          : [],
-      ),
+      ...reviews.flatMap(({ id, user, body, submitted_at: created_at }): ForgeEvent[] => {
+        if (!created_at) return [];
+        // GitHub does not say whether a review has been edited.
+        const stamp = { ...stampOf({ id, user, created_at }), editedAt: undefined };
+        return [{ ...stamp, type: "review", body, wantsChanges: wantsChanges(id) }];
+      }),
       ...comments.map((each): ForgeEvent => {
         // `line` is null once a later commit has changed it.
         const [firstLine, line] = each.line

@@ -79,7 +79,7 @@ export async function propose(
   const body = proposal.body ?? (pull ? withoutReceipt(pull.body) : await description());
   const text = {
     title: proposal.title ?? pull?.title ?? title,
-    body: `${withoutCommands(body).trim()}\n\n${await receiptOf(context, session, scrubber)}`.trim(),
+    body: `${withoutCommands(body.trim())}\n\n${await receiptOf(context, session, scrubber)}`.trim(),
     draft: proposal.draft ?? pull?.draft ?? false,
   };
   if (pull) await forge.editPullRequest(pull, text);

@@ -8,7 +8,7 @@ export class PullRequests {
 
   /** Pushes a session's checkout, and opens its pull request or updates it. */
   async propose(session: Session, proposal: Proposal, options?: ProposeOptions): Promise<PullRequestLink> {
-    // It brings a Markdown parser, which a gateway with no forge never needs.
+    // That module loads a Markdown parser, which a gateway with no forge never needs.
     return (await import("./propose.ts")).propose(this.context, session, proposal, options);
   }
 }

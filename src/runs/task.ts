@@ -240,7 +240,7 @@ class TaskRun {
       const { verify: _earlier, ...changes } = await checkout.changes();
       state.changes = changes;
       // A question must not turn into a task because the project's checks fail already.
-      if (this.task.round && changes.files.length === 0) return;
+      if (this.task.round && (changes.files.length === 0 || changes.tree === changes.pushed?.tree)) return;
       if (isDue) state.verify = await this.onceFree(() => verify(session, signal, { endsRun: true }));
     } catch (error) {
       if (isRefusal(error, "request_cancelled")) state.stopReason = "cancelled";

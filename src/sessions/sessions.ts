@@ -18,7 +18,7 @@ import { forkPoint } from "./log/history.ts";
 import { checkSessionQuota } from "./quotas.ts";
 import { busy, sessionDeleted, sessionNotFound, shuttingDown } from "./refusals.ts";
 import { Session } from "./session.ts";
-import { copySession } from "./sharing/copy.ts";
+import { storeCopy } from "./sharing/copy.ts";
 import { dropFormerViewers, onlyWatches, setViewers, viewerOf } from "./sharing/viewers.ts";
 import { parentIdOf } from "./turns/child-ids.ts";
 
@@ -97,8 +97,20 @@ export class Sessions {
     return setViewers(this.context, session, users, by);
   }
 
-  copy(user: User, source: Session, signal: AbortSignal): Promise<string> {
-    return copySession(this.context, user, source, signal);
+  /** Gives the id of the user's own copy of a session that they may see. */
+  async copy(user: User, source: Session, signal: AbortSignal): Promise<string> {
+    const id = await storeCopy(this.context, user, source, signal);
+    try {
+      // A `setup` can take minutes, in which the source may have been deleted, or its owner may have shut the user out.
+      await this.open(user, source.id, { asAdmin: true, asViewer: true });
+      await (await this.open(user, id)).checkout?.measure().catch(logIfFault);
+      await checkSessionQuota(this.context.store.sessions, user, 0);
+    } catch (error) {
+      await this.discard(id);
+      throw error;
+    }
+    source.audit({ event: "copy", decision: "allow", by: user.name, rule: "", subject: { copy: id } });
+    return id;
   }
 
   async create(

@@ -299,6 +299,7 @@ export function migrations(dialect: Dialect): string[] {
        remote text primary key,
        started_at bigint,
        changed_since bigint,
+       failed text not null,
        due_at bigint not null,
        holder text not null
      );

@@ -16,7 +16,7 @@ export async function showRound(scope: Scope, round: Round): Promise<void> {
   try {
     details.comment = { id: await post(scope, round, body), digest };
   } catch (error) {
-    // As when the issue is locked, or has been deleted.
+    // A forge refuses every comment on an issue that is locked or deleted, so the gateway gives up after a day.
     const isHopeless =
       isRefusal(error, "forge_refused") && Date.now() - (details.endedAt ?? Date.now()) > DAY;
     if (!isHopeless) throw error;

@@ -25,13 +25,13 @@ export async function followRun(scope: Scope, round: Round): Promise<void> {
     return store.rounds.save(round);
   }
   const [result] = row ? (await readRun(store.runs, shares, row)).results : [];
-  const { retries = 0, comment } = details;
+  const { retries = 0, comment, digest } = details;
   // The forge may have gone down while the run was queued. A round starts again only once it answers.
   const wasNotFetched =
     !result?.sessionId && ["checkout_failed", "forge_unavailable"].includes(String(result?.error?.code));
   if (wasNotFetched && retries < MAX_RETRIES)
     return store.rounds.giveBack(
-      Object.assign(round, { state: "waiting", details: { retries: retries + 1, comment } }),
+      Object.assign(round, { state: "waiting", details: { retries: retries + 1, comment, digest } }),
     );
   const report = result
     ? await reportOf(scope, round, result)

@@ -19,11 +19,14 @@ import { threadOf } from "./thread.ts";
  */
 const OVERLAP = 2 * MINUTE;
 
+/** Says whether the work has been done. */
+type Attempt = (work: () => Promise<unknown>) => Promise<boolean>;
+
 const accounts = new WeakMap<Forge, Account>();
 
 /**
- * Reads one repository's forge, and does what is due. It moves `row` on as far as all has been dealt with. Each step can
- * be repeated, so a failure on one issue holds up no other, and is thrown at the end.
+ * Reads one repository's forge, does what is due, and notes in `row` how far it got. Each step can be repeated, so a
+ * failure on one issue holds up no other, and is thrown at the end.
  */
 export async function poll(context: TriggerContext, repository: Repository, row: PollRow): Promise<void> {
   const { store } = context;
@@ -33,13 +36,16 @@ export async function poll(context: TriggerContext, repository: Repository, row:
   const scope = await scopeOf(context, repository);
   const triggered = await withTriggers(scope, row);
   const failures: unknown[] = [];
-  const attempt = (work: () => Promise<unknown>) =>
-    context.draining
-      ? false
-      : work().then(
-          () => true,
-          (error: unknown) => !failures.push(error),
-        );
+  const attempt: Attempt = async (work) => {
+    if (context.draining) return false;
+    try {
+      await work();
+      return true;
+    } catch (error) {
+      failures.push(error);
+      return false;
+    }
+  };
 
   // 1. The rounds whose runs have ended get their reports.
   for (const round of rounds) await attempt(() => followRun(scope, round));
@@ -85,6 +91,8 @@ async function watch(scope: Scope, triggered: TriggerScope | undefined, row: Pul
   if (pull?.state !== "open") return end(scope, row, pull?.state ?? "closed");
   if (triggered?.triggers.user !== row.owner) return;
   const thread = await threadOf(triggered, { kind: "pull", number: row.number }, pull);
+  // Only the label changes that, and it is found among the changes.
+  if (thread.rounds.at(-1)?.details.refusal === "no rounds left") return;
   if ((await findingsOn(triggered, thread)).length > 0) await answerOn(triggered, thread.place);
 }
 
@@ -108,20 +116,21 @@ async function answerOn(scope: TriggerScope, ref: SubjectRef): Promise<void> {
 }
 
 /** While nothing changes, `changedSince` stays, so the request is the same and costs nothing of a rate limit. */
-async function readChanges(
-  scope: TriggerScope,
-  row: PollRow,
-  attempt: (work: () => Promise<unknown>) => Promise<boolean> | boolean,
-): Promise<void> {
+async function readChanges(scope: TriggerScope, row: PollRow, attempt: Attempt): Promise<void> {
   const { context, repository, forge } = scope;
   const since = row.changedSince ?? scope.startedAt;
   const settled = Date.now() + (await context.forges.clockOffset(repository)) - OVERLAP;
   const changed = (await forge.changedSince(since)).sort((a, b) => a.updatedAt - b.updatedAt);
-  const failed: number[] = [];
+  const isListed = ({ kind, number }: SubjectRef) =>
+    changed.some((each) => each.kind === kind && each.number === number);
+  const failed: SubjectRef[] = [];
+  for (const ref of row.failed.filter((each) => !isListed(each)))
+    if (!(await attempt(() => answerOn(scope, ref)))) failed.push(ref);
   for (const subject of changed)
-    if (!(await attempt(() => answer(scope, subject)))) failed.push(subject.updatedAt);
-  if (changed.length > 0)
-    row.changedSince = Math.max(since, wholeSeconds(Math.min(settled, failed[0] ?? settled)));
+    if (!(await attempt(() => answer(scope, subject))))
+      failed.push({ kind: subject.kind, number: subject.number });
+  row.failed = failed;
+  if (changed.length > 0) row.changedSince = Math.max(since, wholeSeconds(settled));
 }
 
 /** As GitHub and Gitea keep their times. */

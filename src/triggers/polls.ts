@@ -50,13 +50,16 @@ export class Polls {
     if (this.applied !== config) await this.apply(config);
     const repositories = this.polled();
     if (repositories.length === 0) return;
-    const dueAt = new Map((await store.polls.all()).map((row) => [row.remote, row.dueAt]));
+    const rows = new Map((await store.polls.all()).map((row) => [row.remote, row]));
     for (const repository of repositories) {
-      const { name, url, forge } = repository;
-      const wait = (dueAt.get(mirrorName(repository)) ?? Number.NaN) - now;
-      // Another node, with an older config, has removed its row.
-      if (Number.isNaN(wait)) this.applied = undefined;
-      else if ((wait <= 0 || wait > Number(forge?.poll)) && !this.underWay.has(name)) {
+      const { name, url, forge, triggers } = repository;
+      const row = rows.get(mirrorName(repository));
+      // Another node, with an older config, has removed its row or switched its triggers off.
+      if (!row || (triggers && row.startedAt === null)) this.applied = undefined;
+      else if (
+        (row.dueAt <= now || row.dueAt > Date.now() + Number(forge?.poll)) &&
+        !this.underWay.has(name)
+      ) {
         const { host } = new URL(url);
         const lane = this.lanes.get(host) ?? pLimit(1);
         this.lanes.set(host, lane);

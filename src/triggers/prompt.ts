@@ -3,13 +3,13 @@ import type { ForgeEvent, Place, PullRequest } from "../forges/forge.ts";
 import { quoted, visibleText, withoutInvisible } from "../forges/text/visible.ts";
 import { logIfFault } from "../rpc/errors.ts";
 import type { Params } from "../rpc/message.ts";
+import { backgroundOf } from "./background.ts";
 import type { TriggerScope } from "./context.ts";
 import type { Finding } from "./findings.ts";
-import { keyOf, type Request } from "./requests.ts";
-import type { Gathered } from "./rounds.ts";
+import type { Gathered, Request } from "./requests.ts";
 
-const MAX_BACKGROUND_COMMENTS = 30;
 const MAX_BACKGROUND_LENGTH = 60_000;
+const MAX_STRANGERS_LENGTH = 16_000;
 const LOG_LENGTH = 8000;
 const HUNK_LINES = 6;
 
@@ -28,7 +28,7 @@ export async function promptFor(scope: TriggerScope, gathered: Gathered): Promis
   const name = `${subject.kind === "pull" ? "Pull request" : "Issue"} ${subject.number}`;
   const asked = requests.map(describeRequest);
   for (const finding of findings) if (pull) asked.push(await describeFinding(finding, pull));
-  const background = await backgroundOf(scope, gathered);
+  const background = await describeBackground(scope, gathered);
   const sections = [
     `This is about ${subject.url}. ${HOW_TO_READ}`,
     ...(background.length > 0 ? ["## Background", ...background] : []),
@@ -39,8 +39,11 @@ export async function promptFor(scope: TriggerScope, gathered: Gathered): Promis
       : []),
     HOW_TO_ANSWER,
   ];
-  const heading = `${name}, titled ${JSON.stringify(withoutInvisible(subject.title))}\n\n`;
-  return [heading, sections.join("\n\n")].map((text) => ({ type: "text", text }));
+  // A stranger may have changed the title since the session began.
+  const heading = thread.session
+    ? name
+    : `${name}, titled ${JSON.stringify(withoutInvisible(subject.title))}`;
+  return [`${heading}\n\n`, sections.join("\n\n")].map((text) => ({ type: "text", text }));
 }
 
 function describeRequest(request: Request): string {
@@ -48,14 +51,35 @@ function describeRequest(request: Request): string {
   if (request.type === "label")
     return `${login} has added a label, which asks you to do what this issue or pull request is about.`;
   if (request.type === "review" && request.body.trim() === "") return `${login} has reviewed the changes.`;
-  return describe(request, login);
+  return describe(request, "body" in request ? visibleText(request.body) : "");
 }
 
-function describe(event: ForgeEvent, author: string): string {
-  const said = "body" in event ? quoted(visibleText(event.body)) : "";
+/** The description comes first, and then the comments for which there is room, the oldest first. */
+async function describeBackground(scope: TriggerScope, gathered: Gathered): Promise<string[]> {
+  const [description, comments]: [string[], string[]] = [[], []];
+  let room = MAX_BACKGROUND_LENGTH;
+  for await (const said of backgroundOf(scope, gathered)) {
+    const { isByStranger } = said;
+    const maxLength = isByStranger ? Math.min(room, MAX_STRANGERS_LENGTH) : room;
+    const text = describe(
+      said,
+      visibleText(said.body, { maxLength, hidesLinks: isByStranger }),
+      isByStranger,
+    );
+    (said.type === "description" ? description : comments).unshift(text);
+    room -= text.length;
+    if (room <= 0) break;
+  }
+  return [...description, ...comments];
+}
+
+function describe(event: ForgeEvent, text: string, isByStranger = false): string {
+  const author = event.author.login + (isByStranger ? ", who may not write to the repository," : "");
   if (event.type === "line comment")
-    return `${author} wrote ${describePlace(event.place)}:\n${said}${hunkOf(event.place)}`;
-  return `${author} wrote${{ description: " the description", review: " in a review" }[String(event.type)] ?? ""}:\n${said}`;
+    return `${author} wrote ${describePlace(event.place)}:\n${quoted(text)}${hunkOf(event.place)}`;
+  const what =
+    event.type === "description" ? " the description" : event.type === "review" ? " in a review" : "";
+  return `${author} wrote${what}:\n${quoted(text)}`;
 }
 
 function describePlace({ path, line, firstLine = line, isRemoved }: Place): string {
@@ -71,7 +95,7 @@ function hunkOf({ hunk, line = 0, firstLine = line }: Place): string {
     .trimEnd()
     .split("\n")
     .slice(-HUNK_LINES - Math.max(0, line - firstLine));
-  return hunk ? `\nThe diff, up to there:\n${quoted(lines.join("\n"))}` : "";
+  return hunk ? `\nThe diff, up to there:\n${quoted(lines.join("\n").slice(-LOG_LENGTH))}` : "";
 }
 
 async function describeFinding(finding: Finding, { base, head }: PullRequest): Promise<string> {
@@ -85,36 +109,6 @@ async function describeFinding(finding: Finding, { base, head }: PullRequest): P
   const printed = withoutInvisible(stripVTControlCharacters(output.filter(Boolean).join("\n"))).trim();
   const task = `The check ${JSON.stringify(withoutInvisible(name))} has failed on ${head}. Find the cause and mend it. Do not weaken or skip the check.`;
   return printed ? `${task} The end of its output:\n${quoted(printed)}` : task;
-}
-
-/** What else has been said that the session has not been told. A stranger's text counts only as the asker could see it. */
-async function backgroundOf(scope: TriggerScope, { thread, events, requests }: Gathered): Promise<string[]> {
-  const { session, rounds } = thread;
-  const toldUpTo = rounds.findLast(
-    ({ details }) => session && details.sessionId === session.id && details.run,
-  )?.details.readUpTo;
-  const askedAt = Math.max(...requests.map(({ createdAt }) => createdAt));
-  const asked = new Set(requests.map(keyOf));
-  const [description, ...others] = events.map((event) => {
-    const isNew = event.createdAt > (toldUpTo ?? 0) && !asked.has(keyOf(event));
-    const isOwn = event.author.login === scope.account.login;
-    return isNew && "body" in event && event.body.trim() !== "" && !(isOwn && session) ? [event] : [];
-  });
-  const texts: string[] = [];
-  let room = MAX_BACKGROUND_LENGTH;
-  // The newest are kept.
-  for (const event of [...others.flat().slice(-MAX_BACKGROUND_COMMENTS).reverse(), ...(description ?? [])]) {
-    const isWriter = event.author.login === scope.account.login || (await scope.mayWrite(event.author));
-    const wasSeen = isWriter || (event.editedAt ?? event.createdAt) <= askedAt;
-    if (!wasSeen || (room <= 0 && event.type !== "description")) continue;
-    const text = describe(
-      event,
-      event.author.login + (isWriter ? "" : ", who may not write to the repository,"),
-    );
-    room -= text.length;
-    texts.unshift(text);
-  }
-  return texts;
 }
 
 function merging(branch: string): string {

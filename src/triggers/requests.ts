@@ -2,13 +2,20 @@ import { auditRecordOf } from "../audit.ts";
 import type { ForgeEvent, Subject } from "../forges/forge.ts";
 import { mentions } from "../forges/text/visible.ts";
 import type { TriggerScope } from "./context.ts";
+import type { Finding } from "./findings.ts";
 import type { Thread } from "./thread.ts";
-
-/** A forge may note a subject's change a moment after the event that made it. */
-const CLOCK_SLACK = 1000;
 
 /** An event that asks for work, by someone who may. */
 export type Request = ForgeEvent & { cause: "mention" | "label" | "review" };
+
+/** All that a round would answer, and where. */
+export interface Gathered {
+  subject: Subject;
+  thread: Thread;
+  events: ForgeEvent[];
+  requests: Request[];
+  findings: Finding[];
+}
 
 /** All that has happened on a subject, the oldest first. Its description counts as the first comment. */
 export async function eventsOn({ forge }: TriggerScope, subject: Subject): Promise<ForgeEvent[]> {
@@ -22,6 +29,10 @@ export function keyOf({ type, id }: ForgeEvent): string {
   return `${type} ${id}`;
 }
 
+export function timeOf({ createdAt, editedAt = createdAt }: ForgeEvent): number {
+  return editedAt;
+}
+
 /** Those that have had no answer. One by someone who may not write is audited, and never gets one. */
 export async function requestsAmong(
   scope: TriggerScope,
@@ -33,45 +44,35 @@ export async function requestsAmong(
   const isLabel = (name: string) => name.toLowerCase() === triggers.label.toLowerCase();
   const labelling =
     subject.labels.some(isLabel) && events.findLast((each) => each.type === "label" && isLabel(each.label));
-  const causeOf = (event: ForgeEvent): Request["cause"] | undefined => {
+  const isReviewed = thread.isOwnPull && thread.pull?.state === "open";
+  const causeOf = (event: ForgeEvent, isMention: (body: string) => boolean): Request["cause"] | undefined => {
     if (event === labelling) return "label";
-    if ("body" in event && mentions(event.body, account.handle)) return "mention";
-    const isReviewed = thread.isOwnPull && thread.pull?.state === "open";
+    if ("body" in event && isMention(event.body)) return "mention";
     return isReviewed && "wantsChanges" in event && event.wantsChanges ? "review" : undefined;
   };
   const requests: Request[] = [];
   for (const event of events) {
-    const isNew = event.createdAt >= startedAt && !thread.handled.has(keyOf(event));
-    const cause = isNew && event.author.login !== account.login ? causeOf(event) : undefined;
-    if (!cause) continue;
-    if (await scope.mayWrite(event.author)) requests.push({ ...event, cause });
-    else if (await scope.context.store.rounds.ignore(thread.place, keyOf(event)))
-      auditTrigger(
-        scope,
-        subject,
-        { decision: "deny", rule: "no write access" },
-        { causes: [cause], askers: [event.author.login] },
-      );
+    const { author, createdAt } = event;
+    if (createdAt < startedAt || thread.handled.has(keyOf(event)) || author.login === account.login) continue;
+    // A stranger's text is only searched, since rendering a hostile one takes long.
+    const tried = causeOf(event, (body) => body.toLowerCase().includes(`@${account.handle.toLowerCase()}`));
+    if (!tried) continue;
+    if (await scope.mayWrite(author)) {
+      const cause = causeOf(event, (body) => mentions(body, account.handle));
+      if (cause) requests.push({ ...event, cause });
+    } else if (await scope.context.store.rounds.ignore(thread.place, keyOf(event))) {
+      const summary = { causes: [tried], askers: [author.login] };
+      auditTrigger(scope, subject, { decision: "deny", rule: "no write access" }, summary);
+    }
   }
   return requests;
 }
 
-/**
- * Whether the asker may have seen another description, or other commits, than the agent would get. A forge does not say
- * when those were changed, so a stranger's subject must not have changed at all since a writer last acted on it.
- */
-export async function hasChangedUnseen(
-  scope: TriggerScope,
-  subject: Subject,
-  events: ForgeEvent[],
-): Promise<boolean> {
-  const isOwn = ({ author }: Pick<Subject, "author">) => author.login === scope.account.login;
-  if (isOwn(subject) || (await scope.mayWrite(subject.author))) return false;
-  for (const event of events) {
-    const isLatest = event.createdAt + CLOCK_SLACK >= subject.updatedAt;
-    if (isLatest && !isOwn(event) && (await scope.mayWrite(event.author))) return false;
-  }
-  return true;
+export function summaryOf({ requests, findings }: Gathered): { causes: string[]; askers: string[] } {
+  return {
+    causes: [...new Set([...requests, ...findings].map(({ cause }) => cause))],
+    askers: [...new Set(requests.map(({ author }) => author.login))],
+  };
 }
 
 export function auditTrigger(

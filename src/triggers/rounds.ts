@@ -1,64 +1,51 @@
 import { randomUUID } from "node:crypto";
 import { Records } from "../checkouts/records.ts";
 import { mayPushTo } from "../checkouts/repositories.ts";
-import type { ForgeEvent, Subject } from "../forges/forge.ts";
-import { inertCode } from "../forges/text/inert.ts";
+import type { Subject } from "../forges/forge.ts";
 import { withoutInvisible } from "../forges/text/visible.ts";
 import type { RoundProposal } from "../pull-requests/propose.ts";
+import { logIfFault } from "../rpc/errors.ts";
 import { type Plan, queuedRunOf } from "../runs/request.ts";
 import type { Round } from "../store/tables/rounds.ts";
 import { showRound } from "./comments.ts";
 import type { TriggerScope } from "./context.ts";
-import { type Finding, findingsOn } from "./findings.ts";
+import { findingsOn } from "./findings.ts";
 import { promptFor } from "./prompt.ts";
-import { auditTrigger, eventsOn, hasChangedUnseen, keyOf, type Request, requestsAmong } from "./requests.ts";
+import { digestOf, hasChangedUnseen, hasRoundsLeft, refuse } from "./refusals.ts";
+import {
+  auditTrigger,
+  eventsOn,
+  type Gathered,
+  keyOf,
+  requestsAmong,
+  summaryOf,
+  timeOf,
+} from "./requests.ts";
 import { type Thread, threadOf } from "./thread.ts";
-
-/** All that a round would answer, and where. */
-export interface Gathered {
-  subject: Subject;
-  thread: Thread;
-  events: ForgeEvent[];
-  requests: Request[];
-  findings: Finding[];
-}
-
-const NO_ROUNDS_LEFT = "no rounds left";
 
 /** Starts one round for all that has gathered on an issue or a pull request, or says why not. */
 export async function answer(scope: TriggerScope, subject: Subject): Promise<void> {
+  const gathered = await gather(scope, subject);
+  const { thread, requests, findings } = gathered;
+  const waiting = thread.rounds.find(({ state }) => state === "waiting");
+  const round = waiting ?? newRound(thread);
+
+  if (requests.length + findings.length === 0) return waiting && refuse(scope, gathered, round, "withdrawn");
+  if (thread.pull && thread.pull.state !== "open") return refuse(scope, gathered, round, "closed");
+  if (thread.isBusy) return waiting ? undefined : putOff(scope, round);
+  if (!hasRoundsLeft(scope, gathered)) return refuse(scope, gathered, round, "no rounds left");
+  if (!thread.session && (await hasChangedUnseen(scope, gathered, round)))
+    return refuse(scope, gathered, round, "changed");
+  return start(scope, gathered, round);
+}
+
+async function gather(scope: TriggerScope, subject: Subject): Promise<Gathered> {
   const thread = await threadOf(scope, subject);
   const events = await eventsOn(scope, subject);
   const requests = await requestsAmong(scope, subject, thread, events);
-  const gathered = { subject, thread, events, requests, findings: await findingsOn(scope, thread) };
-  const waiting = thread.rounds.find(({ state }) => state === "waiting");
-  const round = waiting ?? newRound(thread);
-  const { pull, session } = thread;
-
-  if (requests.length + gathered.findings.length === 0) {
-    if (waiting)
-      await refuse(scope, gathered, round, "withdrawn", "The request was withdrawn before its round began.");
-  } else if (pull && pull.state !== "open") {
-    await refuse(
-      scope,
-      gathered,
-      round,
-      "closed",
-      `This pull request is ${pull.state}, so it gets no more rounds. Ask on an issue.`,
-    );
-  } else if (thread.isBusy) {
-    // Nothing of it is stored. It is read again when its turn comes, so an edit counts, and a deleted comment does not.
-    if (waiting) return;
-    await scope.context.store.rounds.save(round);
-    await showRound(scope, round);
-  } else if (!hasRoundsLeft(scope, gathered)) {
-    const report = `This has had all its rounds. To go on with what has gathered since, add the label ${inertCode(scope.triggers.label)} anew.`;
-    await refuse(scope, gathered, round, NO_ROUNDS_LEFT, report);
-  } else if (!session && (await hasChangedUnseen(scope, subject, events))) {
-    const report =
-      "Its author may not write here, and it has changed since the request. Read it again, and then ask again.";
-    await refuse(scope, gathered, round, "changed since the request", report);
-  } else await start(scope, gathered, round);
+  // People are answered also while the checks cannot be read. The poll's own look at those reports that.
+  const findings = await findingsOn(scope, thread).catch((error: unknown) => logIfFault(error) ?? []);
+  return { subject, thread, events, requests, findings };
 }
 
 function newRound({ place, rounds }: Thread): Round {
@@ -67,41 +54,10 @@ function newRound({ place, rounds }: Thread): Round {
   return { ...place, id: randomUUID(), createdAt, state: "waiting", details: {} };
 }
 
-/** The count ends an exchange with another bot. The label starts it again, since a bot that answers comments adds none. */
-function hasRoundsLeft({ triggers }: TriggerScope, { thread, requests }: Gathered): boolean {
-  if (requests.some(({ cause }) => cause === "label")) return true;
-  const started = thread.rounds.filter(({ details }) => details.run);
-  const counted =
-    started.length -
-    Math.max(
-      0,
-      started.findLastIndex(({ details }) => details.causes?.includes("label")),
-    );
-  // The round that opens a pull request comes before its own.
-  return counted < triggers.rounds + Number(!thread.isOwnPull);
-}
-
-/** The same refusal is posted once in a row, since another bot may answer each. */
-async function refuse(
-  scope: TriggerScope,
-  gathered: Gathered,
-  round: Round,
-  refusal: string,
-  report: string,
-): Promise<void> {
-  const { rounds } = scope.context.store;
-  const { subject, thread, requests } = gathered;
-  const last = thread.rounds.at(-1);
-  const isRepeated =
-    last !== round &&
-    last?.details.refusal === refusal &&
-    (refusal === NO_ROUNDS_LEFT || refusal === "closed");
-  if (isRepeated && refusal === NO_ROUNDS_LEFT) return;
-  const details = { ...round.details, refusal, report, endedAt: Date.now() };
-  // With no rounds left, the requests stay for the label.
-  const keys = refusal === NO_ROUNDS_LEFT ? [] : requests.map(keyOf);
-  if (!(await rounds.take({ ...round, state: isRepeated ? "reported" : "ended", details }, keys))) return;
-  auditTrigger(scope, subject, { decision: "deny", rule: refusal }, summaryOf(gathered), thread.session?.id);
+/** Its requests are not stored. They are read again when its turn comes, so an edit counts, and a deleted comment does not. */
+async function putOff(scope: TriggerScope, round: Round): Promise<void> {
+  await scope.context.store.rounds.save(round);
+  await showRound(scope, round);
 }
 
 async function start(scope: TriggerScope, gathered: Gathered, waiting: Round): Promise<void> {
@@ -113,7 +69,8 @@ async function start(scope: TriggerScope, gathered: Gathered, waiting: Round): P
   const pushed = session && (await new Records(store.checkouts, session.id).get("pushed"));
   const details = {
     ...waiting.details,
-    ...{ run: run.id, sessionId: session?.id, causes: summary.causes, readUpTo: events.at(-1)?.createdAt },
+    ...{ run: run.id, sessionId: session?.id, causes: summary.causes, digest: digestOf(gathered) },
+    readUpTo: events.reduce((latest, event) => Math.max(latest, timeOf(event)), 0),
     heads: [pull?.head, pushed?.commit].filter((commit) => commit !== undefined),
   };
   const round: Round = { ...waiting, state: "running", details };
@@ -166,12 +123,5 @@ async function proposalFor(
     branch: takesPush ? pull.branch : undefined,
     base: pull.isFromFork ? pull.base : undefined,
     number: pull.number,
-  };
-}
-
-function summaryOf({ requests, findings }: Gathered): { causes: string[]; askers: string[] } {
-  return {
-    causes: [...new Set([...requests, ...findings].map(({ cause }) => cause))],
-    askers: [...new Set(requests.map(({ author }) => author.login))],
   };
 }

@@ -18,6 +18,8 @@ export class Share {
   /** The programs that work on checkouts. The slow ones, such as `setup`, cannot hold up a turn's checkpoint. */
   readonly quickPrograms = pLimit(4);
   readonly slowPrograms = pLimit(4);
+  /** Their reviews of others' checkouts. Only one at a time waits there, ahead of the owner's own work. */
+  readonly visits = pLimit(1);
   /** The `verify` commands that have the machine's own ports. Two at once could test each other's servers. */
   readonly unisolatedVerifies = pLimit(1);
   /** The programs that answer a `git fetch` in a checkout. They have their own limit, since a `setup` may wait for one. */

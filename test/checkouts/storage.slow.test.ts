@@ -204,6 +204,13 @@ describe("checkouts of stored format 2", () => {
     expect(await undone.changes()).toMatchObject({ files: [], commits: [] });
     expect([(await redone.undo()).clashes, files(redone)]).toEqual([undefined, afterFirst]);
     expect(readdirSync(redone.cwd)).toContain("by-setup.txt");
+
+    const usage = { inputTokens: 60, outputTokens: 40 };
+    const prompt = JSON.stringify([["result", { stopReason: "end_turn", usage }]]);
+    await gateway.fetch("/v2/runs", { json: { sessionId: redone.id, prompt } });
+    expect(await (await gateway.fetch("/v2/usage?groupBy=repository")).json()).toMatchObject({
+      rows: [{ repository: "app", ...usage }],
+    });
   });
 
   test.for([

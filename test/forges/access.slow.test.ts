@@ -7,7 +7,7 @@ import { giteaProject, hasGitea } from "../support/forges/gitea.ts";
 import { giteaRunner } from "../support/forges/gitea-runner.ts";
 import { exampleEvents, githubProject } from "../support/forges/github.ts";
 import { gitlabProject } from "../support/forges/gitlab.ts";
-import { onEachForge, withForge } from "../support/forges/triggers.ts";
+import { onEachForge, secondsPassed, withForge } from "../support/forges/triggers.ts";
 import { scripted, until } from "../support/gateway.ts";
 
 const SECRET = "secret-of-the-hook";
@@ -63,6 +63,8 @@ onEachForge((newProject) => {
     ];
     const [wrong, unknown] = await Promise.all(refusals.map((response) => response.json()));
     expect([wrong.status, unknown]).toEqual([401, wrong]);
+    await secondsPassed(1);
+    expect(await world.runs()).toEqual([]);
 
     for (let count = 0; count < 3; count++) expect((await sendHook(world, "{}")).status).toBe(202);
     await world.reply(issue, 1, /Pushed/);
@@ -160,16 +162,20 @@ describe("on a stub of GitHub", () => {
     const quiet = Array.from({ length: 99 }, (_, index) => `quiet-${index + 1}`);
     const others = quiet.map((name) => [name, { ...app, url: app.url.replace("app.git", `${name}.git`) }]);
     await gateway.reload({ ...config, repositories: { app, ...Object.fromEntries(others) } });
-    const polls = (name) => forge.front.requests.filter(({ url }) => url.includes(`/${name}/`)).length;
     const pollsOfEach = (count) =>
-      until(() => expect(Math.min(...quiet.map(polls))).toBeGreaterThanOrEqual(count), 50_000);
+      until(() => {
+        const polls = Object.fromEntries(quiet.map((name) => [name, 0]));
+        for (const { url } of forge.front.requests)
+          polls[/quiet-\d+/.exec(url)?.[0] ?? quiet[0]] += Number(url.includes("quiet"));
+        expect(Math.min(...Object.values(polls))).toBeGreaterThanOrEqual(count);
+      }, 50_000);
     await pollsOfEach(2);
     const [counted, from] = [forge.counted(), forge.front.requests.length];
     await pollsOfEach(5);
     expect(forge.counted()).toBe(counted);
-    expect(counted).toBeLessThan(210);
+    expect(counted).toBeLessThan(110);
     expect(forge.front.requests.slice(from).filter(({ url }) => !/\/issues\?/.test(url))).toEqual([]);
-  });
+  }, 120_000);
 });
 
 test("on a stub of GitLab, a confidential issue and an internal note reach no agent", async () => {

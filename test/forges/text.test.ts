@@ -13,6 +13,11 @@ test.for([
   ["[&#8203;](https://example.com/HIDDEN)shown", "shown"],
   ['![HIDDEN](a.png) <img alt="HIDDEN" src=x> <b title="HIDDEN">bold</b>', "[an image] [an image] bold"],
   ["<script>HIDDEN</script>\n\n<?HIDDEN?>\n\n<video>HIDDEN</video>shown", "shown"],
+  [
+    "shown[^a] <!-- [^b] -->\n\n[^a]: a note\n[^b]: HIDDEN text\nHIDDEN\n\n    HIDDEN\n\nthe end",
+    "shown[^a]\n\n[^a]: a note\n\nthe end",
+  ],
+  ['<ol type="I" start="10000"><li>one', "* one"],
   ["shown\n\n<body>too</body>", "shown\n\ntoo"],
   ["| a |\n|---|\n| b | HIDDEN |", "| a \n| b"],
   ["a\u200B&#8203;\u202E\uFE0F\u{E0048}\u{E0049}\u00ADb", "ab"],
@@ -24,6 +29,9 @@ test.for([
 
 test("a text that is nested very deeply, or very long, is cut", () => {
   expect(visibleText(`${"<div>".repeat(10_000)}deep`)).toBe("...");
+  expect(
+    visibleText(`${"<ul><li>".repeat(20)}<pre>${"a\n".repeat(400)}`, { maxLength: 1000 }).length,
+  ).toBeLessThan(1100);
   expect(visibleText("a".repeat(70_000))).toMatch(/^a{65536}\n\[The rest is left out\.\]$/);
 });
 
@@ -39,15 +47,23 @@ test.for([
 });
 
 test("an agent's code stays as it wrote it, so that people can copy it", () => {
-  const text = "Run `npm i @types/node`:\n\n```java\n@Override\nList<String> a; // color #123456\n```";
+  const text =
+    'Run `npm i @types/node`:\n\n```java\n@Override\nList<String> a; // color #123456\nPromise.resolve(!0); fixture("utf-8");\n```';
   expect(inertQuote(text).replace(/^> ?/gm, "")).toBe(text);
 });
 
 test("a user's own text may mention and close, and runs no command", () => {
-  expect(withoutCommands("@dev closes #1\n/merge\r/approve\n/ or not")).toBe(
-    "@dev closes #1\n\u2060/merge\r\u2060/approve\n/ or not",
+  expect(withoutCommands("@dev closes #1\n/merge\r  /approve\n/\rmerge")).toBe(
+    "@dev closes #1\n\u2060/merge\n  \u2060/approve\n/\nmerge",
   );
 });
+
+test.for(["请@dev", `Fixes${" ".repeat(400)}https://example.com/a/b/issues/1`, "```\nfixes PROJ-7\n```"])(
+  "%j is made inert",
+  (text) => {
+    expect(inertQuote(text)).not.toMatch(/@dev|fixes/i);
+  },
+);
 
 test("no text of an agent's mentions, closes, commands, loads an image or hides what follows", () => {
   const pieces = [

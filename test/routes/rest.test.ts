@@ -139,6 +139,7 @@ test("on every route in /openapi.json, a token is needed and another user's id i
     "/.well-known/oauth-protected-resource/mcp",
     "/v1/health",
     "/v2/health",
+    "/v2/hooks/{repository}",
     "/v2/ready",
   ]);
   for (const { path, method } of routes.filter((route) => !open.includes(route)))
@@ -148,7 +149,14 @@ test("on every route in /openapi.json, a token is needed and another user's id i
   expect(withId.length).toBeGreaterThan(10);
   for (const { path, method } of withId) {
     const isApproval = path.includes("approvals");
-    const json = isApproval ? { optionId: "allow_once" } : method === "POST" ? {} : undefined;
+    const isSharing = method === "PUT" && path.endsWith("viewers");
+    const json = isApproval
+      ? { optionId: "allow_once" }
+      : isSharing
+        ? { users: [] }
+        : method === "POST"
+          ? {}
+          : undefined;
     const ask = async (id) =>
       (await gateway.fetch(path.replace("{id}", id), { token: "stranger", method, json })).json();
     const answer = await ask(isApproval ? approval.id : sessionId);

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { checkoutClient, PROJECT, sessionOn } from "../support/checkouts.ts";
 import { choose, connect, refusal, report, script } from "../support/clients/client.ts";
+import { gateIn } from "../support/clients/runs.ts";
 import { scripted, until } from "../support/gateway.ts";
 import { gitServer } from "../support/servers/git-server.ts";
 import { sharedUsers, TOKENS } from "../support/users.ts";
@@ -14,7 +15,7 @@ const EXTENDED = { _meta: { "acp-gateway": { extensions: true } } };
 async function withSession(app = {}) {
   const remote = await gitServer(PROJECT);
   const base = {
-    auth: { tokens: [...TOKENS, { name: "viewer", token: "viewer" }] },
+    auth: { tokens: [...TOKENS, { name: "viewer", token: "viewer", maxSessions: 1 }] },
     agents: { scripted: scripted({ trace: true }) },
   };
   const gateway = await sharedUsers(base);
@@ -103,11 +104,14 @@ test("a viewer watches live, gets no hidden turn, and is asked nothing", async (
 
   const secretCall = ["permission", { title: "HIDDEN", kind: "read", locations: [{ path: "/etc/HIDDEN" }] }];
   await client.prompt(session.id, script(["say", "HIDDEN"], secretCall), HIDDEN);
+  await expect(client.prompt(session.id, script(["exit", 1, "HIDDEN"]), HIDDEN)).rejects.toThrow("HIDDEN");
   const reading = ["request", "fs/read_text_file", { path: join(session.cwd, "a.txt") }];
   expect((await client.prompt(session.id, script(reading))).text).toContain("client_unavailable");
-  void client.prompt(session.id, script(["sleep", 200], ["permission"])).catch(() => {});
-  await until(async () => expect(await session.json("")).toMatchObject({ turns: 3 }));
+  const gate = gateIn(gateway.folder);
+  void client.prompt(session.id, script(gate.step, ["permission"])).catch(() => {});
+  await until(async () => expect(await session.json("")).toMatchObject({ turns: 4 }));
   await client.acp.disconnect();
+  gate.open();
   const approvals = async (token) =>
     (await (await gateway.fetch("/v2/approvals", { token })).json()).approvals;
   await until(async () => expect(await approvals("owner")).toHaveLength(1));
@@ -186,4 +190,31 @@ test("an admin copies a session that has no checkout into their own folder", asy
   await gateway.fetch(`/v2/sessions/${id}`, { method: "DELETE", token: "owner" });
   const admin = await connect(gateway, { token: "ops" });
   expect((await report(admin, made.id)).prompts[0]).toContain("Assistant: the first words");
+});
+
+test("a copy waits for the end of a turn, and copies that race keep to maxSessions", async () => {
+  const { gateway, client, session, share, statusOf } = await withSession();
+  await share(["viewer"]);
+  const copy = () => statusOf("viewer", "/copy", { method: "POST" });
+  const gate = gateIn(gateway.folder);
+  const turn = client.prompt(session.id, script(gate.step));
+  await until(async () => expect(await session.json("")).toMatchObject({ state: "running" }));
+  expect(await copy()).toBe(409);
+  gate.open();
+  await turn;
+  const statuses = await Promise.all([copy(), copy(), copy()]);
+  const { sessions } = await (await gateway.fetch("/v2/sessions", { token: "viewer" })).json();
+  expect(statuses.filter((status) => status !== 429)).toEqual(sessions.map(() => 200));
+  expect(sessions.length).toBeLessThan(2);
+});
+
+test("a viewer who reads patches slowly does not hold up the owner's verify", async () => {
+  const { session, share } = await withSession({ verify: "true" });
+  await share(["viewer"]);
+  await session.shell("head -c 20000000 /dev/urandom > large.bin");
+  const unread = [];
+  while (unread.length < 4)
+    unread.push(await session.fetch("/changes", { token: "viewer", headers: { accept: "text/x-diff" } }));
+  expect(await session.verify()).toMatchObject({ exitCode: 0 });
+  await Promise.all(unread.map(({ body }) => body.cancel()));
 });

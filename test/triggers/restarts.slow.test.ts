@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { connect } from "../support/clients/client.ts";
+import { connect, script } from "../support/clients/client.ts";
 import { githubProject } from "../support/forges/github.ts";
 import { secondsPassed, withForge } from "../support/forges/triggers.ts";
 import { serve, until } from "../support/gateway.ts";
@@ -55,12 +55,18 @@ describe.skipIf(!hasPostgres)("on two nodes", () => {
       await connect(gateway, { token: "robot" }),
     ];
     await viewer.load(id);
-    await owner.prompt(id, '[["say", "before"]]');
+    await owner.prompt(id, script(["say", "before"]));
     await until(() => expect(viewer.text(id)).toMatch(/before$/));
     await gateway.fetch(`/v2/sessions/${id}/viewers`, { method: "PUT", token: "robot", json: { users: [] } });
     await world.polled();
-    await owner.prompt(id, '[["say", "after"]]');
+    const spending = [
+      "update",
+      { sessionUpdate: "usage_update", used: 1, size: 2, cost: { amount: 2, currency: "USD" } },
+    ];
+    await owner.prompt(id, script(["say", "after"], spending));
     await world.polled();
+    // Its answer follows all that the viewer has been sent.
+    await viewer.prompt(await viewer.newSession(), script());
     expect(viewer.text(id)).toMatch(/before$/);
     await viewer.acp.disconnect();
 
@@ -73,6 +79,8 @@ describe.skipIf(!hasPostgres)("on two nodes", () => {
       expect((await read("/v2/usage/pull-requests")).agents).toMatchObject([{ opened: 5, merged: 1 }]),
     );
     expect([(await world.runs()).length, (await forge.pulls()).length]).toEqual([5, 5]);
-    expect(await read("/v2/usage?groupBy=repository")).toEqual({ rows: [] });
+    expect(await read("/v2/usage?groupBy=repository")).toMatchObject({
+      rows: [{ repository: "app", usd: 2 }],
+    });
   }, 120_000);
 });

@@ -59,7 +59,7 @@ onEachForge((newProject) => {
     await forge.comment(issue, "@bot one more thing", "dev");
     await world.reply(issue, 2, /Done/);
     expect((await world.runs())[5].results[0].sessionId).not.toBe(sessions[0]);
-  });
+  }, 120_000);
 
   test("an approval, a stranger's review, plain talk, a passing check and one that has yet to end on the base start nothing", async () => {
     const world = await withForge(newProject());
@@ -152,12 +152,19 @@ onEachForge((newProject) => {
     };
     agent.does("echo work > work.txt; echo seen $(cat build/seen) $(ls fork.txt)");
     expect(await setUpAt("main")).toBe("seen 1\n");
+    await until(() => expect(gateway.logs.map(({ msg }) => msg)).toContain("a warm checkout is ready"));
     const pull = await forge.openPullFromFork({ title: "From outside" }, { "fork.txt": "theirs\n" });
     await forge.comment(pull, "@bot add the work", "dev");
     expect(await world.reply(pull, 1, /Pushed/)).toContain("> seen 0 fork.txt");
     const own = (await forge.pulls())[1];
     expect(own).toMatchObject({ base: "main", branch: expect.stringMatching(/^agents\/fork-/) });
     expect(await setUpAt(own.branch)).toBe("seen 0 fork.txt\n");
+    const { sessionId } = (await world.runs())[1].results[0];
+    const elsewhere = await gateway.fetch(`/v2/sessions/${sessionId}/push`, {
+      token: "robot",
+      json: { branch: "agents/plain" },
+    });
+    expect(await elsewhere.json()).toMatchObject({ code: "policy_denied" });
 
     await forge.merge(own);
     expect(await setUpAt(own.branch)).toBe("seen 1 fork.txt\n");

@@ -11,18 +11,18 @@ const MAX_LENGTH = 20_000;
 const MAX_TITLE_LENGTH = 200;
 
 /** The first character of a mention, an issue's number, a tag, an entity or an image. */
-const ACTIVE = /(?<![\p{L}\p{N}])@|[#!](?=[*_~]*\d)|\bGH(?=-\d)|<(?=[a-z/!?])|&(?=#|\w+;)|!(?=\[)/giu;
+const ACTIVE = /(?<![a-z\d])@|[#!](?=[*_~]*\d)|\bGH(?=-\d)|<(?=[a-z/!?])|&(?=#|\w+;)|!(?=\[)/gi;
 const CODE = /^ {0,3}(`{3,})[^`\n]*\n[\s\S]*?\n {0,3}\1`*[ \t]*$|`[^`\n]+`/gm;
 /** GitLab, and a squashed commit's message, close an issue also from within code, and by its URL. */
 const CLOSING_WORD =
-  /\b(clos|fix|resolv|implement|reopen)(?=[\s\S]{0,300}?([#!]\d|GH-\d|\/(issues?|pulls?|work_items|merge_requests)\/\d|\[issue:))/gi;
+  /(clos|fix|resolv|implement|reopen)(?=\w{0,3}[\s:*_~]+(issues?\s+)?[[(<]*([\w./-]{0,200}[#!]\d|[a-z]\w{0,20}-\d|https?:|issue:))/gi;
 
 /** As a quotation. That ends a code block which is left open, and no line of it starts with a command's slash. */
 export function inertQuote(text: string): string {
   const plain = withoutClosingWords(cut(withoutInvisible(text).trim(), MAX_LENGTH));
   // People copy code, so it stays as it is, unless a real parser does not take all of it for code.
   const sparingCode = plain.replace(
-    new RegExp(`${CODE.source}|(${ACTIVE.source})`, "gimu"),
+    new RegExp(`${CODE.source}|(${ACTIVE.source})`, "gim"),
     (all, _fence, active) => (active ? all + JOINER : all),
   );
   return quoted(isActive(quoted(sparingCode)) ? defused(plain) : sparingCode);
@@ -46,7 +46,8 @@ export function inertBlock(output: string): string {
 
 /** For a user's own text, which may mention and close. A command such as `/merge` would run with the gateway's rights. */
 export function withoutCommands(text: string): string {
-  return text.replace(/^(\s?)\/(?=\w)/gm, `$1${JOINER}/`);
+  // GitLab drops each carriage return before it looks.
+  return text.replace(/\r\n?/g, "\n").replace(/^([^\S\n]*)\/(?=\w)/gm, `$1${JOINER}/`);
 }
 
 function withoutClosingWords(text: string): string {
@@ -59,7 +60,7 @@ function defused(text: string): string {
 
 function isActive(source: string): boolean {
   const tokens = markdown.parse(source, {}).flatMap((token) => token.children ?? token);
-  const stillActive = new RegExp(`(${ACTIVE.source})(?!${JOINER})`, "iu");
+  const stillActive = new RegExp(`(${ACTIVE.source})(?!${JOINER})`, "i");
   return tokens.some(
     ({ type, content }) => /^(html_|image)/.test(type) || (type === "text" && stillActive.test(content)),
   );

@@ -8,6 +8,10 @@ const MAX_LENGTH = 65_536;
 /** Characters that draw nothing, but for line ends and tabs. A model reads them all the same. */
 const INVISIBLE = /[^\P{Cc}\n\t]|[\p{Cf}\p{Default_Ignorable_Code_Point}\p{Cs}\p{Co}]/gu;
 
+const NOT_SHOWN = "script style template title noscript iframe object video audio svg math rp [hidden]";
+/** With the rest of its paragraph, and the indented ones that follow. */
+const FOOTNOTE = /^[ \t>]*\[\^([^\]\s]{1,100})\]:.*(?:\n(?![ \t>]*\[\^).+|\n+(?= {2}|\t).+)*/gm;
+
 export const markdown = new MarkdownIt({ html: true, breaks: true });
 
 const link: FormatCallback = (element, walk, builder) => {
@@ -25,6 +29,8 @@ const SELECTORS: SelectorDefinition[] = [
   { selector: "code", format: "inlineSurround", options: { prefix: "`", suffix: "`" } },
   { selector: "pre > code", format: "inlineSurround", options: { prefix: "```\n", suffix: "```" } },
   { selector: "s", format: "inlineSurround", options: { prefix: "~~", suffix: "~~" } },
+  // The library throws on a Roman numeral past 9,999.
+  { selector: "ol[type]", format: "unorderedList" },
   { selector: "tr", format: "block", options: { leadingLineBreaks: 1, trailingLineBreaks: 1 } },
   ...["td", "th"].map((selector) => ({
     selector,
@@ -32,36 +38,25 @@ const SELECTORS: SelectorDefinition[] = [
     options: { prefix: "| ", suffix: " " },
   })),
   ...[1, 2, 3, 4, 5, 6].map((level) => ({ selector: `h${level}`, options: { uppercase: false } })),
-  ...skipped(
-    "script",
-    "style",
-    "template",
-    "title",
-    "noscript",
-    "iframe",
-    "object",
-    "video",
-    "audio",
-    "svg",
-    "math",
-    "rp",
-  ),
-  ...skipped("[hidden]"),
+  ...skipped(...NOT_SHOWN.split(" ")),
 ];
 
 const toText = readerOf(SELECTORS);
+const toTextWithoutLinks = readerOf([...SELECTORS, { selector: "a", format: "inline" }]);
 const toOwnWords = readerOf([...SELECTORS, ...skipped("blockquote", "pre", "code", "a")]);
 
-/** With no HTML comment, image description, unused link or invisible character. */
-export function visibleText(source: string): string {
-  const text = withoutInvisible(toText(markdown.render(source.slice(0, MAX_LENGTH)))).trim();
-  return source.length > MAX_LENGTH ? `${text}\n[The rest is left out.]` : text;
+/** With no HTML comment, image description, unused footnote or invisible character. With `hidesLinks`, a link is only its text. */
+export function visibleText(source: string, { maxLength = MAX_LENGTH, hidesLinks = false } = {}): string {
+  const page = markdown.render(withoutUnusedFootnotes(source.slice(0, maxLength).replace(/\r\n?/g, "\n")));
+  const text = withoutInvisible((hidesLinks ? toTextWithoutLinks : toText)(page)).trim();
+  // Nested lists make the text far longer than its source.
+  const isCut = source.length > maxLength || text.length > maxLength;
+  return isCut ? `${text.slice(0, maxLength)}\n[The rest is left out.]` : text;
 }
 
 /** Whether it addresses this account. A quotation or a piece of code does not. */
 export function mentions(source: string, handle: string): boolean {
   const name = `@${handle.toLowerCase()}`;
-  if (!source.toLowerCase().includes(name)) return false;
   const words = toOwnWords(markdown.render(source.slice(0, MAX_LENGTH))).toLowerCase();
   return words.match(/(?<![\w/])@[\w-]+([./][\w-]+)*/g)?.includes(name) ?? false;
 }
@@ -76,6 +71,14 @@ export function quoted(text: string): string {
     .split("\n")
     .map((line) => `> ${line}`.trimEnd())
     .join("\n");
+}
+
+/** The forges have footnotes, which CommonMark lacks, and show only those that the text refers to. */
+function withoutUnusedFootnotes(source: string): string {
+  if (!source.includes("[^")) return source;
+  const shown = markdown.render(source.replace(FOOTNOTE, ""));
+  const used = new Set(toOwnWords(shown).match(/\[\^[^\]\s]{1,100}\]/g));
+  return source.replace(FOOTNOTE, (note, name) => (used.has(`[^${name}]`) ? note : ""));
 }
 
 function readerOf(selectors: SelectorDefinition[]): (html: string) => string {

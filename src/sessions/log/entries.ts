@@ -1,5 +1,6 @@
 import { ACP, GATEWAY, GATEWAY_PREFIX, toolOf } from "../../../client/methods.ts";
-import { GATEWAY_META, notificationText, type Params, withGatewayMeta } from "../../rpc/message.ts";
+import { type Outcome, reasonOf } from "../../rpc/errors.ts";
+import { GATEWAY_META, notificationText, type Params, stringOf, withGatewayMeta } from "../../rpc/message.ts";
 import { MAY_NEED_CAPABILITY, notificationFor } from "./capabilities.ts";
 
 /*
@@ -12,6 +13,8 @@ import { MAY_NEED_CAPABILITY, notificationFor } from "./capabilities.ts";
  *   g{"method", "params"}   a notice from the gateway itself
  *   h<entry>                an entry that is not shown
  */
+
+const MAX_CODE_LENGTH = 40;
 
 /** How one reader sees the log. */
 export interface ReaderView {
@@ -48,12 +51,27 @@ export function hiddenIf(hidden: boolean, entry: string): string {
   return hidden ? `h${entry}` : entry;
 }
 
-/** An entry as another user may have it. A decision names its tool call also in a hidden turn, whose owner was asked. */
+/**
+ * An entry as another user may have it. Two notices are shown to the owner also in a hidden turn: a decision, which names its
+ * tool call, and the turn's end, whose error can hold what the agent has printed.
+ */
 export function forViewer(entry: string): string {
   if (entry[0] === "h") return hiddenIf(true, noticeEntry("", {}));
-  if (!entry.startsWith(`g{"method":"${GATEWAY.permissionDecided}"`)) return entry;
+  if (entry[0] !== "g") return entry;
   const { method, params } = parseEntry(entry);
-  return noticeEntry(method, { ...params, title: undefined });
+  if (method === GATEWAY.permissionDecided) return noticeEntry(method, { ...params, title: undefined });
+  if (method !== GATEWAY.turnEnded) return entry;
+  const { result, error } = params as Outcome;
+  const code = error && stringOf(reasonOf(error)).slice(0, MAX_CODE_LENGTH);
+  return noticeEntry(method, {
+    ...params,
+    result: result && { stopReason: result.stopReason },
+    error: error && {
+      code: error.code,
+      message: `The turn failed with ${code}. Its owner can see why.`,
+      data: { code },
+    },
+  });
 }
 
 /** The message that a reader gets for an entry, if any. */

@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import path from "node:path";
 import { ignore } from "../../async/waiting.ts";
-import { auditRecordOf } from "../../audit.ts";
 import { checkoutFolder } from "../../checkouts/places.ts";
 import { lengthOf } from "../../rpc/limits.ts";
 import type { NewSession, SessionRecord } from "../../store/tables/sessions.ts";
@@ -14,10 +13,10 @@ import { busy, sessionNotFound, shuttingDown } from "../refusals.ts";
 import type { Session } from "../session.ts";
 
 /**
- * Gives the user a session of their own that goes on from this one, and its id. Unlike a fork, it has only what a
- * viewer can see: the conversation without its hidden parts, and the changes in a checkout that is set up anew.
+ * Stores a session for the user that goes on from this one, and gives its id. Unlike a fork, it has only what a viewer
+ * can see: the conversation without its hidden parts, and the changes in a checkout that is set up anew.
  */
-export async function copySession(
+export async function storeCopy(
   context: SessionContext,
   user: User,
   source: Session,
@@ -25,43 +24,47 @@ export async function copySession(
 ): Promise<string> {
   const { store, pools, gate, checkouts, shares } = context;
   if (context.draining) throw shuttingDown();
-  // The record in memory runs ahead of the log.
-  const record = await store.sessions.get(source.id);
-  if (!record) throw sessionNotFound();
-  if (record.state === "running") throw busy();
+  const record = await idleRecordOf(context, source);
   const agent = pools.get(user, record.agent).agent.name;
   await checkSessionQuota(store.sessions, user, record.bytes, 1);
+  const work = await source.checkout?.work({ user: user.name, signal });
+  // Otherwise the files could be those of a turn that the conversation lacks.
+  if ((await idleRecordOf(context, source)).turns !== record.turns) throw busy();
 
   const { cwd } = gate.checkSetup(user, agent, { cwd: "/", mcpServers: [] });
   const copy: NewSession = { id: randomUUID(), owner: user.name, agent, cwd, details: detailsOf(record) };
-  const { pacer } = shares.of(user.name);
   const rewrite = async (entries: string[]) => {
-    await pacer.admit(lengthOf(entries));
+    await shares.of(user.name).pacer.admit(lengthOf(entries));
     return entries.map(forViewer);
   };
-  if (source.checkout && record.checkout) {
-    const inside = path.relative(checkoutFolder(record.checkout), record.cwd);
+  if (work) {
+    const inside = path.relative(checkoutFolder(work.source), record.cwd);
     const opening = { user, agent, sessionId: copy.id, signal, onProgress: ignore };
-    await using _spare = await checkouts.createWith(opening, await source.checkout.work(signal), (made) => {
+    await using _spare = await checkouts.createWith(opening, work, (made) => {
       copy.id = made.sessionId;
       return store.log.copy(record, { ...copy, cwd: folderIn(made, inside) }, rewrite);
     });
   } else await store.log.copy(record, copy, rewrite);
-
-  const rule = user.admin ? "admin" : "viewer";
-  const entry = { event: "copy", decision: "allow", by: user.name, rule, subject: { copy: copy.id } };
-  context.audit(auditRecordOf(record, entry));
   return copy.id;
 }
 
-function detailsOf({ details, turns, checkout }: SessionRecord): NewSession["details"] {
+/** The record in memory runs ahead of the log. */
+async function idleRecordOf({ store }: SessionContext, { id }: Session): Promise<SessionRecord> {
+  const record = await store.sessions.get(id);
+  if (!record) throw sessionNotFound();
+  if (record.state === "running") throw busy();
+  return record;
+}
+
+/** The owner's mode, model and remembered answers are their own choices, and stay behind. */
+function detailsOf({ turns, checkout }: SessionRecord): NewSession["details"] {
   const files = checkout
     ? "You are in a new checkout, which has the changes so far as uncommitted work."
     : "You are in their folder now, which has none of the earlier files.";
   return {
     setup: { mcpServers: [] },
     secrets: [],
-    settings: details.settings,
+    settings: {},
     memory: turns > 0 ? "lost" : "empty",
     remembered: [],
     notes: [`[Another user goes on with a copy of this conversation. ${files}]`],

@@ -18,15 +18,19 @@ export interface Round extends RoundPlace {
   details: RoundDetails;
 }
 
+/** Why a round has no run. `changed`: a stranger has changed the subject since the request. */
+export type RoundRefusal = "withdrawn" | "closed" | "no rounds left" | "changed";
+
 export interface RoundDetails {
   run?: string;
   sessionId?: string;
-  /** Why it has no run. */
-  refusal?: string;
+  refusal?: RoundRefusal;
   /** What it answers, such as `review`. */
   causes?: string[];
   /** The time of the latest event that had been read when it started. */
   readUpTo?: number;
+  /** A hash of its subject's title and description then, and of a fork's commit. */
+  digest?: string;
   /** The commits that its pull request and its session's branch were at then. A push of one of them adds nothing. */
   heads?: string[];
   /** How often it has been started again, because the forge was away. */

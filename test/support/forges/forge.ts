@@ -74,7 +74,7 @@ async function frontOf(origin) {
     front.requests.push(seen);
     const fault = front.fault?.(`${method} ${url}`);
     if (fault === "down") return request.socket.destroy();
-    if (fault?.status) return response.writeHead(fault.status, fault.headers).end();
+    if (fault?.status) return response.writeHead(fault.status, fault.headers).end(fault.body);
     const onward = httpRequest(origin + url, { method, headers }, (answer) => {
       seen.status = answer.statusCode;
       if (fault === "lose the answer") return answer.resume().on("end", () => request.socket.destroy());
@@ -90,7 +90,7 @@ async function frontOf(origin) {
   const front = {
     url: `http://127.0.0.1:${server.address().port}`,
     requests: [],
-    /** Is given each request, as in `GET /path`. It may give "down", "lose the answer" or `{status, headers}`. */
+    /** Is given each request, as in `GET /path`. It may give "down", "lose the answer" or `{status, headers, body}`. */
     fault: undefined,
   };
   return front;
