@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { type AgentCheck, checkAgents, type RepositoryCheck } from "../src/check.ts";
 import type { AgentConfig } from "../src/config/agent-schema.ts";
+import { warningsOnTriggers } from "../src/config/forge-checks.ts";
 import { loadConfig } from "../src/config/load.ts";
 import type { Config } from "../src/config/schema.ts";
 import { messageOf } from "../src/rpc/errors.ts";
@@ -24,6 +25,7 @@ async function check({ config: file }: { config?: string }): Promise<void> {
     if (prices?.fault) faults.push(`${agent}: ${prices.fault}`);
     if (prices?.warning) warnings.push(`${agent}: ${prices.warning}`);
   }
+  warnings.push(...warningsOnTriggers(config));
   const databaseFault = config.database && (await faultOfDatabase(config.database));
   if (databaseFault) faults.push(`database: ${databaseFault}`);
   const repositoryRows = repositories.map(({ name, fault, forge, agents }) => [

@@ -2,7 +2,7 @@ import type { Problem } from "./error.ts";
 import { forgeAddressOf } from "./forge-schema.ts";
 import type { RepositoryConfig } from "./repository-schema.ts";
 import { faultOfAgent, faultOfRepository, faultOfUser } from "./run-checks.ts";
-import type { Settings } from "./schema.ts";
+import type { Config, Settings } from "./schema.ts";
 
 /** Finds what would keep a repository's pull requests or triggers from working. */
 export function* unusableForges(settings: Settings): Generator<Problem> {
@@ -11,6 +11,21 @@ export function* unusableForges(settings: Settings): Generator<Problem> {
     for (const [key, message] of Object.entries(faults))
       if (message) yield { path: ["repositories", name, ...key.split(".")], message };
   }
+}
+
+/** What lets triggers start, and keeps them from being of use. */
+export function* warningsOnTriggers({ repositories, policy, publicUrl }: Config): Generator<string> {
+  for (const [name, { triggers }] of Object.entries(repositories)) {
+    if (!triggers) continue;
+    const { user, approvals } = triggers;
+    const allows = policy.rules.some(
+      (rule) => rule.action === "allow" && !rule.host && (rule.user ?? user) === user,
+    );
+    if (!allows && policy.default !== "allow" && approvals === "reject")
+      yield `repository ${name}: No rule allows "${user}" anything, so its agent can answer questions and change no file. Add { user: ${user}, action: allow } to policy.rules, or narrower ones.`;
+  }
+  if (!publicUrl && Object.values(repositories).some(({ forge }) => forge))
+    yield "The links that the gateway posts on a forge have the address that it listens on. Set publicUrl for others to open them.";
 }
 
 function faultsOfForge({ url, token, forge }: RepositoryConfig): Record<string, string | false | undefined> {

@@ -46,16 +46,18 @@ export class Gitea implements Forge {
 
   async missingPermissions() {
     const { repo } = this;
+    type Repository = { permissions: { admin: boolean; push: boolean } };
+    // First, since Gitea forbids a reader's probe too. A token that lacks the scope cannot ask.
+    const { permissions } = (await this.call<Repository>(repo).catch(ifStatus(403))) ?? {};
+    if (permissions?.push === false)
+      return ["The token's account may not write. Make it a collaborator with Write access."];
     const scopes = await forbidden([
       ["read:user", () => this.call("/user")],
       ["write:repository", () => this.call(`${repo}/branches`, "POST", {})],
       ["write:issue", () => this.call(`${repo}/issues`, "POST", {})],
     ]);
     if (scopes.length > 0) return scopes.map((scope) => `The token lacks the scope ${scope}.`);
-    const { permissions } = await this.call<{ permissions: { admin: boolean; push: boolean } }>(repo);
-    if (!permissions.push)
-      return ["The token's account may not write. Make it a collaborator with Write access."];
-    const readers = permissions.admin ? undefined : await this.teamOfReaders();
+    const readers = permissions?.admin ? undefined : await this.teamOfReaders();
     return readers ? [needsAdmin(readers)] : [];
   }
 

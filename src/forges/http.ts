@@ -15,7 +15,7 @@ const CLOCK_TOLERANCE = 3000;
 const FIXES: Record<number, string> = {
   401: "The token is wrong or has expired. Have the operator replace it.",
   403: "Have the operator run acp-gateway check, which names a missing permission.",
-  404: "Have the operator check the repository's url and forge, and that the token's account may see it.",
+  404: "Have the operator check the repository's url, forge.type and forge.apiUrl, and that the token's account may see it.",
 };
 
 interface Answer {

@@ -30,6 +30,7 @@ export async function receiptOf(
   const shown = (names: string[]) =>
     hasHiddenTurn && names.length > 0 ? String(names.length) : named(names);
   const lines = {
+    User: inertCode(record.owner),
     Agent: inertCode(record.agent),
     Model: models.length > 0 || chosen ? named(models.length > 0 ? models : [stringOf(chosen)]) : "not known",
     Verify: await verdictOf(session),
@@ -37,7 +38,7 @@ export async function receiptOf(
     "Hosts reached":
       config.policy.network === "open" ? "not recorded, since the network is open" : shown(hosts),
     Cost: describeCost(total),
-    Session: `[${id.slice(0, 8)}](${consoleUrl(config, address, `sessions/${id}`)})`,
+    Session: `[${id}](${consoleUrl(config, address, `sessions/${id}`)})`,
   };
   const items = Object.entries(lines).map(([name, value]) => `- **${name}:** ${value}`);
   return [`${MARK} ${id} -->`, "", "---", "", "Receipt from acp-gateway", "", ...items].join("\n");

@@ -46,10 +46,13 @@ function bodyOf({ context: { config, address } }: Scope, round: Round): string {
   const { report, causes = [], sessionId, retries } = round.details;
   const progress =
     round.state === "running"
-      ? `**Taken.** An agent is on the ${causes.join(" and the ")}, and this comment will have the result.`
+      ? "**Taken.** This comment will have the result."
       : `**Taken.** ${retries ? "The repository could not be fetched, so it is tried again." : "It starts when the round before it has ended."}`;
   const link = sessionId && `[Session](${consoleUrl(config, address, `sessions/${sessionId}`)})`;
-  return [report ?? progress, link, markOf(round)].filter(Boolean).join("\n\n");
+  const footer = [causes.length > 0 && `For the ${causes.join(" and the ")}.`, link]
+    .filter(Boolean)
+    .join(" ");
+  return [report ?? progress, footer, markOf(round)].filter(Boolean).join("\n\n");
 }
 
 function markOf({ id }: Round): string {

@@ -1,5 +1,6 @@
 import { stripVTControlCharacters } from "node:util";
 import type { RunResult } from "../../client/runs.ts";
+import { checkoutFolder } from "../checkouts/places.ts";
 import { inertBlock, inertCode, inertQuote } from "../forges/text/inert.ts";
 import { describeCost } from "../pull-requests/receipt.ts";
 import { scrubberFor } from "../pull-requests/secrets.ts";
@@ -44,8 +45,10 @@ export async function followRun(scope: Scope, round: Round): Promise<void> {
 async function reportOf({ context, repository }: Scope, round: Round, result: RunResult): Promise<string> {
   const { sessionId, attempts, rejected, usage } = result;
   const scrubber = scrubberFor(context.config, repository);
-  const scrub = (text: string) => scrubber.scrub(stripVTControlCharacters(text));
   const session = sessionId === undefined ? undefined : await context.store.sessions.get(sessionId);
+  const folder = session?.checkout && `${checkoutFolder(session.checkout)}/`;
+  const scrub = (text: string) =>
+    scrubber.scrub(stripVTControlCharacters(folder ? text.replaceAll(folder, "") : text));
   // With no text it had no turn, and the log has an earlier round's.
   const words = session && result.text ? await lastWords(context.store.log, session, attempts) : "";
   const refused = rejected
@@ -73,6 +76,8 @@ function outcomeOf({ details }: Round, result: RunResult, block: (output: string
   if (outcome === "verify_failed")
     return `**The repository's checks failed**, after ${attempts} ${attempts === 1 ? "attempt" : "attempts"}. ${where}\n\n${block(verify?.output ?? "")}`;
   if (!pushed || !pullRequest || details.heads?.includes(pushed.commit))
-    return "**Done.** No file was changed.";
+    return result.rejected.length > 0
+      ? "**No file was changed**, and some tool calls were refused."
+      : "**Done.** No file was changed.";
   return `**Done.** Pushed ${pushed.commit} to ${pullRequest.url}`;
 }

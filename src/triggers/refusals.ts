@@ -83,7 +83,7 @@ function reportOf({ triggers }: TriggerScope, { thread }: Gathered, refusal: Rou
   return {
     withdrawn: "The request was withdrawn before its round began.",
     closed: `This pull request is ${thread.pull?.state}, so it gets no more rounds. Ask on an issue.`,
-    "no rounds left": `This has had all its rounds. To go on with what has gathered since, add the label ${inertCode(triggers.label)} anew.`,
+    "no rounds left": `This has had all its rounds. To go on with what has gathered since, add the label ${inertCode(triggers.label)}, or take it off and add it again.`,
     changed:
       "Its author may not write here, and it has changed since the request. Read it again, and then ask again.",
   }[refusal];

@@ -73,6 +73,14 @@ onEachForge((newProject) => {
 });
 
 describe.skipIf(!hasGitea)("on real Gitea", () => {
+  test("check says that an account may only read, and that no rule lets its agent edit", async () => {
+    const { api, repo, config } = await forgeWith(await giteaProject(), PROJECT);
+    await api("dev", `${repo}/collaborators/bot`, { permission: "read" }, "PUT");
+    const { stdout } = await checkWith({ app: { ...config, triggers: { user: "local" } } });
+    expect(stdout).toMatch(/^repository app: The token's account may not write/);
+    expect(stdout).toContain('WARNING: repository app: No rule allows "local" anything');
+  });
+
   test("its own webhook is taken", async () => {
     const world = await withForge(giteaProject(), { app: SELDOM });
     const { api, repo } = world.forge;

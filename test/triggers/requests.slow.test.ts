@@ -192,12 +192,12 @@ onEachForge((newProject) => {
   test("the comment names the cause of a failure, without the repository's secrets", async () => {
     const app = {
       setupEnv: { NPM_TOKEN: "decoy-for-setup" },
-      verify: "echo 2 tests failed with decoy-for-setup; exit 1",
+      verify: "echo $PWD/a.txt failed with decoy-for-setup; exit 1",
     };
     const world = await withForge(newProject(), { app, triggers: { attempts: 2 } });
     const issue = await world.forge.openIssue({ title: "Try", body: "@bot try" }, "dev");
     expect(await world.reply(issue, 1, /checks failed/)).toMatch(
-      /after 2 attempts\. Nothing was pushed\..*> 2 tests failed with \[removed\]/s,
+      /after 2 attempts\. Nothing was pushed\..*> a\.txt failed with \[removed\]/s,
     );
     world.agent.does("exit 3");
     await world.forge.comment(issue, "@bot again", "dev");

@@ -27,7 +27,7 @@ onEachForge((newProject) => {
     await forge.setCheck(forge.tip("main"), { name: "lint", state: "failed", output: "broken before" });
     await forge.setCheck(theirs, { name: "lint", state: "failed", output: "broken before" });
     await forge.setCheck(theirs, { name: "tests", state: "failed", output: "1 of 9 tests failed" });
-    await world.reply(pull, 3, /Pushed/);
+    await world.reply(pull, 3, /Pushed.*For the failed check\./s);
     expect(agent.prompts()[3]).toMatch(/The check "tests" has failed.*\n> 1 of 9 tests failed/);
     expect(agent.prompts()[3]).not.toContain("lint");
 
