@@ -87,13 +87,21 @@ async function withTriggers(scope: Scope, row: PollRow): Promise<TriggerScope | 
 }
 
 async function watch(scope: Scope, triggered: TriggerScope | undefined, row: PullRequestRow): Promise<void> {
-  const pull = await scope.forge.pullRequest(row.number).catch(ifGone);
+  const pull = await unlessDeleted(scope.forge, row.number);
   if (pull?.state !== "open") return end(scope, row, pull?.state ?? "closed");
   if (triggered?.triggers.user !== row.owner) return;
   const thread = await threadOf(triggered, { kind: "pull", number: row.number }, pull);
   // Only the label changes that, and it is found among the changes.
   if (thread.rounds.at(-1)?.details.refusal === "no rounds left") return;
   if ((await findingsOn(triggered, thread)).length > 0) await answerOn(triggered, thread.place);
+}
+
+async function unlessDeleted(forge: Forge, number: number): Promise<PullRequest | undefined> {
+  const pull = await forge.pullRequest(number).catch(ifGone);
+  if (pull) return pull;
+  // The answer is the same if the token can no longer see the repository. Then this rejects.
+  await forge.changedSince(Date.now());
+  return forge.pullRequest(number).catch(ifGone);
 }
 
 /** A round that is at work on it would only make a push that nobody wants. */

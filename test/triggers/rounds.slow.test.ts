@@ -98,6 +98,23 @@ onEachForge((newProject) => {
     expect([(await world.runs()).length, (await world.replies(pull)).length]).toEqual([3, 3]);
   });
 
+  test("a token that cannot see the repository for a while ends no pull request", async () => {
+    const world = await withForge(newProject());
+    const { forge } = world;
+    const { pull } = await world.firstRound();
+    let hidden = 0;
+    forge.front.fault = (request) => {
+      if (/\/issues\?/.test(request)) hidden++;
+      return { status: 404 };
+    };
+    await until(() => expect(hidden).toBeGreaterThan(2));
+    // As once its change is too old to be listed.
+    const nothing = { status: 200, headers: { "content-type": "application/json" }, body: "[]" };
+    forge.front.fault = (request) => (/[?&](since|updated_after)=/.test(request) ? nothing : undefined);
+    await forge.setCheck(pull.head, { name: "tests", state: "failed", output: "1 failed" });
+    await world.reply(pull, 1, /Pushed/);
+  });
+
   test("a branch that is deleted during a round ends it, and does not come back", async () => {
     const world = await withForge(newProject());
     const { forge, agent } = world;

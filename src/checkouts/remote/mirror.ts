@@ -120,7 +120,7 @@ export class Mirror {
     return `Reading the mirror of "${this.repository.name}"`;
   }
 
-  /** Whether someone who may write to the remote has put the commit on a branch or tag. The gateway's own push does not count. */
+  /** Whether someone who may write to the remote has put the commit on a branch or tag. A fork's branch does not count. */
   private async isVouchedFor({ ref, commit }: Start, step: Step): Promise<boolean> {
     if (ref === this.defaultBranch) return true;
     const others = ["--not", `--exclude=${FORK_BRANCHES}`, "--branches", "--tags"];
