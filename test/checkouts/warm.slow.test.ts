@@ -140,12 +140,18 @@ test("a checkout that is moved is like a new one, and repeats setup only where i
   expect([moved.read("a.txt"), await moved.changed()]).toEqual(["new\n", []]);
   await take(() => {}, "moved", "v1");
   await take(
-    () => {
-      remote.git("update-ref", "refs/pull/7/head", remote.commit({ "a.txt": "proposed\n" }, "gone"));
-      remote.git("branch", "-D", "gone");
-    },
+    () => remote.git("update-ref", "refs/pull/7/head", remote.commit({ "a.txt": "proposed\n" }, "proposal")),
     "moved",
     "refs/pull/7/head",
+  );
+  // Code that is on no branch is from a fork, and must not find what `setupEnv` has left.
+  await take(
+    () => {
+      remote.git("update-ref", "refs/pull/8/head", remote.commit({ "a.txt": "a stranger's\n" }, "gone"));
+      remote.git("branch", "-D", "gone");
+    },
+    "cold",
+    "refs/pull/8/head",
   );
   await take(() => remote.commitOnto("main", { lock: "2" }), "set_up_again");
   await take(() => remote.commit({ "settings.txt": "changed\n" }), "set_up_again");
