@@ -80,8 +80,7 @@ export async function withForge(
   expect(await gateway.reload(config)).toMatchObject({ msg: "config reloaded" });
   const since = new Date().toISOString();
   const read = async (path, token = "robot") => (await gateway.fetch(path, { token })).json();
-  const listings = () =>
-    forge.front.requests.filter(({ url }) => /\/issues\?(?!.*\bpage=[2-9])/.test(url)).length;
+  const listings = () => forge.front.requests.filter(({ url }) => /\/issues\?(?!.*\bpage=[2-9])/.test(url));
 
   const world = {
     ...{ forge, agent, gateway, config, read },
@@ -89,8 +88,8 @@ export async function withForge(
     audit: async (event) => (await read(`/v2/audit?event=${event}&since=${since}`, "ops")).records.reverse(),
     /** Waits until a whole poll has begun and ended. */
     async polled() {
-      const count = listings();
-      await until(() => expect(listings()).toBeGreaterThan(count + 2));
+      const count = listings().length;
+      await until(() => expect(listings().length).toBeGreaterThan(count + 2));
     },
     replies: async (subject) => (await forge.comments(subject)).filter(({ author }) => author === "bot"),
     /** Waits until the gateway has this many comments there, and the last one matches. Gives that one's text. */
@@ -110,7 +109,8 @@ export async function withForge(
       return { issue, pull: (await forge.pulls()).at(-1) };
     },
   };
-  if (triggers) await until(() => expect(listings()).toBeGreaterThan(0));
+  // Until the forge has answered the first poll, that one could still find what the test does next.
+  if (triggers) await until(() => expect(listings().filter(({ status }) => status > 0)).not.toEqual([]));
   return world;
 }
 
