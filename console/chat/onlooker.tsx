@@ -1,8 +1,9 @@
 import { Eye } from "lucide-react";
 import { useRef } from "react";
 import type { Session } from "../../client/sessions.ts";
-import { refresh, useHistory } from "../api/queries.ts";
+import { refresh } from "../api/queries.ts";
 import { request, sessionPath } from "../api/request.ts";
+import { useHistory } from "../api/sessions.ts";
 import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { UserLabel } from "../parts/user.tsx";

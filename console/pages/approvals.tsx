@@ -5,7 +5,7 @@ import type { Approval } from "../../client/sessions.ts";
 import type { Me } from "../../client/tokens.ts";
 import { useApprovals, useOutcome } from "../api/approvals.ts";
 import { useLabel } from "../api/people.ts";
-import { useSession } from "../api/queries.ts";
+import { useSession } from "../api/sessions.ts";
 import { permissionOf, RequestCard } from "../chat/request.tsx";
 import { lostAnswer, Verdict } from "../chat/verdict.tsx";
 import { Folder } from "../content/short-path.ts";

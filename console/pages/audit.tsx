@@ -1,7 +1,7 @@
 import { ScrollText } from "lucide-react";
 import type { AuditRecord } from "../../client/audit.ts";
 import type { Me } from "../../client/tokens.ts";
-import { useAudit } from "../api/queries.ts";
+import { useAudit } from "../api/audit.ts";
 import { Data } from "../content/code.tsx";
 import { Badge } from "../parts/badge.tsx";
 import { FilterBar } from "../parts/controls/filter-bar.tsx";

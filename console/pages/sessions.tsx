@@ -2,7 +2,7 @@ import { MessagesSquare } from "lucide-react";
 import type { Session } from "../../client/sessions.ts";
 import type { Me } from "../../client/tokens.ts";
 import { useRepositories } from "../api/checkouts.ts";
-import { useSessions } from "../api/queries.ts";
+import { useSessions } from "../api/sessions.ts";
 import { Age } from "../parts/age.tsx";
 import { FilterBar } from "../parts/controls/filter-bar.tsx";
 import { SearchField } from "../parts/controls/search-field.tsx";

@@ -1,7 +1,7 @@
 import { Cable, Download, RefreshCw } from "lucide-react";
 import { useState } from "react";
 import type { Session } from "../../client/sessions.ts";
-import { type TraceLine, useTrace } from "../api/queries.ts";
+import { type TraceLine, useTrace } from "../api/trace.ts";
 import { Data } from "../content/code.tsx";
 import { IconButton } from "../parts/controls/button.tsx";
 import { Fold } from "../parts/controls/fold.tsx";

@@ -1,6 +1,6 @@
 import { LogOut } from "lucide-react";
 import type { Me } from "../../client/tokens.ts";
-import { useSessions } from "../api/queries.ts";
+import { useSessions } from "../api/sessions.ts";
 import { signOut } from "../api/sign-out.ts";
 import { savedToken } from "../api/token.ts";
 import { Age } from "../parts/age.tsx";
