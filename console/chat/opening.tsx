@@ -1,6 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { prefetchSession } from "../api/sessions.ts";
+import { withoutCodes } from "../content/ansi.ts";
 import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
@@ -49,7 +50,7 @@ export function Opening({ options, onOpened, onFailed, onRetry, onCancel }: Prop
           : `Starting ${options.agent}`}
         …
       </Working>
-      <small className="clip path">{progress?.text}</small>
+      <small className="clip path">{withoutCodes(progress?.text ?? "")}</small>
       <Button onClick={onCancel}>Cancel</Button>
     </div>
   );

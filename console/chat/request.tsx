@@ -52,7 +52,7 @@ export function RequestCard({ permission, place, onAnswer, ending, children }: P
         <span className="badge">{host ? "network" : toolCall.kind}</span>
       </header>
       <Boundary fallback={<Data value={toolCall} />}>
-        {host ? <HostDetails host={host} /> : <ToolDetails call={toolCall} />}
+        {host ? <HostDetails host={host} /> : <ToolDetails call={toolCall} isRequest />}
       </Boundary>
       <footer className="row wrap">
         {options.map((option, index) => (

@@ -1,5 +1,6 @@
-import type { ContentBlock } from "@agentclientprotocol/sdk";
+import type { ContentBlock, EmbeddedResource } from "@agentclientprotocol/sdk";
 import { Paperclip } from "lucide-react";
+import { Code } from "./code.tsx";
 import { Plain } from "./plain.tsx";
 
 export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -7,19 +8,35 @@ export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"
 /** An image is drawn only from its own bytes, never from its `uri`. */
 export function Block({ content }: { content: ContentBlock }) {
   if (content.type === "text") return <Plain text={content.text} />;
-  if (content.type === "image" && content.data && IMAGE_TYPES.includes(content.mimeType)) {
-    return (
-      <img className="picture" src={`data:${content.mimeType};base64,${content.data}`} alt="Attachment" />
-    );
-  }
+  if (content.type === "resource") return <Resource resource={content.resource} />;
+  if (content.type === "resource_link") return <Name>{content.name}</Name>;
+  return (
+    (content.type === "image" && pictureOf(content.mimeType, content.data)) || <Name>{content.type}</Name>
+  );
+}
+
+function Resource({ resource }: Pick<EmbeddedResource, "resource">) {
+  return (
+    <div className="resource">
+      <Name>{resource.uri}</Name>
+      {"text" in resource ? (
+        <Code text={resource.text} language={resource.uri.split(".").at(-1)} />
+      ) : (
+        pictureOf(resource.mimeType ?? "", resource.blob)
+      )}
+    </div>
+  );
+}
+
+function Name({ children }: { children: string }) {
   return (
     <p className="row muted">
-      <Paperclip /> {nameOf(content)}
+      <Paperclip /> {children}
     </p>
   );
 }
 
-function nameOf(content: ContentBlock): string {
-  if (content.type === "resource_link") return content.name;
-  return content.type === "resource" ? content.resource.uri : content.type;
+function pictureOf(mimeType: string, data: string) {
+  if (!data || !IMAGE_TYPES.includes(mimeType)) return undefined;
+  return <img className="picture" src={`data:${mimeType};base64,${data}`} alt="Attachment" />;
 }

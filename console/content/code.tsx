@@ -1,16 +1,24 @@
 import { Check, Copy } from "lucide-react";
-import { useState } from "react";
+import { type ReactNode, useState } from "react";
 import { IconButton } from "../parts/controls/button.tsx";
 import { Highlighted } from "./highlighted.tsx";
 
 export function Code({ text, language }: { text: string; language?: string }) {
+  return (
+    <CodeFrame text={text}>
+      <Highlighted text={text} language={language} />
+    </CodeFrame>
+  );
+}
+
+/** `text` is what its button copies. */
+export function CodeFrame({ text, children }: { text: string; children: ReactNode }) {
   const [isCopied, setCopied] = useState(false);
   return (
     <div className="code">
-      <pre>
-        <code>
-          <Highlighted text={text} language={language} />
-        </code>
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard scrolls it */}
+      <pre tabIndex={0}>
+        <code>{children}</code>
       </pre>
       {/* Browsers offer the clipboard only over HTTPS and on localhost. */}
       {isSecureContext && (

@@ -17,9 +17,11 @@ import {
 } from "lucide-react";
 import type { ToolCall } from "../../client/index.ts";
 import { Fold } from "../parts/controls/fold.tsx";
+import { withoutCodes } from "./ansi.ts";
 import { Block } from "./block.tsx";
 import { Code, Data } from "./code.tsx";
 import { Diff } from "./diff.tsx";
+import { Output } from "./output.tsx";
 import { useShortPath } from "./short-path.ts";
 
 const ICONS = new Map<string, LucideIcon>(
@@ -58,7 +60,8 @@ export function ToolCard({ call, isLive }: { call: ToolCall; isLive: boolean }) 
   );
 }
 
-export function ToolDetails({ call }: { call: ToolCall }) {
+/** A request is shown as it came, since a terminal's codes could hide a part of it. */
+export function ToolDetails({ call, isRequest }: { call: ToolCall; isRequest?: boolean }) {
   const { diffs, input, locations, content } = call;
   const shorten = useShortPath();
   const paths = locations
@@ -79,7 +82,7 @@ export function ToolDetails({ call }: { call: ToolCall }) {
       )}
       {output !== undefined && (
         <Fold summary="Output" startsOpen>
-          <Data value={output} />
+          {isRequest ? <Data value={output} /> : <Result value={output} />}
         </Fold>
       )}
       {content.map(
@@ -89,6 +92,16 @@ export function ToolDetails({ call }: { call: ToolCall }) {
       )}
     </div>
   );
+}
+
+function Result({ value }: { value: unknown }) {
+  if (typeof value === "string") return <Output text={value} />;
+  const json = JSON.stringify(
+    value,
+    (_, field) => (typeof field === "string" ? withoutCodes(field) : field),
+    2,
+  );
+  return <Code text={json} language="json" />;
 }
 
 function Status({ status, isLive }: { status: ToolCall["status"]; isLive: boolean }) {
