@@ -1,3 +1,30 @@
+/** All that the gateway records. It can write no other event, so the console's list of them stays whole. */
+export const AUDIT_EVENTS = [
+  "permission",
+  "network",
+  "path",
+  "mode",
+  "command",
+  "mcp",
+  "push",
+  "pull_request",
+  "trigger",
+  "schedule",
+  "share",
+  "copy",
+  "shell",
+  "forward",
+  "hidden_prompt",
+  "session",
+  "resources",
+  "sign_in",
+  "token",
+  "user",
+  "reload",
+] as const;
+
+export type AuditEvent = (typeof AUDIT_EVENTS)[number];
+
 /** A record as `GET /v2/audit` gives it. */
 export interface AuditRecord {
   /** An ISO date. */
@@ -6,8 +33,9 @@ export interface AuditRecord {
   user: string;
   agent?: string;
   sessionId?: string;
-  /** Such as `permission`, `network`, `push` or `sign_in`. */
-  event: string;
+  /** Present once that session has been deleted. */
+  sessionDeleted?: true;
+  event: AuditEvent;
   /** allow, deny, ask or cancelled. */
   decision: string;
   /** `policy`, or who answered. */

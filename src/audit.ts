@@ -1,15 +1,19 @@
-import type { AuditRecord as Listed } from "../client/audit.ts";
+import type { AuditEvent, AuditRecord as Listed } from "../client/audit.ts";
 
 export interface AuditRecord extends Omit<Listed, "at"> {
   at: number;
+  /** An id, on the first of two records: a question, or a shell or forward that is opened. It is not shown. */
+  opening?: string;
+  /** That id, on the second. Only one such record is stored, though several nodes may write it. */
+  closing?: string;
 }
 
 /** A record whose time, user, agent and session the receiver knows. */
-export type AuditEntry = Pick<AuditRecord, "event" | "decision" | "by" | "rule" | "answer" | "subject">;
+export type AuditEntry = Omit<AuditRecord, "at" | "user" | "agent" | "sessionId" | "sessionDeleted">;
 
 const MAX_TEXT = 1000;
 
-export function denial(event: string, rule: string, subject: AuditEntry["subject"]): AuditEntry {
+export function denial(event: AuditEvent, rule: string, subject: AuditEntry["subject"]): AuditEntry {
   return { event, decision: "deny", by: "policy", rule, subject };
 }
 

@@ -25,7 +25,7 @@ export class Reloads {
   ) {}
 
   private async reload(user: string): Promise<Reloaded> {
-    const entry = { event: "reload", by: user || "SIGHUP", rule: "config" };
+    const entry = { event: "reload", by: user || "SIGHUP", rule: "config" } as const;
     try {
       const { users, warnings, ignored } = await this.apply();
       for (const change of users) this.auditChange(change);

@@ -27,10 +27,12 @@ export function Verdict({ outcome, title }: { outcome?: Outcome; title?: string 
 }
 
 function inWords({ decision, by, rule, answer }: Outcome, decider: string): string {
+  if (by === "interruption") return "Not answered before the gateway stopped";
   if (decision === "cancelled") return "Withdrawn";
   const verb = decision === "allow" ? "Allowed" : "Rejected";
   if (rule === REMEMBERED) return `${verb} by an earlier “always”`;
   if (by === "timeout") return `${verb}, as nobody answered in time`;
+  if (by === "unattended") return `${verb}, as nobody could be asked`;
   return answer === "always" ? `${verb} for the rest of the session by ${decider}` : `${verb} by ${decider}`;
 }
 

@@ -38,7 +38,7 @@ export function scheduleRoutes(app: TypedApp, { schedules, runs, audit }: Gatewa
     checkAdmin(user);
     const fired = await Promise.all((await schedules.fireNow(name)).map((id) => runs.read(user, id)));
     const subject = { title: `The schedule ${name} was fired`, schedule: name };
-    const entry = { event: "schedule", decision: "allow", by: user.name, rule: "admin", subject };
+    const entry = { event: "schedule", decision: "allow", by: user.name, rule: "admin", subject } as const;
     audit(auditRecordOf({ owner: fired[0]?.user ?? user.name }, entry));
     return reply.code(202).send({ runs: fired });
   });

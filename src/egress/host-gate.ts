@@ -120,7 +120,7 @@ export class HostGate {
     const key = [session?.id, decision, rule, rule === TOO_MANY_HOSTS || subject.host].join();
     if (isAudited || this.audited.has(key)) return;
     this.audited.set(key, true);
-    const entry = { event: "network", decision, by, rule, subject };
+    const entry = { event: "network", decision, by, rule, subject } as const;
     this.context.audit(auditRecordOf({ owner: user, agent, id: session?.id }, entry));
   }
 }
@@ -135,5 +135,9 @@ function causeOf(name: string, { by, rule }: HostAnswer): string {
   if (rule === TOO_MANY_HOSTS) return `this worker has tried ${rule}. Wait, and try again.`;
   if (rule === NOT_PUBLIC) return `it is ${rule}, and no rule spells it out. ${fix}`;
   if (by === "policy") return `the policy denies it (${rule}). ${fix}`;
-  return `it needs approval (${rule}), and ${by === "unattended" ? "nobody could be asked" : "got none"}. ${fix}`;
+  const needs = `it needs approval (${rule})`;
+  if (by === "unattended") return `${needs}, and nobody could be asked. ${fix}`;
+  if (by === "timeout") return `${needs}, and nobody answered in time. ${fix}`;
+  if (by === "cancel") return `${needs}, and the request was withdrawn. ${fix}`;
+  return `${needs}, and a person rejected it. That holds for the rest of this turn.`;
 }

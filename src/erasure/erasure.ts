@@ -77,7 +77,7 @@ export class Erasure {
     const person = labelOf({ name, ...profiles.get(name) });
     const audit = (change: string, counts?: object) => {
       const subject = { title: `${person} was ${change}`, change, ...counts };
-      const entry = { event: "user", decision: "deny", by: admin.name, rule: "admin" };
+      const entry = { event: "user", decision: "deny", by: admin.name, rule: "admin" } as const;
       this.context.audit(auditRecordOf({ owner: name }, { ...entry, subject }));
     };
     try {

@@ -59,7 +59,13 @@ export class Gate {
 
   #checkMcpServer(user: User, agent: string, server: unknown): void {
     const { allowed, rule, subject } = decideMcpServer(this.context.config.policy, fieldsOf(server));
-    const entry = { event: "mcp", decision: allowed ? "allow" : "deny", by: "policy", rule, subject };
+    const entry = {
+      event: "mcp",
+      decision: allowed ? "allow" : "deny",
+      by: "policy",
+      rule,
+      subject,
+    } as const;
     this.context.audit(auditRecordOf({ owner: user.name, agent }, entry));
     if (allowed) return;
     const message = `The MCP server "${subject.name}" matches nothing in ${rule}. Leave it out, or have an operator list it there.`;

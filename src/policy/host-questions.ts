@@ -55,8 +55,9 @@ export class HostQuestions {
   async #put(host: string, rule: string): Promise<HostAnswer> {
     const { scope, client } = this;
     const call = toolCallFor(host);
-    const entry = { event: "network", rule, subject: { host, ...call } };
-    scope.audit({ ...entry, decision: "ask", by: "policy" });
+    const entry = { event: "network", rule, subject: { host, ...call } } as const;
+    const question = randomUUID();
+    scope.audit({ ...entry, decision: "ask", by: "policy", opening: question });
     const toolCall = { ...call, status: "pending", rawInput: { host } };
     const { response, by } = await client.ask({
       sessionId: scope.record.id,
@@ -65,7 +66,7 @@ export class HostQuestions {
     });
     const { decision, lasts } = readAnswer(response, GATEWAY_OPTIONS);
     const answer = lasts === "always" && !scope.remember(decision, `host:${host}`) ? "once" : lasts;
-    scope.audit({ ...entry, decision, by, answer });
+    scope.audit({ ...entry, decision, by, answer, closing: question });
     await client.record({ ...call, decision, by, rule, answer });
     return { decision, by, rule, isAudited: true };
   }

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { Decision } from "../../client/chat/snapshot.ts";
 import { type AuditEntry, clip } from "../audit.ts";
 import { Refusal } from "../rpc/errors.ts";
@@ -76,13 +77,13 @@ export class TurnPermissions {
       command: call.command && clip(call.command),
       paths: call.paths.slice(0, MAX_AUDITED_PATHS).map(clip),
     };
-    const audit = (decision: string, by: string, { rule, denied }: Verdict, answer?: AuditEntry["answer"]) =>
+    const audit = (decision: string, by: string, { rule, denied }: Verdict, more: Partial<AuditEntry>) =>
       this.scope.audit({
         event: "permission",
         decision,
         by,
         rule,
-        answer,
+        ...more,
         subject: denied ? { ...subject, path: clip(denied.path) } : subject,
       });
 
@@ -95,8 +96,10 @@ export class TurnPermissions {
     }
     let outcome: Outcome = { decision: verdict.action === "allow" ? "allow" : "deny", by: "policy", verdict };
 
+    let question: string | undefined;
     if (verdict.action === "ask") {
-      audit("ask", "policy", verdict);
+      question = randomUUID();
+      audit("ask", "policy", verdict, { opening: question });
       const { response, by } = await client.ask(request);
       outcome = { ...readAnswer(response, options), by, verdict };
       if (outcome.lasts === "always" && !this.scope.remember(outcome.decision, always))
@@ -104,7 +107,8 @@ export class TurnPermissions {
       // While the person thought, a link may have changed, or the config.
       const now = outcome.decision === "allow" ? this.scope.decide(call) : undefined;
       if (now?.action === "deny") {
-        audit("allow", by, verdict, outcome.lasts);
+        audit("allow", by, verdict, { answer: outcome.lasts, closing: question });
+        question = undefined;
         outcome = { decision: "deny", by: "policy", verdict: now };
       }
     }
@@ -113,7 +117,7 @@ export class TurnPermissions {
     }
 
     const { decision, by } = outcome;
-    audit(decision, by, outcome.verdict, outcome.lasts);
+    audit(decision, by, outcome.verdict, { answer: outcome.lasts, closing: question });
     await client.record({
       toolCallId,
       title: subject.title,

@@ -60,6 +60,12 @@ async function chargedSince({ store }: Context, { id, createdAt }: SessionRecord
 
 function audit({ audit }: Context, row: PullRequestRow, action: string, by: string): void {
   const { owner, agent, sessionId: id, number, url } = row;
-  const entry = { event: "pull_request", decision: "allow", by, rule: "", subject: { action, number, url } };
+  const entry = {
+    event: "pull_request",
+    decision: "allow",
+    by,
+    rule: "",
+    subject: { action, number, url },
+  } as const;
   audit(auditRecordOf({ owner, agent, id }, entry));
 }

@@ -270,7 +270,7 @@ export class Sessions {
     session.unload();
   }
 
-  /** Closes the turns that a gateway left open when it died. */
+  /** Closes the turns, questions, shells and forwards that a gateway left open when it died. */
   async recover(): Promise<void> {
     const abandoned = await this.context.store.sessions.abandoned();
     const sessions = abandoned.map((record) => this.hold(record));

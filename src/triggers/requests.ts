@@ -88,6 +88,6 @@ export function auditTrigger(
     by: "forge",
     rule,
     subject: { repository: repository.name, url, ...details },
-  };
+  } as const;
   context.audit(auditRecordOf({ owner: triggers.user, id: sessionId }, entry));
 }

@@ -128,6 +128,7 @@ export class Holds {
   private audited({ purpose, ending }: Entry, worker: Worker, environment: Environment): Hold {
     const { event, subject } = purpose;
     const openedAt = Date.now();
+    const id = randomUUID();
     const audit = (action: "opened" | "closed", more?: AuditEntry["subject"]) =>
       this.session.audit({
         event,
@@ -135,6 +136,7 @@ export class Holds {
         by: this.session.record.owner,
         rule: event === "shell" ? "policy.shell" : "owner",
         subject: { ...subject, title: `${subject.title} was ${action}`, action, ...more },
+        ...(action === "opened" ? { opening: id } : { closing: id }),
       });
     audit("opened");
     let outcome: Params | undefined;
@@ -149,7 +151,7 @@ export class Holds {
       outcome = given;
       ending.abort(new Refusal("request_cancelled", "It was closed."));
     };
-    return { id: randomUUID(), worker, environment, ended: ending.signal, release };
+    return { id, worker, environment, ended: ending.signal, release };
   }
 }
 

@@ -4,6 +4,7 @@ import type { Reader } from "../client.ts";
 import { type IfRunning, logFields, type SessionContext } from "../context.ts";
 import { checkStorageQuota } from "../quotas.ts";
 import { busy, interrupted, sessionNotFound } from "../refusals.ts";
+import { closeLeftOpen } from "./left-open.ts";
 import { LogWriter } from "./writer.ts";
 
 /** One session's record and log in this process: who reads it, and the claim to write it. */
@@ -18,7 +19,7 @@ export class SessionLog {
 
   constructor(
     readonly record: SessionRecord,
-    private readonly context: Pick<SessionContext, "store" | "cluster" | "users" | "logger">,
+    private readonly context: Pick<SessionContext, "store" | "cluster" | "users" | "logger" | "audit">,
     /** What the agent says can no longer be kept. */
     private readonly onUnwritable: (error: RpcError) => void,
     /** Ends what the last writer left running. `openTurn` is the turn that it left open, which is closed next. */
@@ -45,8 +46,8 @@ export class SessionLog {
   }
 
   /**
-   * Makes this gateway the writer. A turn that the last writer left open is closed first. Another node
-   * that holds the session is asked to let go, unless `ifRunning` is null.
+   * Makes this gateway the writer. A turn or a question that the last writer left open is closed first. Another
+   * node that holds the session is asked to let go, unless `ifRunning` is null.
    */
   claim(ifRunning: IfRunning | null = "refuse"): Promise<LogWriter> {
     this.claiming ??= this.takeOver(ifRunning).catch((error: unknown) => {
@@ -122,11 +123,14 @@ export class SessionLog {
     if (!stored && ifRunning) stored = await cluster?.take(this.record.id, ifRunning);
     if (!stored) throw sessionNotFound();
     const [last] = stored.state === "running" ? await store.log.turns(stored.key, stored.turns) : [];
+    // The first writer's epoch is 1.
+    const leftOpen = stored.epoch > 1 ? await store.audit.leftOpen(stored.id) : [];
     this.follow(stored);
     const writer = new LogWriter(store.log, this.record, this);
     this.claimed = writer;
     this.hasFailed = false;
     this.onClaimed(last?.lastSeq === null ? last.turn : undefined);
+    for (const record of leftOpen) closeLeftOpen(record, this.context, writer);
     if (last?.lastSeq === null) writer.endTurn(last, { error: interrupted().toJSON() });
     else if (stored.state === "running") writer.setState("idle");
     await writer.flushed();

@@ -138,7 +138,7 @@ export class Turn {
     for (const block of params.prompt)
       writer.add(hiddenIf(hidesUser(hidden), promptEntry(client.uid, record.id, block)));
     if (promptId !== undefined) details.addPromptId(promptId);
-    const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "" };
+    const entry = { event: "hidden_prompt", decision: "allow", by: client.user.name, rule: "" } as const;
     if (hidden) this.session.audit({ ...entry, subject: { hidden, turn: row.turn } });
     this.logging.resolve();
     return row;

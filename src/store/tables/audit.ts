@@ -7,6 +7,12 @@ import { Table } from "./table.ts";
 const DELETE_ROWS = 200;
 /** SQLite reads on the event loop, so a search goes through this many records at a time. */
 const SEARCH_ROWS = 2000;
+/** How far back an opening is looked for. */
+const RECENT_ROWS = 10_000;
+/** `add` starts the details with `{"opening":"<UUID>` or `{"closing":"<UUID>`, so no query has to parse them. */
+const PAIR_KEY = sql`substr(details, 3, 7)`;
+const PAIR_ID = sql`substr(details, 13, 36)`;
+const COLUMNS = sql`id, at, owner as "user", agent, session_id as "sessionId", event, decision, details`;
 
 export interface AuditQuery {
   user?: string;
@@ -30,11 +36,35 @@ type Row = Pick<AuditRecord, "at" | "user" | "event" | "decision"> & {
 };
 
 export class AuditTable extends Table {
-  async add({ at, user, agent, sessionId, event, decision, ...details }: AuditRecord): Promise<void> {
+  async add(record: AuditRecord): Promise<void> {
+    const {
+      at,
+      user,
+      agent = null,
+      sessionId = null,
+      event,
+      decision,
+      opening,
+      closing,
+      ...details
+    } = record;
+    // A node that wakes after its lease ends what the session's next writer has ended already.
+    const isDue = closing
+      ? sql`coalesce((select ${PAIR_KEY} from audit where session_id = ${sessionId} and ${PAIR_ID} = ${closing}
+          order by id desc limit 1), '') <> 'closing'`
+      : sql`true`;
     await this.db.write(sql`
       insert into audit (at, owner, agent, session_id, event, decision, details)
-      values (${at}, ${user}, ${agent ?? null}, ${sessionId ?? null}, ${event}, ${decision},
-        ${JSON.stringify(details)})`);
+      select cast(${at} as bigint), ${user}, ${agent}, ${sessionId}, ${event}, ${decision},
+        ${JSON.stringify({ opening, closing, ...details })}
+      where ${isDue}`);
+  }
+
+  /** The session's openings that have no closing, oldest first. */
+  async leftOpen(sessionId: string): Promise<AuditRecord[]> {
+    const ids = sql`select id from (${unclosedAmong(sql`session_id = ${sessionId}`)}) as unclosed`;
+    const rows = await this.db.read<Row>(sql`select ${COLUMNS} from audit where id in (${ids}) order by id`);
+    return rows.map(recordOf);
   }
 
   /** Ids rise with time, so it reads only the oldest records, a batch at a time, and needs no index. */
@@ -67,8 +97,7 @@ export class AuditTable extends Table {
     })}`;
     const among = (records: Sql, limit: number) =>
       db.read<Row>(sql`
-        select id, at, owner as "user", agent, session_id as "sessionId", event, decision, details
-        from (${records}) as records where ${filters} order by id desc limit ${limit}`);
+        select ${COLUMNS} from (${records}) as records where ${filters} order by id desc limit ${limit}`);
     if (db.dialect === "postgres")
       return among(sql`select * from audit where ${matching({ "id <": query.cursor })}`, count);
 
@@ -84,6 +113,15 @@ export class AuditTable extends Table {
       before = last.id;
     }
   }
+}
+
+/** Selects the `id` and `session_id` of each opening with no closing, among the newest records that pass the condition. */
+export function unclosedAmong(condition: Sql): Sql {
+  return sql`
+    select max(id) as id, session_id from (
+      select id, session_id, ${PAIR_KEY} as side, ${PAIR_ID} as pair from audit
+      where ${condition} order by id desc limit ${RECENT_ROWS}) as recent
+    where side in ('opening', 'closing') group by session_id, pair having min(side) = 'opening'`;
 }
 
 function recordOf({ id: _id, agent, sessionId, details, ...columns }: Row): AuditRecord {

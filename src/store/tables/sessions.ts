@@ -4,6 +4,7 @@ import { eraseRows } from "../erase-rows.ts";
 import { isFree, isOurs } from "../leases.ts";
 import { contains, matching, type Sql, sql } from "../sql.ts";
 import { ownerContains } from "./accounts.ts";
+import { unclosedAmong } from "./audit.ts";
 import type { CheckoutRecord } from "./checkouts.ts";
 import { Table } from "./table.ts";
 import { isSharedWith, type Viewer } from "./viewers.ts";
@@ -148,10 +149,13 @@ export class SessionTable extends Table {
     return row ?? { sessions: 0, bytes: 0 };
   }
 
-  /** Sessions whose log ends in the middle of a turn that no live node is running. */
+  /** Sessions that were left at work, mostly in the middle of a turn, and that no live node holds. */
   abandoned(): Promise<SessionRecord[]> {
     const runsHere = this.db.node === null ? sql`false` : isOurs(this.db);
-    return this.select(sql`state = 'running' and ${isFree(this.db, "sessions")} and not ${runsHere}`);
+    // Between turns, only the audit knows of a question that waited or a shell that was open.
+    const wasAtWork = sql`id in (select id from sessions where state = 'running'
+      union select session_id from (${unclosedAmong(sql`true`)}) as unclosed)`;
+    return this.select(sql`${wasAtWork} and ${isFree(this.db, "sessions")} and not ${runsHere}`);
   }
 
   untouchedSince(time: number, limit: number): Promise<SessionRecord[]> {
