@@ -2,7 +2,6 @@ import type { AuthMethod, ContentBlock } from "@agentclientprotocol/sdk";
 import type { CheckoutProgress, Verified } from "../checkouts.ts";
 import { GatewayError, hasCode } from "../error.ts";
 import { ACP, GATEWAY } from "../methods.ts";
-import type { WhenBusy } from "../sessions.ts";
 import {
   AGENT_META,
   fieldsOf,
@@ -16,12 +15,12 @@ import {
 import { type ChatEvents, Emitter } from "./events.ts";
 import { handshake, initializeResultOf } from "./handshake.ts";
 import { fetchJson, routeOf } from "./http.ts";
-import type { ChatOptions, Replay, ReplayQuery, Reply, SessionSummary } from "./options.ts";
+import type { ChatOptions, Replay, ReplayQuery, Reply, SendOptions, SessionSummary } from "./options.ts";
 import { Permissions } from "./permissions.ts";
 import { Prompt } from "./prompt.ts";
 import { ReconnectingSocket } from "./reconnecting-socket.ts";
 import { Session, shownOf } from "./session.ts";
-import type { ChatSnapshot, ConnectionState, Hidden, Turn } from "./snapshot.ts";
+import type { ChatSnapshot, ConnectionState, Turn } from "./snapshot.ts";
 import type { Socket } from "./socket.ts";
 import { mergeToolCall } from "./tool-call.ts";
 import { PAGE_TURNS } from "./transcript.ts";
@@ -99,7 +98,7 @@ export class AgentChatClient {
   /** Resolves when the turn ends, and rejects if that is with an error. */
   async sendMessage(
     message: string | readonly ContentBlock[],
-    { hidden, whenBusy }: { hidden?: Hidden; whenBusy?: WhenBusy } = {},
+    { hidden, whenBusy, promptId }: SendOptions = {},
   ): Promise<Reply> {
     const session = this.#session;
     if (session.prompts.size > 0 && !whenBusy)
@@ -108,11 +107,19 @@ export class AgentChatClient {
         "The last message's turn has not ended. Wait, call cancel(), or send this one with whenBusy.",
       );
     const content = typeof message === "string" ? [{ type: "text" as const, text: message }] : [...message];
-    const prompt = new Prompt<Turn>(withGatewayMeta({ prompt: content }, { hidden, whenBusy }));
+    const prompt = new Prompt<Turn>(withGatewayMeta({ prompt: content }, { hidden, whenBusy }), promptId);
+    const changes = [...session.changes];
     session.prompts.add(prompt);
     this.#changed();
     try {
-      const turn = await this.#inSession((socket, sessionId) => prompt.deliver(socket, sessionId));
+      const delivered = this.#inSession(async (socket, sessionId) => {
+        // The turn must not run on a mode or a model that its author has left.
+        await Promise.all(changes);
+        session.recognize(prompt);
+        if (prompt.logged || prompt.wasQueued) this.#changed();
+        return prompt.deliver(socket, sessionId);
+      });
+      const turn = await Promise.race([delivered, prompt.dropped.promise]);
       if (!turn) return { stopReason: "cancelled", text: "" };
       if (turn.error) throw turn.error;
       const text = turn.parts.map((part) => (part.type === "text" ? part.text : "")).join("");
@@ -128,7 +135,7 @@ export class AgentChatClient {
     const session = this.#session;
     const prompt = session.currentPrompt;
     const draft = session.transcript.latest;
-    if (prompt) prompt.isCancelled = true;
+    prompt?.cancel();
     // After a reconnect, the turn that runs may be a later one.
     const isDue = () => (prompt?.wasSent && session.prompts.has(prompt)) || draft?.facts.running;
     if (isDue())
@@ -222,7 +229,9 @@ export class AgentChatClient {
 
   async #set(name: "mode" | "model", value: string): Promise<void> {
     const session = this.#session;
-    await this.#inSession((socket) => session.set(socket, name, value));
+    const change = this.#inSession((socket) => session.set(socket, name, value));
+    session.changes.add(change);
+    await change.finally(() => session.changes.delete(change));
     this.#changed();
   }
 

@@ -30,6 +30,10 @@ export class Draft {
     this.made = undefined;
   }
 
+  addPromptId(id: string | undefined): void {
+    if (id !== undefined) this.note({ promptIds: [...(this.facts.promptIds ?? []), id] });
+  }
+
   addUserContent(block: ContentBlock): void {
     const last = this.parts.at(-1);
     if (last?.type === "user")

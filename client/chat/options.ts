@@ -1,8 +1,9 @@
 import type { StopReason } from "@agentclientprotocol/sdk";
 import type { Checkout } from "../checkouts.ts";
+import type { WhenBusy } from "../sessions.ts";
 import type { Timeouts } from "../waiting.ts";
 import type { Params } from "../wire.ts";
-import type { Turn } from "./snapshot.ts";
+import type { Hidden, Turn } from "./snapshot.ts";
 
 export interface ChatOptions extends Timeouts {
   /** The gateway's address, such as `http://127.0.0.1:2468`. */
@@ -26,6 +27,13 @@ export interface ChatOptions extends Timeouts {
     url: string,
     protocols: string[],
   ) => object;
+}
+
+export interface SendOptions {
+  hidden?: Hidden;
+  whenBusy?: WhenBusy;
+  /** Names the message. If the session has one by this name, the call waits for that one's turn, and sends nothing. */
+  promptId?: string;
 }
 
 export interface Reply {

@@ -10,7 +10,7 @@ const LATE_ARRIVAL = 2000;
 
 /** A prompt that outlives its socket. The session's log says whether it arrived, and how its turn ended. */
 export class Prompt<Ending> {
-  readonly id = uniqueId();
+  readonly id: string;
   /** Known once its turn has started: the turn's number, and the seq of the prompt's last block. */
   logged?: { turn: number; lastSeq: number };
   isCancelled = false;
@@ -21,13 +21,29 @@ export class Prompt<Ending> {
   /** With nothing, it was withdrawn from the queue. */
   readonly ended = new Deferred<Ending | undefined>();
 
-  /** The parameters of `session/prompt`, less the session's id. */
-  constructor(readonly params: Params) {}
+  /** It was cancelled before it went out, so there is no socket to wait for. */
+  readonly dropped = new Deferred<undefined>();
+
+  constructor(
+    /** The parameters of `session/prompt`, less the session's id. */
+    readonly params: Params,
+    /** With an id from its author, an earlier client may have sent it already. */
+    private readonly givenId?: string,
+  ) {
+    this.id = givenId ?? uniqueId();
+  }
+
+  cancel(): void {
+    this.isCancelled = true;
+    if (!this.wasSent && !this.logged) this.dropped.resolve(undefined);
+  }
 
   /** Call it again with each new socket, once that has caught up with the log. Undefined if it got no turn. */
   async deliver(socket: Socket, sessionId: unknown): Promise<Ending | undefined> {
-    if (!this.logged && this.isCancelled) return undefined;
-    if (!this.logged && !this.wasQueued) await this.send(socket, sessionId);
+    if (!this.logged && !this.wasQueued) {
+      if (this.isCancelled) return undefined;
+      await this.send(socket, sessionId);
+    }
     return Promise.race([this.ended.promise, socket.lost.promise]);
   }
 
@@ -49,7 +65,7 @@ export class Prompt<Ending> {
   }
 
   private async send(socket: Socket, sessionId: unknown): Promise<void> {
-    const isRepeat = this.wasSent;
+    const isRepeat = this.wasSent || this.givenId !== undefined;
     const meta = { ...gatewayMetaOf(this.params), promptId: this.id };
     this.wasSent = true;
     try {

@@ -35,6 +35,8 @@ export class Session {
   transcript: Transcript;
   /** This client's, oldest first, until their turns have ended. */
   readonly prompts = new Set<Prompt<Turn>>();
+  /** This client's changes of mode or model that have yet to be answered. */
+  readonly changes = new Set<Promise<void>>();
   queued: readonly Queued[] = [];
   /** Until the first load is over, all that comes is history. */
   isReplaying = true;
@@ -86,6 +88,15 @@ export class Session {
       this.startOver();
       await this.load(socket);
     }
+  }
+
+  /** Has the prompt follow one with the same id that the session has already, if there is one. */
+  recognize(prompt: Prompt<Turn>): void {
+    if (prompt.logged || prompt.wasQueued) return;
+    const turn = this.transcript.turnOf(prompt.id);
+    if (turn) prompt.logged = { turn: turn.number, lastSeq: this.seq };
+    else if (this.queued.some(({ promptId }) => promptId === prompt.id)) this.setQueue(this.queued);
+    if (turn && !turn.running) prompt.ended.resolve(turn);
   }
 
   /** Takes a notification about the session. */

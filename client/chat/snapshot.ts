@@ -65,6 +65,8 @@ export interface Turn {
   readonly startedAt?: number;
   readonly endedAt?: number;
   readonly hidden?: Hidden;
+  /** Of the message that began it and those that steered it, where they had one. */
+  readonly promptIds?: readonly string[];
   /** In the order in which they happened. Parts are never removed, so an index is a stable key. */
   readonly parts: readonly Part[];
   readonly stopReason?: StopReason;
@@ -76,7 +78,8 @@ export interface Turn {
 }
 
 export type Part =
-  | { readonly type: "user"; readonly content: readonly ContentBlock[] }
+  /** With `steered`, it joined the turn while that ran. */
+  | { readonly type: "user"; readonly content: readonly ContentBlock[]; readonly steered?: true }
   | { readonly type: "text"; readonly text: string }
   | { readonly type: "thought"; readonly text: string }
   /** Anything from the agent that is not text, such as an image. */

@@ -41,11 +41,17 @@ export class Transcript {
     return this.drafts.at(-1);
   }
 
+  /** The turn that this prompt began or steered, if it is here. */
+  turnOf(promptId: string): Turn | undefined {
+    return this.drafts.findLast(({ facts }) => facts.promptIds?.includes(promptId))?.turn;
+  }
+
   apply(method: string, params: Params): void {
     this.shown = undefined;
     if (method === ACP.update) this.update(fieldsOf(params.update));
     else if (method === GATEWAY.turnStarted) this.start(params);
     else if (method === GATEWAY.turnEnded) this.end(params);
+    else if (method === GATEWAY.steered) this.steer(params);
     else if (method === GATEWAY.contextRebuilt) this.current.note({ contextRebuilt: true });
     else if (method === GATEWAY.undone)
       this.current.add({
@@ -91,10 +97,17 @@ export class Transcript {
     return draft;
   }
 
-  private start({ turn, at, hidden }: Params): void {
+  private start({ turn, at, hidden, promptId }: Params): void {
     const facts = { number: Number(turn), running: true, startedAt: Number(at) };
     this.drafts.push(new Draft(hidden ? { ...facts, hidden: hidden as Hidden } : facts));
+    this.current.addPromptId(textOf(promptId));
     this.tell("turn_started", { turn: this.current.turn });
+  }
+
+  /** The message's blocks follow. */
+  private steer({ promptId }: Params): void {
+    this.current.addPromptId(textOf(promptId));
+    this.current.add({ type: "user", content: [], steered: true });
   }
 
   private end({ at, result, error, usage }: Params): void {
