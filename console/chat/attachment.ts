@@ -26,7 +26,11 @@ export async function readImage(file: File): Promise<Attachment> {
   const bitmap = mimeType && (await createImageBitmap(file).catch(() => undefined));
   if (!bitmap) throw new Error(`${file.name} is not a PNG, JPEG, GIF or WebP image, or it is damaged.`);
   bitmap.close();
-  return { id: `${Date.now()} ${uniqueId()}`, content: { type: "image", mimeType, data } };
+  return attachmentOf({ type: "image", mimeType, data });
+}
+
+export function attachmentOf(content: Attachment["content"]): Attachment {
+  return { id: `${Date.now()} ${uniqueId()}`, content };
 }
 
 function base64Of(file: File): Promise<string> {

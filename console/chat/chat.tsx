@@ -1,16 +1,17 @@
-import { useMutation } from "@tanstack/react-query";
 import { MessageSquare } from "lucide-react";
-import { useEffect, useEffectEvent, useRef } from "react";
-import type { Session } from "../../client/sessions.ts";
+import { useEffect, useEffectEvent, useRef, useState } from "react";
+import type { Session, WhenBusy } from "../../client/sessions.ts";
 import { type CheckoutEvent, isCheckoutEvent } from "../checkout/remarks.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { AgentSignIn } from "./agent-sign-in.tsx";
 import { Composer } from "./composer.tsx";
-import { contentOf, sendDraft } from "./draft.ts";
+import { Delivery, hasTurn } from "./delivery.ts";
+import { contentOf, isBlank } from "./draft.ts";
+import { withdraw } from "./queue.tsx";
 import { Scroller } from "./scroller.tsx";
-import { Picker, Usage } from "./settings.tsx";
+import { Picker, Usage, WhenBusyChoice } from "./settings.tsx";
 import { Turns } from "./turns.tsx";
 import { useChat, useJoin, useStop } from "./use-chat.ts";
 import { useDraft } from "./use-draft.ts";
@@ -23,31 +24,31 @@ interface Props {
 
 /** One of the user's own sessions, live. */
 export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
-  const { client, chat } = useChat({ sessionId: id, agent });
   const written = useDraft(id);
+  const [error, setError] = useState<Error>();
+  const { client, chat } = useChat({ sessionId: id, agent }, (client) =>
+    new Delivery(client, written, setError).start(),
+  );
   const scroller = useRef<HTMLElement>(null);
-  const { mutate: attempt, error } = useMutation({ mutationFn: (action: () => Promise<void>) => action() });
+  const [whenBusy, setWhenBusy] = useState<WhenBusy>("queue");
   const { stop, isStopping, error: stopError } = useStop(chat.turns.at(-1), () => client.cancel());
 
-  /** Also sends what was written on the page that made the session. */
-  async function deliver() {
-    const { sending } = written.read();
-    scroller.current?.scrollTo(0, 0);
-    try {
-      if (sending && (await sendDraft(client, sending))) written.confirm();
-    } finally {
-      written.takeBack();
-    }
+  function attempt(action: Promise<unknown>): Promise<unknown> {
+    setError(undefined);
+    return action.catch(setError);
   }
 
   function send() {
-    written.submit();
-    attempt(deliver);
+    setError(undefined);
+    written.submit(chat.running ? { whenBusy } : {});
+    scroller.current?.scrollTo(0, 0);
   }
 
-  const join = () => attempt(() => client.connect().then(deliver));
+  const join = () => void attempt(client.connect());
   const isAway = useJoin(chat, join);
-  const sending = chat.sending ?? (written.sending && !chat.running ? contentOf(written.sending) : undefined);
+  const unsent = written.outbox.filter(({ id, wasQueued }) => !wasQueued && !hasTurn(chat, id));
+  // The snapshot follows the outbox by a frame.
+  const sending = unsent.length > 0 ? unsent.flatMap(contentOf) : chat.sending;
   const events = chat.turns.at(-1)?.parts.filter(isCheckoutEvent) ?? [];
   const tellEvents = useEffectEvent((_latest?: CheckoutEvent) => onCheckoutEvents(events));
   const latest = events.at(-1);
@@ -66,7 +67,12 @@ export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
             Write the first message below.
           </Empty>
         )}
-        <Turns {...chat} sending={sending} isStopping={isStopping} />
+        <Turns
+          {...chat}
+          sending={sending}
+          isStopping={isStopping}
+          onWithdraw={(queued) => attempt(withdraw(client, written, queued))}
+        />
       </Scroller>
       <div className="dock">
         {isAway && <Working>Reconnecting. A running turn goes on meanwhile.</Working>}
@@ -83,19 +89,14 @@ export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
           onSend={send}
           turn={{ isRunning: chat.running, isStopping, stop }}
           placeholder={`Message ${agent}`}
-          isReady={isConnected && !written.sending}
+          isReady={isConnected}
           takesImages={chat.acceptsImages}
         >
-          <Picker
-            label="Mode"
-            choices={chat.modes}
-            onChoose={(mode) => attempt(() => client.setMode(mode))}
-          />
-          <Picker
-            label="Model"
-            choices={chat.models}
-            onChoose={(model) => attempt(() => client.setModel(model))}
-          />
+          <Picker label="Mode" choices={chat.modes} onChoose={(mode) => attempt(client.setMode(mode))} />
+          <Picker label="Model" choices={chat.models} onChoose={(model) => attempt(client.setModel(model))} />
+          {chat.running && !isBlank(written.draft) && (
+            <WhenBusyChoice value={whenBusy} onChoose={setWhenBusy} />
+          )}
           <Usage usage={chat.usage} />
         </Composer>
       </div>

@@ -43,11 +43,12 @@ export function Composer({
       onChange((now) => ({ ...now, images: [...now.images, ...added] }));
     },
   });
-  const canSend = isReady && !turn?.isRunning && !isBlank(draft);
+  const canSend = isReady && !attach.isPending && !isBlank(draft);
 
   function send() {
+    if (!canSend) return;
     attach.reset();
-    if (canSend) onSend();
+    onSend();
   }
 
   function onKeyDown(event: KeyboardEvent) {

@@ -1,11 +1,24 @@
 import type { ContentBlock } from "@agentclientprotocol/sdk";
-import type { AgentChatClient } from "../../client/index.ts";
+import type { WhenBusy } from "../../client/sessions.ts";
+import type { Task } from "../api/start-run.ts";
 import type { Attachment } from "./attachment.ts";
 
 /** A message that is being written. */
 export interface Draft {
   text: string;
   images: Attachment[];
+}
+
+/** A message that has left the box, and has no turn or run yet. */
+export interface Outgoing extends Draft {
+  /** By this the gateway knows a message that is sent again. */
+  id: string;
+  sentAt: number;
+  whenBusy?: WhenBusy;
+  /** It was seen in the session's queue. */
+  wasQueued?: boolean;
+  /** On Compare, what it was sent with. */
+  task?: Task;
 }
 
 export const BLANK: Draft = { text: "", images: [] };
@@ -22,17 +35,4 @@ export function contentOf({ text, images }: Draft): ContentBlock[] {
 export function joined(first: Draft, second: Draft): Draft {
   const text = [first.text, second.text].filter(Boolean).join("\n");
   return { text, images: [...first.images, ...second.images] };
-}
-
-/** Resolves with whether a turn began, as soon as that is known. The conversation shows how the turn ends. */
-export function sendDraft(client: AgentChatClient, draft: Draft): Promise<boolean> {
-  return new Promise((resolve, reject) => {
-    if (draft.images.length > 0 && !client.snapshot.acceptsImages)
-      throw new Error("This agent takes no images. Remove them and send again.");
-    const stop = client.on("turn_started", () => client.snapshot.sending || resolve(true));
-    client
-      .sendMessage(contentOf(draft))
-      .then(() => resolve(false), reject)
-      .finally(stop);
-  });
 }

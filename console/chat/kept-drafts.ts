@@ -1,7 +1,7 @@
 import { clear, delMany, getMany, keys, set } from "idb-keyval";
 import { DAY } from "../../client/durations.ts";
-import type { Attachment } from "./attachment.ts";
-import { BLANK, type Draft, joined } from "./draft.ts";
+import { type Attachment, attachmentOf } from "./attachment.ts";
+import { BLANK, type Draft, isBlank, type Outgoing } from "./draft.ts";
 
 /*
  * Drafts outlive their page and a reload, but not the tab. The text is in sessionStorage. Images are too large
@@ -14,13 +14,14 @@ const IMAGE_LIFETIME_MS = DAY;
 
 export interface Kept {
   draft: Draft;
-  /** It has left the message box, and the gateway does not have it yet. */
-  sending?: Draft;
+  /** Oldest first. */
+  outbox: Outgoing[];
 }
 
-type Stored = [place: string, text: string, imageIds: string[]][];
+type Stored<Message> = Omit<Message, "images"> & { images: string[] };
+type StoredPlace = { place: string; draft: Stored<Draft>; outbox: Stored<Outgoing>[] };
 
-export const NOTHING: Kept = { draft: BLANK };
+const NOTHING: Kept = { draft: BLANK, outbox: [] };
 const places = new Map<string, Kept>();
 const listeners = new Set<() => void>();
 
@@ -29,13 +30,13 @@ export function keptAt(place: string): Kept {
 }
 
 export function keep(place: string, kept: Kept): void {
-  const before = imageIds();
+  const before = images();
   places.set(place, kept);
   for (const listener of listeners) listener();
-  const now = imageIds();
-  for (const image of whole(kept).images) if (!before.includes(image.id)) set(image.id, image).catch(ignore);
-  const unused = before.filter((id) => !now.includes(id));
-  if (unused.length > 0) delMany(unused).catch(ignore);
+  const now = images();
+  for (const image of now) if (!before.includes(image)) void saveImage(image);
+  const unused = before.filter((image) => !now.includes(image));
+  if (unused.length > 0) delMany(unused.map(({ id }) => id)).catch(ignore);
   saveTexts();
 }
 
@@ -44,21 +45,19 @@ export function subscribeToDrafts(listener: () => void): () => void {
   return () => void listeners.delete(listener);
 }
 
-/** With what was being sent put back in front. */
-export function whole({ draft, sending }: Kept): Draft {
-  return sending ? joined(sending, draft) : draft;
-}
-
 export async function loadDrafts(): Promise<void> {
-  const stored: Stored = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
-  for (const [place, text, ids] of stored) {
-    const found = await getMany<Attachment | undefined>(ids).catch(() => []);
-    places.set(place, { draft: { text, images: found.flatMap((image) => image ?? []) } });
-  }
-  const isStale = (id: string) => Number.parseInt(id, 10) < Date.now() - IMAGE_LIFETIME_MS;
+  const stored: StoredPlace[] = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
+  // A tab that is reloaded across an upgrade may hold another format.
+  for (const { place, draft, outbox } of stored.filter((each) => each.outbox))
+    places.set(place, { draft: await withImages(draft), outbox: await Promise.all(outbox.map(withImages)) });
+  saveTexts();
   keys<string>()
-    .then((ids) => delMany(ids.filter((id) => isStale(id) && !imageIds().includes(id))))
+    .then((ids) => delMany(ids.filter(isStale)))
     .catch(ignore);
+  // Meanwhile another tab may have taken this one's old images for those of a closed tab.
+  addEventListener("focus", () => {
+    for (const image of images()) if (isStale(image.id)) void saveImage(image);
+  });
 }
 
 export async function forgetDrafts(): Promise<void> {
@@ -67,11 +66,24 @@ export async function forgetDrafts(): Promise<void> {
   await clear().catch(ignore);
 }
 
+/** A duplicated tab starts with the first tab's ids. It takes copies, so that neither deletes what the other needs. */
+async function withImages<Message extends Stored<Draft>>(message: Message) {
+  const found = await getMany<Attachment | undefined>(message.images).catch(() => []);
+  const images = found.flatMap((image) => (image ? attachmentOf(image.content) : []));
+  await Promise.all(images.map(saveImage));
+  return { ...message, images };
+}
+
+function withImageIds<Message extends Draft>(message: Message): Stored<Message> {
+  return { ...message, images: message.images.map(({ id }) => id) };
+}
+
 function saveTexts(): void {
-  const stored = [...places].flatMap(([place, kept]): Stored => {
-    const { text, images } = whole(kept);
-    return text || images.length > 0 ? [[place, text, images.map(({ id }) => id)]] : [];
-  });
+  const stored = [...places].flatMap(([place, { draft, outbox }]): StoredPlace[] =>
+    isBlank(draft) && outbox.length === 0
+      ? []
+      : [{ place, draft: withImageIds(draft), outbox: outbox.map(withImageIds) }],
+  );
   try {
     sessionStorage.removeItem(KEY);
     if (stored.length > 0) sessionStorage.setItem(KEY, JSON.stringify(stored));
@@ -80,8 +92,18 @@ function saveTexts(): void {
   }
 }
 
-function imageIds(): string[] {
-  return [...places.values()].flatMap((kept) => whole(kept).images.map(({ id }) => id));
+function saveImage(image: Attachment): Promise<void> {
+  return set(image.id, image).catch(ignore);
+}
+
+function images(): Attachment[] {
+  return [...places.values()].flatMap(({ draft, outbox }) =>
+    [draft, ...outbox].flatMap(({ images }) => images),
+  );
+}
+
+function isStale(imageId: string): boolean {
+  return Number.parseInt(imageId, 10) < Date.now() - IMAGE_LIFETIME_MS;
 }
 
 function ignore(): void {}

@@ -15,6 +15,7 @@ export const PartView = memo(({ part, isLive }: { part: Part; isLive: boolean })
     case "user":
       return (
         <div className="said">
+          {part.steered && <small>Steered the turn</small>}
           {part.content.map((content, index) => (
             <Block key={index} content={content} />
           ))}

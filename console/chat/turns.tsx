@@ -1,6 +1,7 @@
 import type { PermissionOption } from "@agentclientprotocol/sdk";
 import { useMemo, useState } from "react";
 import type { ChatSnapshot, Part, Permission, Turn } from "../../client/index.ts";
+import type { QueuedPrompt } from "../../client/sessions.ts";
 import { useApprovals } from "../api/approvals.ts";
 import { useLabel } from "../api/people.ts";
 import { useMe } from "../api/queries.ts";
@@ -9,12 +10,14 @@ import { Notice } from "../parts/notice.tsx";
 import { useHeld } from "../parts/use-held.ts";
 import { Working } from "../parts/working.tsx";
 import { PartView } from "./part.tsx";
+import { Queue } from "./queue.tsx";
 import { permissionOf, RequestCard } from "./request.tsx";
 import { TurnView } from "./turn.tsx";
 import { lostAnswer, Verdict } from "./verdict.tsx";
 
 type Props = Pick<ChatSnapshot, "sessionId" | "cwd" | "checkout" | "turns" | "sending" | "running"> & {
   queued?: ChatSnapshot["queued"];
+  onWithdraw?(queued: QueuedPrompt): void;
   permissions?: readonly Permission[];
   isStopping?: boolean;
   /** Leaves out the line below each turn. */
@@ -24,6 +27,7 @@ type Props = Pick<ChatSnapshot, "sessionId" | "cwd" | "checkout" | "turns" | "se
 /** A conversation, and below it whatever it waits for. */
 export function Turns(props: Props) {
   const { sessionId, cwd, checkout, turns, sending, running, permissions, isStopping, isBrief } = props;
+  const { queued = [] } = props;
   const last = turns.at(-1);
   const cards = useCards(sessionId, permissions);
   const [answer, setAnswer] = useState<{ turn?: number; callId: string; option: PermissionOption }>();
@@ -54,18 +58,14 @@ export function Turns(props: Props) {
         <RequestCard
           key={serial}
           permission={item}
-          place={`${cards.length} ${Boolean(outcome)}`}
+          place={`${cards.length} ${Boolean(outcome)} ${sending?.length} ${queued.length}`}
           onAnswer={(option) => setAnswer({ turn: last?.number, callId: item.toolCall.id, option })}
           ending={isGone && <Verdict outcome={outcomeOf(last, item.toolCall.id)} />}
         />
       ))}
       {outcome && <Notice error={lostAnswer(user, answer.option, outcome, decider)} />}
       {running && cards.length === 0 && <Working>{isStopping ? "Stopping…" : "Working…"}</Working>}
-      {props.queued?.map(({ promptId, text }) => (
-        <p key={promptId} className="remark clip" title={text}>
-          Queued: {text || "a hidden message"}
-        </p>
-      ))}
+      <Queue queued={queued} onWithdraw={props.onWithdraw} />
     </Folder>
   );
 }

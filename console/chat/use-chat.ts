@@ -12,29 +12,41 @@ import { dropApproval } from "../api/approvals.ts";
 import { refresh } from "../api/queries.ts";
 import { GATEWAY_URL } from "../api/request.ts";
 import { savedToken } from "../api/token.ts";
+import { announceReply } from "./announcer.tsx";
 
 const REJOIN_MS = 2000;
 const OUTAGES = ["gateway_unreachable", "connection_lost", "shutting_down", "http_error"];
 
 type Options = Pick<ChatOptions, "agent" | "cwd" | "repository" | "ref" | "sessionId">;
 
-/** A client for as long as the component lives. The caller connects it. The options are read once. */
-export function useChat(options: Options) {
-  const [store] = useState(() => {
-    const replay = { limit: PAGE_TURNS };
-    return new AgentChatStore(
-      new AgentChatClient({ url: GATEWAY_URL, token: savedToken(), replay, ...options }),
-    );
-  });
+export function newChatStore(options: Options): AgentChatStore {
+  const replay = { limit: PAGE_TURNS };
+  return new AgentChatStore(
+    new AgentChatClient({ url: GATEWAY_URL, token: savedToken(), replay, ...options }),
+  );
+}
+
+/**
+ * A client for as long as the component lives. The caller connects it. The arguments are read once. `hold` takes
+ * the client in hand, and gives the function that closes it.
+ */
+export function useChat(options: Options, hold = (client: AgentChatClient) => () => client.close()) {
+  const [store] = useState(() => newChatStore(options));
   const { client } = store;
+  const start = useEffectEvent(hold);
 
   useEffect(() => {
     // The lists would catch up at their next poll, but this tab already knows.
     const stops = [
+      start(client),
       client.on("turn_started", ({ replayed }) => replayed || refresh("sessions")),
       client.on(
         "turn_completed",
         ({ replayed }) => replayed || refresh("sessions", "files", "usage", "runs"),
+      ),
+      client.on(
+        "turn_completed",
+        ({ replayed, turn }) => replayed || announceReply(client.snapshot.agent, turn),
       ),
       client.on("permission_required", () => refresh("approvals")),
       client.on(
@@ -44,7 +56,6 @@ export function useChat(options: Options) {
     ];
     return () => {
       for (const stop of stops) stop();
-      client.close();
     };
   }, [client]);
 
@@ -73,7 +84,13 @@ export function useJoin({ connection, error }: ChatSnapshot, join: () => void): 
 
 /** An agent can take a while to wind down, so the turn counts as stopping from the click to its end. */
 export function useStop(turn: Turn | undefined, cancel: () => Promise<unknown>) {
-  const { mutate, error, variables: stopped } = useMutation({ mutationFn: (_turn?: number) => cancel() });
-  const isStopping = turn?.running === true && stopped === turn.number && !error;
-  return { stop: () => mutate(turn?.running ? turn.number : (turn?.number ?? 0) + 1), isStopping, error };
+  const running = turn?.running ? turn.number : undefined;
+  const stopping = useMutation({ mutationFn: (_turn?: number) => cancel() });
+  // A message that is stopped on its way may never get a turn, so its number cannot be guessed.
+  const isWindingDown = stopping.isSuccess && running !== undefined && stopping.variables === running;
+  return {
+    stop: () => stopping.mutate(running),
+    isStopping: stopping.isPending || isWindingDown,
+    error: stopping.error,
+  };
 }

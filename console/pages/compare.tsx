@@ -1,12 +1,15 @@
 import { useMutation } from "@tanstack/react-query";
 import { Columns2 } from "lucide-react";
+import { useEffect, useEffectEvent } from "react";
 import { useAgents } from "../api/queries.ts";
-import { startRun } from "../api/runs.ts";
+import { mayHaveStarted, startRun } from "../api/start-run.ts";
 import { Composer } from "../chat/composer.tsx";
-import { contentOf } from "../chat/draft.ts";
+import { contentOf, type Outgoing } from "../chat/draft.ts";
+import { PartView } from "../chat/part.tsx";
 import { useDraft } from "../chat/use-draft.ts";
 import { RepositoryPicker, useCheckoutChoice } from "../checkout/repository-picker.tsx";
 import { Comparison } from "../compare/comparison.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";
@@ -20,7 +23,13 @@ export function ComparePage() {
   const [parameters, set] = useParameters();
   const checkout = useCheckoutChoice();
   const written = useDraft("compare");
-  const { mutate: start, error, isPending } = useMutation({ mutationFn: startRun });
+  const {
+    mutate: start,
+    error,
+    reset,
+  } = useMutation({
+    mutationFn: (message: Outgoing) => startRun(message.id, contentOf(message), message.task),
+  });
 
   const runs = parameters.runs?.split(" ") ?? [];
   const named = parameters.agents?.split(" ") ?? agents.slice(0, CHOSEN_AT_FIRST);
@@ -29,17 +38,20 @@ export function ComparePage() {
   const toggle = (agent: string) =>
     set({ agents: agents.filter((name) => chosen.includes(name) !== (name === agent)).join(" ") || " " });
 
+  // Also one that was on its way when the page was left or reloaded. Its key makes it the same run.
+  const [message] = written.outbox;
   function send() {
-    const task = { agents: chosen, prompt: contentOf(written.draft), ...checkout };
-    written.submit();
-    start(task, {
+    if (!message) return;
+    start(message, {
       onSuccess: ({ id }) => {
-        written.confirm();
-        set({ runs: [...runs, id].join(" ") });
+        set({ runs: [...new Set([...runs, id])].join(" ") });
+        written.confirm(message.id);
       },
-      onError: written.takeBack,
+      onError: (error) => mayHaveStarted(error) || written.takeBack(message.id),
     });
   }
+  const sendNew = useEffectEvent((_id?: string) => send());
+  useEffect(() => sendNew(message?.id), [message?.id]);
 
   return (
     <Page
@@ -53,9 +65,9 @@ export function ComparePage() {
       <Composer
         draft={written.draft}
         onChange={written.edit}
-        onSend={send}
+        onSend={() => written.submit({ task: { agents: chosen, ...checkout } })}
         placeholder="Ask every chosen agent"
-        isReady={chosen.length > 0 && !isPending}
+        isReady={chosen.length > 0 && !message}
       >
         {agents.map((name) => (
           <label key={name} className="chip">
@@ -64,9 +76,28 @@ export function ComparePage() {
         ))}
         <RepositoryPicker />
       </Composer>
-      <Notice error={error} />
+      {message && <PartView part={{ type: "user", content: contentOf(message) }} isLive />}
+      {message && error ? (
+        <>
+          <Notice
+            error={`${error.message} The agents may have started. Trying again does not start them twice.`}
+            retry={send}
+          />
+          <Button
+            className="more"
+            onClick={() => {
+              written.takeBack(message.id);
+              reset();
+            }}
+          >
+            Put it back in the box
+          </Button>
+        </>
+      ) : (
+        <Notice error={error} />
+      )}
       {runs.map((id, index) => <Comparison key={id} id={id} number={index + 1} />).reverse()}
-      {runs.length === 0 && (
+      {runs.length === 0 && !message && (
         <Empty icon={Columns2} title="The answers appear side by side">
           Choose the agents, and send a prompt.
         </Empty>

@@ -1,31 +1,33 @@
 import { Activity, FolderOpen } from "lucide-react";
-import { type ComponentProps, useState } from "react";
+import { useEffectEvent, useLayoutEffect } from "react";
+import { flushSync } from "react-dom";
 import type { Me } from "../../client/tokens.ts";
 import { useAgents } from "../api/queries.ts";
 import { Composer } from "../chat/composer.tsx";
-import { contentOf, isBlank } from "../chat/draft.ts";
-import { Opening } from "../chat/opening.tsx";
+import { BLANK, contentOf, isBlank } from "../chat/draft.ts";
+import { openSession, useOpening, whenOpened } from "../chat/opening.ts";
+import { OpeningStatus } from "../chat/opening-status.tsx";
 import { PartView } from "../chat/part.tsx";
-import { useDraft } from "../chat/use-draft.ts";
+import { useDraft, type Written } from "../chat/use-draft.ts";
 import { RepositoryPicker, useCheckoutChoice } from "../checkout/repository-picker.tsx";
 import { Choice } from "../parts/controls/choice.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { sessionLink, useParameters } from "../shell/route.ts";
 
-interface Attempt {
-  number: number;
-  options: ComponentProps<typeof Opening>["options"];
-  /** Whether the draft is its first message. */
-  sends: boolean;
-  hasFailed?: boolean;
-}
-
 export function NewChatPage({ me }: { me: Me }) {
   const agents = useAgents().data?.agents;
-  const [{ agent: choice, folder = "" }, choose] = useParameters();
+  const [parameters, choose] = useParameters();
+  const { agent: choice, folder = "" } = parameters;
   const checkout = useCheckoutChoice();
   const written = useDraft("new");
-  const [attempt, setAttempt] = useState<Attempt>();
+  const opening = useOpening();
+  const resume = useEffectEvent(() => {
+    if (opening && opening.state.type !== "ready") choose(opening.parameters);
+    // A reload has cancelled the session that it was for.
+    else for (const { id } of written.outbox) written.takeBack(id);
+    return whenOpened((id) => enterSession(written, id));
+  });
+  useLayoutEffect(() => resume(), []);
   if (!agents) return null;
 
   const agent = (
@@ -41,15 +43,9 @@ export function NewChatPage({ me }: { me: Me }) {
     );
   }
 
-  const isOpening = attempt !== undefined && !attempt.hasFailed;
-  const open = (sends: boolean) => {
-    if (sends) written.submit();
-    setAttempt({
-      number: (attempt?.number ?? 0) + 1,
-      options: { agent, cwd: folder.trim() || "/", ...checkout },
-      sends,
-    });
-  };
+  const isOpening = opening?.state.type === "working";
+  const open = (sends: boolean) =>
+    openSession({ options: { agent, cwd: folder.trim() || "/", ...checkout }, parameters, written, sends });
   return (
     <div className="welcome">
       <h1>What shall we work on?</h1>
@@ -85,26 +81,32 @@ export function NewChatPage({ me }: { me: Me }) {
         </button>
         .
       </p>
-      {written.sending && <PartView part={{ type: "user", content: contentOf(written.sending) }} isLive />}
-      {attempt && (
-        <Opening
-          key={attempt.number}
-          options={attempt.options}
-          onOpened={(id) => {
-            written.moveTo(id);
-            location.assign(sessionLink(id));
-          }}
-          onFailed={() => {
-            written.takeBack();
-            setAttempt({ ...attempt, hasFailed: true });
-          }}
-          onCancel={() => {
-            written.takeBack();
-            setAttempt(undefined);
-          }}
-          onRetry={() => open(attempt.sends && !isBlank(written.draft))}
-        />
+      {written.outbox.map((message) => (
+        <PartView key={message.id} part={{ type: "user", content: contentOf(message) }} isLive />
+      ))}
+      {opening && (
+        <OpeningStatus opening={opening} onRetry={() => open(opening.sends && !isBlank(written.draft))} />
       )}
     </div>
   );
+}
+
+/** All in one go, so that no key is pressed between the two message boxes. */
+function enterSession(written: Written, id: string): void {
+  const caret = caretOf(document.activeElement);
+  written.on(id).edit(() => written.read().draft);
+  written.edit(() => BLANK);
+  flushSync(() => {
+    location.assign(sessionLink(id));
+    // The browser's own event comes later.
+    dispatchEvent(new HashChangeEvent("hashchange"));
+  });
+  const box = document.querySelector("textarea");
+  if (!caret || !box) return;
+  box.focus({ preventScroll: true });
+  box.setSelectionRange(...caret);
+}
+
+function caretOf(element: Element | null): [start: number, end: number] | undefined {
+  return element instanceof HTMLTextAreaElement ? [element.selectionStart, element.selectionEnd] : undefined;
 }

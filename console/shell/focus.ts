@@ -11,8 +11,11 @@ export function keepFocus(): void {
     path = event.composedPath().filter((target) => target instanceof HTMLElement);
   };
   addEventListener("focusin", remember);
-  addEventListener("pointerdown", ({ target }) => {
-    if (!path[0]?.contains(target as Node)) path = [];
+  addEventListener("pointerdown", (event) => {
+    const target = event.target as Element;
+    // A disabled button cannot take the focus, so a click on it, such as the second on Send, would only drop it.
+    if (target.closest("button:disabled")) event.preventDefault();
+    else if (!path[0]?.contains(target)) path = [];
   });
 
   new MutationObserver(() => {

@@ -3,6 +3,8 @@ import { useEffect, useState } from "react";
 import type { Me } from "../../client/tokens.ts";
 import { useApprovals } from "../api/approvals.ts";
 import { useAgents } from "../api/queries.ts";
+import { Announcer } from "../chat/announcer.tsx";
+import { OpeningElsewhere } from "../chat/opening-status.tsx";
 import { SessionPage } from "../pages/session.tsx";
 import { Boundary } from "../parts/boundary.tsx";
 import { Button, IconButton } from "../parts/controls/button.tsx";
@@ -53,6 +55,7 @@ export function Shell({ me }: { me: Me }) {
       <main tabIndex={-1} {...scrolling}>
         <Notice error={outage} />
         {me.admin && <ReloadNotice />}
+        <OpeningElsewhere />
         <Boundary
           key={`${page}/${id}`}
           fallback={<Notice error="This page could not be drawn. Reload to try again." />}
@@ -60,6 +63,7 @@ export function Shell({ me }: { me: Me }) {
           {page === "sessions" && id ? <SessionPage me={me} id={id} tab={tab} /> : <Page me={me} />}
         </Boundary>
       </main>
+      <Announcer />
     </div>
   );
 }

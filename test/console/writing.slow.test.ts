@@ -151,7 +151,7 @@ describe.skipIf(!CHROMIUM)("what a person writes in the console", () => {
     await page.locator(".badge", { hasText: "always" }).first().waitFor();
   });
 
-  test("comes back, with a reason in plain words, when another client's turn was first", async () => {
+  test("waits in the queue when another client's turn was first", async () => {
     const gateway = await sharedGateway();
     const client = await connect(gateway);
     const id = await client.newSession();
@@ -168,11 +168,9 @@ describe.skipIf(!CHROMIUM)("what a person writes in the console", () => {
     });
     await page.reload();
     await send(page, "too late");
-    await shows(
-      page.getByRole("alert"),
-      "A turn is running in this session. Wait for its end, or cancel it.",
-    );
-    expect(await messageBox(page).inputValue()).toBe("too late");
+    await page.getByText("Queued: too late").waitFor();
+    await button(page, "Stop").click();
+    await shows(turn(page, 2).locator(".markdown"), "too late");
   });
 
   test("can go on in a chat that was opened while the gateway was away", async () => {
