@@ -1,9 +1,11 @@
 import { ScrollText } from "lucide-react";
-import type { AuditRecord } from "../../client/audit.ts";
+import { AUDIT_EVENTS, type AuditRecord } from "../../client/audit.ts";
 import type { Me } from "../../client/tokens.ts";
+import { textOf } from "../../client/wire.ts";
 import { useAudit } from "../api/audit.ts";
 import { Data } from "../content/code.tsx";
 import { Badge } from "../parts/badge.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { FilterBar } from "../parts/controls/filter-bar.tsx";
 import { Fold } from "../parts/controls/fold.tsx";
 import { SearchField } from "../parts/controls/search-field.tsx";
@@ -14,43 +16,32 @@ import { PagedTable } from "../parts/paged-table.tsx";
 import { UserName } from "../parts/user.tsx";
 import { linkTo, sessionLink, useParameters } from "../shell/route.ts";
 
-const CHOICES = {
-  event: [
-    "permission",
-    "network",
-    "path",
-    "mode",
-    "command",
-    "mcp",
-    "push",
-    "pull_request",
-    "trigger",
-    "share",
-    "copy",
-    "shell",
-    "forward",
-    "hidden_prompt",
-    "session",
-    "sign_in",
-    "token",
-    "user",
-    "reload",
-  ],
-  decision: ["allow", "deny", "ask", "cancelled"],
+const CHOICES = { event: [...AUDIT_EVENTS], decision: ["allow", "deny", "ask", "cancelled"] };
+/** By their keys in the page's address. */
+const SEARCHES = {
+  command: { label: "Filter by command", placeholder: "Command" },
+  host: { label: "Filter by host", placeholder: "Host" },
+  by: { label: "Filter by who acted", placeholder: "Who acted" },
+  session: { label: "Filter by session", placeholder: "Session id" },
 };
 const times = new Intl.DateTimeFormat(undefined, { dateStyle: "short", timeStyle: "medium" });
 
 export function AuditPage({ me }: { me: Me }) {
-  const [{ user, agent, event, decision, session, from, to }, set] = useParameters();
+  const [parameters, set] = useParameters();
+  const { user, by, host, command, agent, event, decision, session, from, to } = parameters;
   const period = { since: startOfDay(from), until: startOfDay(to, 1) };
   const filters = {
     userContains: user?.trim(),
+    byContains: by?.trim(),
+    hostContains: host?.trim(),
+    commandContains: command?.trim(),
     agent,
     event,
     decision,
     sessionId: session?.trim(),
     ...period,
   };
+  const query = useAudit(filters);
   return (
     <Page title="Audit log" about="Decisions on sensitive operations, newest first.">
       <FilterBar byUser={me.admin} choices={CHOICES}>
@@ -65,15 +56,17 @@ export function AuditPage({ me }: { me: Me }) {
             />
           </label>
         ))}
-        <SearchField
-          label="Filter by session"
-          placeholder="Session id"
-          value={session}
-          onChange={(id) => set({ session: id })}
-        />
+        {Object.entries(SEARCHES).map(([key, words]) => (
+          <SearchField
+            key={key}
+            {...words}
+            value={parameters[key]}
+            onChange={(text) => set({ [key]: text })}
+          />
+        ))}
       </FilterBar>
       <PagedTable
-        query={useAudit(filters)}
+        query={query}
         keyOf={(record) => JSON.stringify(record)}
         lead="Subject"
         columns={{
@@ -86,22 +79,32 @@ export function AuditPage({ me }: { me: Me }) {
           Subject: (record) => <Subject {...record} />,
           User: ({ user }) => <UserName of={user || "–"} />,
           By: ({ by }) => <UserName of={by} />,
-          Session: ({ sessionId, agent = "–" }) =>
-            sessionId ? (
+          Session: ({ sessionId, sessionDeleted, agent = "–" }) =>
+            sessionId && !sessionDeleted ? (
               <a href={sessionLink(sessionId)}>
                 <Name of={agent} />
               </a>
             ) : (
-              <Name of={agent} />
+              <>
+                <Name of={agent} /> {sessionDeleted && <Badge word="deleted" />}
+              </>
             ),
         }}
         empty={
-          <Empty
-            icon={ScrollText}
-            title={Object.values(filters).some(Boolean) ? "No record matches" : "No records yet"}
-          >
-            Permission requests, refused paths and failed sign-ins are recorded here.
-          </Empty>
+          query.hasNextPage ? (
+            <Empty icon={ScrollText} title="No recent record matches">
+              <Button disabled={query.isFetching} onClick={() => query.fetchNextPage()}>
+                Search older records
+              </Button>
+            </Empty>
+          ) : (
+            <Empty
+              icon={ScrollText}
+              title={Object.values(filters).some(Boolean) ? "No record matches" : "No records yet"}
+            >
+              Permission requests, refused paths and failed sign-ins are recorded here.
+            </Empty>
+          )
         }
       />
     </Page>
@@ -116,11 +119,17 @@ function startOfDay(day: string | undefined, daysLater = 0): string | undefined 
 }
 
 function Subject({ event, rule, subject, user, by, sessionId }: AuditRecord) {
-  const name = subject.title ?? Object.values(subject).find((value) => typeof value === "string");
+  const name = String(
+    subject.title ?? Object.values(subject).find((value) => typeof value === "string") ?? event,
+  );
+  // The agent writes the title, which need not show the command that a search has found.
+  const command = textOf(subject.command);
   const summary = (
     <span className="grow">
-      <bdi>{String(name ?? event)}</bdi>
-      <small>{[event, rule].filter(Boolean).join(" · ")}</small>
+      {event === "session" ? <AdminAction {...subject} /> : <bdi>{name}</bdi>}
+      <small>
+        {[event, rule, command && !name.includes(command) && command].filter(Boolean).join(" · ")}
+      </small>
     </span>
   );
   return (
@@ -128,5 +137,21 @@ function Subject({ event, rule, subject, user, by, sessionId }: AuditRecord) {
       <Data value={{ user, by, sessionId, ...subject }} />
       {sessionId && <a href={linkTo("audit", { session: sessionId })}>All records of this session</a>}
     </Fold>
+  );
+}
+
+function AdminAction({ action, title, run }: AuditRecord["subject"]) {
+  const untitled = run ? "a run" : "a session";
+  return (
+    <span>
+      {action === "delete" ? "Deleted" : "Stopped"}{" "}
+      {title ? (
+        <>
+          “<bdi>{String(title)}</bdi>”
+        </>
+      ) : (
+        untitled
+      )}
+    </span>
   );
 }

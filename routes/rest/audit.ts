@@ -1,11 +1,16 @@
 import { z } from "zod";
-import type { AuditTable } from "../../src/store/tables/audit.ts";
+import { AUDIT_EVENTS } from "../../client/audit.ts";
+import { searchAudit } from "../../src/store/audit-search.ts";
+import type { Store } from "../../src/store/store.ts";
 import { listedOwner } from "./ownership.ts";
 import { anyObject, filter, isoTime, pageSize, searchText, type TypedApp, time } from "./schemas.ts";
 
 const querystring = z.strictObject({
   user: filter,
   userContains: searchText,
+  byContains: searchText,
+  hostContains: searchText,
+  commandContains: searchText,
   agent: filter,
   sessionId: filter,
   event: filter,
@@ -27,15 +32,18 @@ const page = z.object({
       user: z.string().describe("Empty for failed sign-ins"),
       agent: z.string().optional(),
       sessionId: z.string().optional(),
-      event: z.string().describe("Such as permission, network, push or sign_in"),
+      sessionDeleted: z.literal(true).optional(),
+      event: z.string().describe(AUDIT_EVENTS.join(", ")),
       decision: z.string().describe("allow, deny, ask or cancelled"),
-      by: z.string().describe("policy, timeout, cancel, unattended, reload, or the user who acted"),
+      by: z
+        .string()
+        .describe("policy, timeout, cancel, interruption, unattended, reload, or the user who acted"),
       rule: z.string(),
       answer: z.enum(["once", "always"]).optional(),
       subject: anyObject,
     }),
   ),
-  nextCursor: z.string().optional(),
+  nextCursor: z.string().optional().describe("A search can give one with few records, or none"),
 });
 
 const schema = {
@@ -45,13 +53,21 @@ const schema = {
   response: { 200: page },
 };
 
-export function auditRoutes(app: TypedApp, table: AuditTable): void {
+export function auditRoutes(app: TypedApp, store: Store): void {
   app.get("/v2/audit", { schema }, async ({ user, query }) => {
     const owner = listedOwner(user, query.user);
     if (owner === false) return { records: [] };
-    const { records, nextCursor } = await table.list({ ...query, user: owner });
+    const people = query.byContains ? await store.accounts.list(user.admin ? undefined : user.name) : [];
+    const { records, nextCursor } = await searchAudit(store.audit, { ...query, user: owner }, people);
+    const existing = new Set(
+      await store.sessions.existing(records.flatMap(({ sessionId }) => sessionId ?? [])),
+    );
     return {
-      records: records.map((record) => ({ ...record, at: isoTime(record.at) })),
+      records: records.map((record) => ({
+        ...record,
+        at: isoTime(record.at),
+        sessionDeleted: record.sessionId && !existing.has(record.sessionId) ? (true as const) : undefined,
+      })),
       nextCursor: nextCursor?.toString(),
     };
   });

@@ -90,6 +90,7 @@ export class Erasure {
       const sessions = await this.eraseSessions(name, admin);
       const runs = await store.runs.deleteOwnedBy(name);
       await store.userRows.eraseRest(name);
+      await store.audit.forgetTitles(name);
       await this.removeStrayCheckouts(name);
       const folders = await eraseFolders(config, store.userRows, name, workedIn);
       await this.forgetCheckouts(name);

@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { connect } from "../support/clients/client.ts";
+import { choose, connect, script } from "../support/clients/client.ts";
 import { hasPostgres, startPostgres } from "../support/servers/postgres.ts";
 import { serveUsers, sharedUsers } from "../support/users.ts";
 
@@ -38,4 +38,52 @@ describe.each([
     expect((await gateway.audit("ops", { userContains: "stran" })).records).toEqual([]);
     expect((await gateway.audit("stranger", { userContains: "wne" })).records).toEqual([]);
   });
+
+  test.skipIf(!isInstalled)(
+    "a part of a command finds it as it was typed, and an erasure takes titles",
+    async () => {
+      const gateway = await start();
+      const handlers = { requestPermission: choose("allow_once") };
+      const owner = await connect(gateway, { token: "owner", handlers });
+      const [id, hidden] = [await owner.newSession(), await owner.newSession()];
+      await owner.prompt(id, "My own words");
+      const commands = ['echo "100%" a_b', "dir C:\\new 'x'", "echo Сборка\nls", "cat \0\ud83d after"];
+      await owner.prompt(id, script(...commands.map((command) => ["permission", { rawInput: { command } }])));
+      const records = async (query, token = "ops") => (await gateway.audit(token, query)).records;
+      const searches = {
+        '"100%"': [0],
+        _: [0],
+        "\\N": [1],
+        "'": [1],
+        "сборка\nl": [2],
+        after: [3],
+        make: [],
+        "e%o": [],
+      };
+      for (const [commandContains, expected] of Object.entries(searches)) {
+        const found = await records({ commandContains, byContains: "OWN" });
+        expect(
+          found.map(({ subject }) => commands.indexOf(subject.command)),
+          commandContains,
+        ).toEqual(expected);
+      }
+      expect(await records({ commandContains: "echo" }, "stranger")).toEqual([]);
+      expect(await records({ hostContains: "echo" })).toEqual([]);
+
+      await owner.prompt(hidden, "Hidden words", { _meta: { "acp-gateway": { hidden: "user" } } });
+      const remove = (path) => gateway.fetch(path, { token: "ops", method: "DELETE" });
+      for (const each of [id, hidden]) await remove(`/v2/sessions/${each}`);
+      const deletes = async () =>
+        (await records({ event: "session" })).map(({ subject, sessionDeleted }) => [
+          subject.title,
+          sessionDeleted,
+        ]);
+      await expect.poll(deletes).toEqual([
+        [undefined, true],
+        ["My own words", true],
+      ]);
+      await remove(`/v2/users/${gateway.nameOf("owner")}/data`);
+      expect(await deletes()).toEqual(Array(2).fill([undefined, true]));
+    },
+  );
 });

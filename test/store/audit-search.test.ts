@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { searchAudit } from "../../src/store/audit-search.ts";
 import { sql } from "../../src/store/sql.ts";
 import { SqliteDatabase } from "../../src/store/sqlite/database.ts";
 import { AuditTable } from "../../src/store/tables/audit.ts";
@@ -35,4 +36,21 @@ test("every search of a large audit finds all its records, and lets other work r
     expect(found.map(({ at }) => at)).toEqual(expected);
     expect(rounds).toBeGreaterThan(10);
   }
+});
+
+test("a search of the details stops early in a large audit, and its cursor leads to the rest", async () => {
+  const db = new SqliteDatabase(scratch());
+  onTestFinished(() => db.close());
+  await db.write(sql`
+    with recursive n(i) as (select 1 union all select i + 1 from n where i < 45000)
+    insert into audit (at, owner, event, decision, details)
+    select i, 'ann', 'network', 'allow', json_object('subject', json_object('host', iif(i < 4, 'rare', 'usual'))) from n`);
+  const pages = [];
+  for (let page = {}; !page.records || page.nextCursor; pages.push(page.records.map(({ at }) => at)))
+    page = await searchAudit(
+      new AuditTable(db),
+      { hostContains: "rare", cursor: page.nextCursor, limit: 2 },
+      [],
+    );
+  expect(pages).toEqual([[], [], [3, 2], [1]]);
 });

@@ -80,6 +80,8 @@ describe("an OIDC user's name and address", () => {
     expect(sessions).toMatchObject([{ user: person.name }]);
     const { records } = await read(gateway, "/v2/audit?userContains=ada@example", "ops");
     expect(records[0]).toMatchObject({ user: person.name });
+    const acted = await read(gateway, "/v2/audit?byContains=LOVELACE", "ops");
+    expect(acted.records[0]).toMatchObject({ event: "token", by: person.name });
     const env = { ACP_GATEWAY_URL: gateway.url, ACP_GATEWAY_TOKEN: "ops" };
     const { stdout } = await execa(process.execPath, [CLI, "status"], { env });
     expect(stdout).toContain(`oidc:${sub} (Ada Lovelace <ada@example.com>)`);

@@ -28,6 +28,11 @@ export interface AuditQuery {
   limit: number;
 }
 
+export interface AuditPage {
+  records: (AuditRecord & { id: number })[];
+  nextCursor?: number;
+}
+
 type Row = Pick<AuditRecord, "at" | "user" | "event" | "decision"> & {
   id: number;
   agent: string | null;
@@ -74,17 +79,31 @@ export class AuditTable extends Table {
     while (await this.db.erase(batch));
   }
 
+  /** A session's title is mostly its owner's first words, so it goes when they are erased. */
+  async forgetTitles(owner: string): Promise<void> {
+    for (let cursor: number | undefined; ; ) {
+      const rows = await this.search({ user: owner, event: "session", cursor }, DELETE_ROWS);
+      if (rows.length === 0) return;
+      for (const { id, details } of rows) {
+        const parsed: Pick<AuditRecord, "subject"> = JSON.parse(details);
+        const rest = JSON.stringify({ ...parsed, subject: { ...parsed.subject, title: undefined } });
+        await this.db.erase(sql`update audit set details = ${rest} where id = ${id}`);
+        cursor = id;
+      }
+    }
+  }
+
   /** Newest first. */
-  async list(query: AuditQuery): Promise<{ records: AuditRecord[]; nextCursor?: number }> {
+  async list(query: AuditQuery): Promise<AuditPage> {
     const rows = await this.search(query, query.limit + 1);
     const page = rows.slice(0, query.limit);
     return {
-      records: page.map(recordOf),
+      records: page.map((row) => ({ ...recordOf(row), id: row.id })),
       nextCursor: rows.length > page.length ? page.at(-1)?.id : undefined,
     };
   }
 
-  private async search(query: AuditQuery, count: number): Promise<Row[]> {
+  private async search(query: Omit<AuditQuery, "limit">, count: number): Promise<Row[]> {
     const { db } = this;
     const filters = sql`${ownerContains(db.dialect, query.userContains)} and ${matching({
       "owner =": query.user,

@@ -158,6 +158,17 @@ export class SessionTable extends Table {
     return this.select(sql`${wasAtWork} and ${isFree(this.db, "sessions")} and not ${runsHere}`);
   }
 
+  /** Those of the ids whose sessions have not been deleted. */
+  existing(ids: string[]): Promise<string[]> {
+    // One parameter, since each text of a query stays prepared.
+    const list = JSON.stringify(ids);
+    const asked =
+      this.db.dialect === "sqlite"
+        ? sql`select value from json_each(${list})`
+        : sql`select json_array_elements_text(cast(${list} as json))`;
+    return this.values(sql`select id from sessions where id in (${asked})`);
+  }
+
   untouchedSince(time: number, limit: number): Promise<SessionRecord[]> {
     return this.select(sql`updated_at < ${time} and state <> 'running' limit ${limit}`);
   }
