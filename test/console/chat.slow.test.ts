@@ -7,7 +7,9 @@ import {
   becomes,
   button,
   idle,
+  messageBox,
   openConsole,
+  PHONE,
   send,
   shows,
   startChat,
@@ -71,6 +73,38 @@ describe.skipIf(!CHROMIUM)("the console's chat", () => {
     await send(page, "trigger-permission");
     await button(request, "Reject").click();
     await shows(turn(page, 2), "Permission rejected.");
+  });
+
+  test("tells a screen reader once of each request and whole reply, and not of history", async () => {
+    const page = await chat("scripted", "history");
+    await idle(page);
+    await page.addInitScript(() => {
+      window.heard = [];
+      new MutationObserver((changes) => {
+        for (const { target, addedNodes } of changes)
+          if (target.ariaLive) window.heard.push(...[...addedNodes].map((node) => node.textContent));
+      }).observe(document, { subtree: true, childList: true });
+    });
+    await page.reload();
+    await send(page, script(["permission"], ["burst", 3, 0, 20]));
+    await button(page, "allow_once").click();
+    await becomes(
+      () => page.evaluate(() => window.heard),
+      ["scripted asks for permission: make", "scripted replied: allow_once0,1,2,"],
+    );
+  });
+
+  test("leaves room for the conversation on a phone that is held sideways", async () => {
+    const page = await openConsole(await sharedGateway(), {
+      ...PHONE,
+      viewport: { width: 740, height: 360 },
+    });
+    const height = async () => (await page.getByLabel("Conversation").boundingBox()).height;
+    await startChat(page, "scripted", "hello");
+    expect(await height()).toBeGreaterThan(200);
+    await messageBox(page).fill("a line\n".repeat(30));
+    expect(await height()).toBeGreaterThan(150);
+    expect(await page.locator("main").evaluate((it) => it.scrollHeight - it.clientHeight)).toBe(0);
   });
 
   test("stops a turn", async () => {

@@ -15,7 +15,6 @@ import {
   turn,
   visit,
 } from "../support/clients/console.ts";
-import { scripted } from "../support/gateway.ts";
 import { tcpProxy } from "../support/servers/tcp-proxy.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
 
@@ -66,27 +65,22 @@ describe.skipIf(!CHROMIUM)("what a person writes in the console", () => {
     await becomes(() => messageBox(page).inputValue(), "");
   });
 
-  test("is kept by one who leaves or types on while the agent starts", async () => {
-    const gateway = await sharedGateway();
-    const flag = join(gateway.folder, "go");
-    const { command, args } = scripted();
-    const wait = ["-c", `until [ -e "$0" ]; do sleep 0.05; done; exec "$@"`, flag, command, ...args];
-    await gateway.reload({ agents: { slow: { command: "sh", args: wait, pool: { warm: 0 } } } });
-    const page = await openConsole(gateway);
-    await send(page, "first");
-    await page.getByText("Starting slow…").waitFor();
-    await visit(page, "Agents");
-    await visit(page, "New chat");
-    await becomes(() => messageBox(page).inputValue(), "first");
-
-    await button(page, "Send").click();
-    await page.getByText("Starting slow…").waitFor();
-    await page.keyboard.type("sec");
-    writeFileSync(flag, "");
-    await shows(turn(page, 1).locator(".markdown"), "first");
-    await page.keyboard.type("ond");
-    expect(await messageBox(page).inputValue()).toBe("second");
-    expect(await turn(page, 1).locator(".said").innerText()).toBe("first");
+  test("keeps its image when a duplicate of the tab removes it", async () => {
+    const page = await openConsole(await sharedGateway());
+    await attach(page, "shot.png", await picture(page, "png"));
+    await page.getByAltText("Attachment").waitFor();
+    // As a duplicate does, this one starts with a copy of sessionStorage.
+    const [twin] = await Promise.all([
+      page.waitForEvent("popup"),
+      page.evaluate(() => void open(location.href)),
+    ]);
+    await button(twin, "Remove the image").click();
+    await twin.reload();
+    await page.reload();
+    for (const tab of [page, twin]) await messageBox(tab).waitFor();
+    expect(await Promise.all([page, twin].map((tab) => tab.getByAltText("Attachment").count()))).toEqual([
+      1, 0,
+    ]);
   });
 
   test("takes an image by its content, not by its name, and removes one at a time", async () => {
@@ -121,6 +115,7 @@ describe.skipIf(!CHROMIUM)("what a person writes in the console", () => {
     };
     await messageBox(page).fill(script(["waitForFile", flag]));
     await twice("Send", () => turn(page, 2).waitFor());
+    expect(await focused(page)).toBe("Message");
     writeFileSync(flag, "");
     await idle(page);
     expect(await turn(page, 2).innerText()).not.toContain("Stopped");
