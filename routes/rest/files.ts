@@ -17,6 +17,9 @@ const write = {
   summary: "Write a file",
   description: "The body is its content.",
   params,
+  headers: z.looseObject({
+    "if-none-match": z.string().optional().describe("`*` replaces no file, and gets 412 instead"),
+  }),
   response: noContent,
 };
 
@@ -34,7 +37,12 @@ export function fileRoutes(app: TypedApp, ownership: Ownership): void {
     scope.addContentTypeParser("*", { parseAs: "buffer" }, async (_request: unknown, body: Buffer) => body);
     scope.put(ROUTE, { schema: write }, async (request, reply) => {
       const content = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
-      await writePath(await ownership.ownSessionOf(request), request.params["*"], content);
+      const replaces = request.headers["if-none-match"] !== "*";
+      await writePath(await ownership.ownSessionOf(request), {
+        named: request.params["*"],
+        content,
+        replaces,
+      });
       return reply.code(204).send(null);
     });
   });

@@ -38,6 +38,7 @@ const REFUSALS = {
   session_not_found: [-32002, 404],
   approval_not_found: [-32002, 404],
   file_not_found: [-32002, 404],
+  file_exists: [REFUSED, 412],
   run_not_found: [-32002, 404],
   schedule_not_found: [-32002, 404],
   schedule_busy: [REFUSED, 409],

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { constants } from "node:fs";
-import { type FileHandle, lstat, mkdir, open, opendir, realpath, rename, rm } from "node:fs/promises";
+import { type FileHandle, link, lstat, mkdir, open, opendir, realpath, rename, rm } from "node:fs/promises";
 import path from "node:path";
 import type { Readable } from "node:stream";
 import type { Listing } from "../../../client/sessions.ts";
@@ -14,6 +14,13 @@ import { settle } from "./checkout-actions.ts";
 
 const { O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY } = constants;
 const MAX_ENTRIES = 5000;
+
+interface Upload {
+  named: string;
+  content: Buffer;
+  /** Whether it may take the place of a file that is there. */
+  replaces: boolean;
+}
 
 /** A file's content, or a folder's entries. `named` starts at the session's `cwd`. */
 export async function readPath(session: Session, named: string): Promise<Readable | Listing> {
@@ -34,25 +41,26 @@ export function openFile(file: string): Promise<FileHandle> {
 }
 
 /** Makes the folders above it, and keeps the mode of a file that it replaces. No reader sees half of it. */
-export async function writePath(session: Session, named: string, content: Buffer): Promise<void> {
+export async function writePath(session: Session, upload: Upload): Promise<void> {
+  const { named, content } = upload;
   const { record, log, checkout, user } = session;
   const file = session.gate.resolveFile(named, "write");
   await session.admitUpload(content.length);
-  if (!checkout) return replaceFile(file, named, content);
+  if (!checkout) return writeFile(file, upload);
   await settle(session);
   // An undo or the end of a `verify` would take the file away again. On another node, only the state tells of one.
   if ((!session.turn && (await log.isVerifying())) || session.fileOperation) throw filesBusy();
-  const upload = replaceFile(file, named, content).then(async () => {
+  const writing = writeFile(file, upload).then(async () => {
     if (record.state === "running")
       await checkout.creditUpload(path.relative(checkout.folder, file)).catch(logIfFault);
   });
-  session.uploads.add(upload);
-  await upload.finally(() => session.uploads.delete(upload));
+  session.uploads.add(writing);
+  await writing.finally(() => session.uploads.delete(writing));
   const measured = checkout.measure().catch(logIfFault);
   if (user?.maxStorage !== undefined) await measured;
 }
 
-async function replaceFile(file: string, named: string, content: Buffer): Promise<void> {
+async function writeFile(file: string, { named, content, replaces }: Upload): Promise<void> {
   await inParent(file, true, async (inside) => {
     const old = await lstat(inside).catch(() => undefined);
     if (old?.isDirectory() || named.endsWith("/"))
@@ -62,7 +70,8 @@ async function replaceFile(file: string, named: string, content: Buffer): Promis
     try {
       await handle.writeFile(content);
       if (old?.isFile()) await handle.chmod(old.mode & 0o777);
-      await rename(draft, inside);
+      // Unlike a rename, a link fails if the name is taken, also by a file that was made just now.
+      await (replaces ? rename : link)(draft, inside);
     } finally {
       await rm(draft, { force: true });
     }
@@ -110,6 +119,8 @@ function explain(named: string, verb = "read"): (error: NodeJS.ErrnoException) =
     if (error instanceof RpcError) throw error;
     if (verb === "read" && (error.code === "ENOENT" || error.code === "ENOTDIR"))
       throw new Refusal("file_not_found", `There is no ${clip(named)} in this session's folder.`);
+    if (error.code === "EEXIST" && error.syscall === "link")
+      throw new Refusal("file_exists", `${clip(named)} exists. To replace it, leave out If-None-Match.`);
     if (error.code === "ENOSPC" || error.code === "EDQUOT")
       throw new Refusal(
         "storage_failed",
