@@ -12,6 +12,7 @@ import type { Scrubber } from "./scrub.ts";
 /** As timeout(1) has it. */
 const TIMED_OUT = 124;
 const TAIL_LENGTH = 64 * 1024;
+const CUT = "[The beginning is left out.]\n";
 const IN_AN_ERROR = 5000;
 /** How long the output may stay open after the exit. A daemon that the script left can hold it for ever. */
 const LAST_WORDS_GRACE = 500;
@@ -58,7 +59,7 @@ export async function runScript(
     signal,
   );
   let tail = "";
-  const output = () => scrubber.scrubTail(tail, TAIL_LENGTH);
+  const output = () => (tail.length < TAIL_LENGTH ? "" : CUT) + scrubber.scrubTail(tail, TAIL_LENGTH);
   const collect = (part: string) => {
     tail = (tail + part).slice(-TAIL_LENGTH);
     onOutput?.(output());

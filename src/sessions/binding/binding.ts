@@ -1,6 +1,6 @@
 import { GATEWAY } from "../../../client/methods.ts";
 import { ignore, unlessAborted } from "../../async/waiting.ts";
-import { stepsTo } from "../../checkouts/progress.ts";
+import { stepsTo, throttled } from "../../checkouts/progress.ts";
 import { taskOf } from "../../checkouts/task.ts";
 import type { CallingSession } from "../../egress/host-gate.ts";
 import type { GitOrigin } from "../../egress/origin.ts";
@@ -190,9 +190,10 @@ export class Binding implements BoundSession {
       };
       const fileTexts = await readInstructionFiles(pool.agent.instructionFiles, record.cwd, gate);
       const about = { requestId: request.id, repository: task?.repository ?? "" };
-      const onStep = stepsTo((step) =>
+      using onProgress = throttled((step) =>
         request.client.notice(GATEWAY.checkoutProgress, { ...about, ...step }),
       );
+      const onStep = stepsTo(onProgress);
       const slot = await pool.acquire({ ...need, onStep, beside: fork?.source.worker }, request.signal);
       this.state = { type: "opening", slot };
       this.inbox.replay = replay;

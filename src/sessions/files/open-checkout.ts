@@ -4,6 +4,7 @@ import { GATEWAY } from "../../../client/methods.ts";
 import { clip } from "../../audit.ts";
 import type { Opening } from "../../checkouts/checkouts.ts";
 import { checkoutFolder } from "../../checkouts/places.ts";
+import { throttled } from "../../checkouts/progress.ts";
 import { isInside, locate } from "../../files/real-path.ts";
 import { Refusal } from "../../rpc/errors.ts";
 import { gatewayMetaOf } from "../../rpc/message.ts";
@@ -42,17 +43,14 @@ export async function storeWithCheckout(
   const { user } = client;
   const { repository } = wanted;
   await checkSessionQuota(context.store.sessions, user, 0, 1);
-  const opening: Opening = {
-    user,
-    agent: session.agent,
-    sessionId: session.id,
-    signal,
-    onProgress: (progress) => client.notice(GATEWAY.checkoutProgress, { requestId, repository, ...progress }),
-  };
+  using onProgress = throttled((progress) =>
+    client.notice(GATEWAY.checkoutProgress, { requestId, repository, ...progress }),
+  );
+  const opening: Opening = { user, agent: session.agent, sessionId: session.id, signal, onProgress };
   if (!source?.checkout) {
     // An absolute one is the client's own folder, which means nothing in a checkout.
     const inside = path.isAbsolute(params.cwd) ? "." : params.cwd;
-    return context.checkouts.create(opening, wanted, (made) => {
+    return await context.checkouts.create(opening, wanted, (made) => {
       session.id = made.sessionId;
       return context.store.sessions.create({ ...session, cwd: folderIn(made, inside) });
     });
