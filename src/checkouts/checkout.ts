@@ -196,18 +196,21 @@ export class Checkout {
     }
   }
 
-  /** Gives the commit that the branch is then at. */
-  push(wish: PushWish & { message?: string }): Promise<string> {
+  /** Gives the commit that the branch is then at. Once the remote has that, the signal no longer stops it. */
+  async push(wish: PushWish & { message?: string }, signal: AbortSignal): Promise<string> {
     const { context, repository, session } = this;
     const { branch } = wish;
     checkRemote(context.config, repository);
     checkForkBranch(repository, session.checkout, branch);
     return this.job("The push", undefined, async (workTree) => {
-      await fetchRemote(context, workTree, repository);
-      const candidate = await this.alone(() => candidateFor(context, workTree, session, wish));
-      const refusal = await refusalOf(workTree, candidate, wish);
-      if (refusal) throw refusal;
-      await publish(context, workTree, repository, candidate, branch);
+      const candidate = await this.job("The push", signal, async (stoppable) => {
+        await fetchRemote(context, stoppable, repository);
+        const made = await this.alone(() => candidateFor(context, stoppable, session, wish));
+        const refusal = await refusalOf(stoppable, made, wish);
+        if (refusal) throw refusal;
+        await publish(context, stoppable, repository, made, branch);
+        return made;
+      });
       session.checkout = { ...session.checkout, branch };
       await this.table.update(session.checkout);
       // The next push also works from a checkout that is behind.

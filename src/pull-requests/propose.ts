@@ -38,6 +38,8 @@ export interface ProposeOptions {
   /** How many turns a new pull request's description is taken from. Default: the last. */
   turns?: number;
   endsRun?: boolean;
+  /** Stops the push. */
+  signal?: AbortSignal;
   onPushed?(pushed: Pushed): void;
 }
 
@@ -46,7 +48,7 @@ export async function propose(
   context: PullRequestContext,
   session: Session,
   proposal: Proposal,
-  { turns, endsRun = false, onPushed }: ProposeOptions = {},
+  { turns, endsRun = false, signal, onPushed }: ProposeOptions = {},
 ): Promise<PullRequestLink> {
   const { repository, info } = checkoutOf(session);
   const { round, tree, leaveOut } = proposal;
@@ -66,7 +68,7 @@ export async function propose(
   const title =
     proposal.title ??
     inertLine(scrubber.scrub(round?.title ?? session.record.title ?? `Changes on ${branch}`));
-  const pushed = await push(session, { branch, tree, leaveOut, message: title }, { endsRun });
+  const pushed = await push(session, { branch, tree, leaveOut, message: title }, { endsRun, signal });
   onPushed?.(pushed);
 
   // 3. The pull request is written. It is read again first, since a push can take minutes.

@@ -4,7 +4,7 @@ import { GATEWAY } from "../../client/methods.ts";
 import { outcomeOf, type RunPhase, type RunResult } from "../../client/runs.ts";
 import type { WhenBusy } from "../../client/sessions.ts";
 import { Deferred, onAbort, sleep } from "../async/waiting.ts";
-import type { RoundProposal } from "../pull-requests/propose.ts";
+import type { ProposeOptions, RoundProposal } from "../pull-requests/propose.ts";
 import type { PullRequests } from "../pull-requests/pull-requests.ts";
 import { isRefusal, logIfFault, Refusal, RpcError, reasonOf } from "../rpc/errors.ts";
 import { gatewayMetaOf, type Params, stringOf, withGatewayMeta } from "../rpc/message.ts";
@@ -22,6 +22,8 @@ import { TimeLimit } from "./time-limit.ts";
 import { type PromptStage, TurnReport } from "./turn-report.ts";
 
 const BUSY_PAUSE = 200;
+/** After a cancel, a push has this long to end. One that is stopped may or may not have arrived. */
+const PUSH_GRACE = 5000;
 
 export interface Task extends NewSessionOptions {
   prompt: string | Params[];
@@ -253,22 +255,28 @@ class TaskRun {
     const { state } = this;
     const { signal } = this.watcher;
     const tree = state.verify?.tree ?? state.changes?.tree;
+    const overdue = new AbortController();
+    using _watch = onAbort(signal, (reason) => {
+      if (!(reason instanceof RpcError)) setTimeout(() => overdue.abort(), PUSH_GRACE).unref();
+    });
+    const options = { endsRun: true, signal: overdue.signal };
     try {
       signal.throwIfAborted();
       await this.step("push");
-      if (this.task.pullRequest) await this.propose(session, tree);
-      else state.pushed = await this.onceFree(() => push(session, { tree }, { endsRun: true }));
+      if (this.task.pullRequest) await this.propose(session, tree, options);
+      else state.pushed = await this.onceFree(() => push(session, { tree }, options));
     } catch (error) {
-      this.fail(error, signal);
+      if (isRefusal(error, "request_cancelled")) state.stopReason = "cancelled";
+      else this.fail(error, signal);
     }
   }
 
-  private async propose(session: Session, tree: string | undefined): Promise<void> {
+  private async propose(session: Session, tree: string | undefined, ofPush: ProposeOptions): Promise<void> {
     const { context, state, task, watcher } = this;
     const onPushed = (pushed: Pushed) => {
       state.pushed = pushed;
     };
-    const options = { endsRun: true, turns: state.attempts, onPushed };
+    const options = { ...ofPush, turns: state.attempts, onPushed };
     const propose = () => context.pullRequests.propose(session, { tree, round: task.round }, options);
     const onWait = () => {
       void this.freeWorker(session);

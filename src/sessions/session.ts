@@ -184,12 +184,12 @@ export class Session {
     return done;
   }
 
-  /** Cancels the turn or `verify`, on whichever node it runs. `params` may name a child of this session. */
+  /** Cancels the turn, the `verify` or the push, on whichever node it runs. `params` may name a child of this session. */
   cancel(params: Params = { sessionId: this.id }): void {
     if (!this.log.writer)
       this.context.cluster?.announce({ type: "cancel", sessionId: String(params.sessionId) });
     const isOwn = params.sessionId === this.id;
-    if (isOwn) this.cancelFileOperation?.abort(new Refusal("request_cancelled", "verify was cancelled."));
+    if (isOwn) this.cancelFileOperation?.abort(new Refusal("request_cancelled", "It was cancelled."));
     if (isOwn && this.running) this.running.cancel(undefined, params);
     else {
       // A child, or work that goes on between turns.

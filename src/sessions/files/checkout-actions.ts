@@ -67,10 +67,11 @@ export async function verify(
   }, options);
 }
 
+/** A cancel of the session stops it, as does the signal. What it has sent by then may still arrive. */
 export function push(
   session: Session,
   wish: { branch?: string; message?: string; tree?: string; leaveOut?: boolean },
-  options?: { endsRun: boolean },
+  options?: { endsRun: boolean; signal?: AbortSignal },
 ): Promise<Pushed> {
   const checkout = checkoutOf(session);
   const { record, details } = session;
@@ -86,9 +87,15 @@ export function push(
     const message = `The branch ${branch} matches nothing in ${rule}: [${repository.pushBranches.join(", ")}]. Name one that does.`;
     throw new Refusal("policy_denied", message, { rule });
   }
-  return session.betweenTurns(async (writer) => {
+  return session.betweenTurns(async (writer, cancel) => {
+    using _watch = onAbort(options?.signal, (reason) => cancel.abort(reason));
     await checkout.settle();
-    const commit = await checkout.push({ ...wish, branch });
+    const commit = await checkout.push({ ...wish, branch }, cancel.signal).catch((error: unknown) => {
+      if (!cancel.signal.aborted) throw error;
+      audit("cancelled", record.owner);
+      const message = `The push was cancelled. It may have reached ${branch} all the same, and pushing again is safe.`;
+      throw new Refusal("request_cancelled", message);
+    });
     details.addNote(
       `[The user has pushed the work to the branch ${branch} of origin. What you had not committed went as one commit, so run git status before you rely on HEAD.]`,
     );

@@ -45,7 +45,7 @@ export async function gitServer(files = {}, host = "127.0.0.1") {
     if (!login.endsWith(`:${remote.token}`) && !request.url.startsWith("/public"))
       return response.writeHead(401, { "www-authenticate": 'Basic realm="git"' }).end();
     remote.requests.push(`${request.method} ${request.url}`);
-    await remote.hold;
+    if (request.url.includes(remote.holds)) await remote.hold;
     if (request.url.includes("/info/lfs/")) serveLfs(remote.largeFiles, request, response);
     else runBackend(root, request, response);
   });
@@ -106,6 +106,8 @@ export async function gitServer(files = {}, host = "127.0.0.1") {
     largeFiles: new Map(),
     /** Set it to a promise, and requests wait for that. */
     hold: undefined,
+    /** Only those requests wait whose URL has this, such as `receive-pack`. */
+    holds: "",
     close() {
       server.close();
       server.closeAllConnections();
