@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Erased } from "../../client/users.ts";
 import { clip } from "../../src/audit.ts";
 import type { Gateway } from "../../src/gateway.ts";
+import { viewerOf } from "../../src/sessions/sharing/viewers.ts";
 import { askPeers, failuresIn, hopsOf } from "../cluster/peers.ts";
 import { Problem } from "../problem.ts";
 import { filter, type TypedApp, unmetered } from "./schemas.ts";
@@ -16,7 +17,8 @@ const params = z.object({ name: filter.unwrap().min(1) });
 
 const list = {
   summary: "The names and addresses of OIDC users",
-  description: "An admin gets everyone's. A user gets their own, and the admins'.",
+  description:
+    "An admin gets everyone's. A user gets their own, the admins', and those of the users with whom they share a session.",
   response: { 200: z.object({ users: z.array(z.object({ name: z.string(), ...profileFields })) }) },
 };
 const erase = {
@@ -36,11 +38,12 @@ const erase = {
 };
 const step = { hide: true, params: params.extend({ step: z.enum(["stop", "resume"]) }) };
 
-export function userRoutes(app: TypedApp, { store, cluster, erasure }: Gateway): void {
+export function userRoutes(app: TypedApp, gateway: Gateway): void {
+  const { store, cluster, erasure } = gateway;
   const underWay = new Map<string, Promise<Erased>>();
 
   app.get("/v2/users", { schema: list, config: unmetered }, async ({ user }) => ({
-    users: await store.accounts.list(user.admin ? undefined : user.name),
+    users: await store.accounts.list(user.admin ? undefined : viewerOf(gateway.config, user)),
   }));
 
   app.delete("/v2/users/:name/data", { schema: erase }, async (request) => {

@@ -87,6 +87,33 @@ describe("an OIDC user's name and address", () => {
     expect(stdout).toContain(`oidc:${sub} (Ada Lovelace <ada@example.com>)`);
   });
 
+  test("let a session be shared by address, and are then shown to those two users alone", async () => {
+    const { issuer, gateway, sub } = await withIssuer();
+    const sign = (name, email_verified = true) =>
+      issuer.sign({ sub: `${sub}-${name}`, name, email: `${name}@${sub}.example`, email_verified });
+    const tokens = {
+      owner: await sign("owner"),
+      viewer: await sign("viewer"),
+      other: await sign("other", false),
+    };
+    for (const token of Object.values(tokens)) await whoIs(gateway, token);
+    const sessionId = await (await connect(gateway, { token: tokens.owner })).newSession();
+    const share = async (name) => {
+      const init = { token: tokens.owner, method: "PUT", json: { users: [`${name}@${sub}.example`] } };
+      return (await gateway.fetch(`/v2/sessions/${sessionId}/viewers`, init)).json();
+    };
+    expect(await share("other")).toMatchObject({ code: "invalid_params" });
+    expect(await share("Viewer")).toEqual({ users: [`oidc:${sub}-viewer`] });
+
+    const seenBy = async (name) =>
+      (await read(gateway, "/v2/users", tokens[name])).users
+        .filter((user) => user.name.includes(sub))
+        .map(({ displayName }) => displayName);
+    expect(await seenBy("owner")).toEqual(["owner", "viewer"]);
+    expect(await seenBy("viewer")).toEqual(["owner", "viewer"]);
+    expect(await seenBy("other")).toEqual(["other"]);
+  });
+
   test("come from UserInfo at a sign-in, whose sign-out brings the issuer the ID token", async () => {
     const sub = crypto.randomUUID();
     const provider = await startProvider({ [sub]: ADA });

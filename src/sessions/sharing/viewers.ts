@@ -21,7 +21,8 @@ export async function setViewers(
   by: string,
 ): Promise<string[]> {
   const { id, record } = session;
-  const names = [...new Set(users)].filter((name) => name !== record.owner).sort();
+  const named = await Promise.all(users.map((each) => nameOf(context, each)));
+  const names = [...new Set(named)].filter((name) => name !== record.owner).sort();
   const fault = names.map((name) => faultOf(context, session, name)).find(Boolean);
   if (fault) throw new Refusal("invalid_params", fault);
   if (!(await context.store.viewers.replace(id, names))) throw sessionNotFound();
@@ -44,6 +45,17 @@ export function onlyWatches(): Refusal {
   );
 }
 
+/** Nobody knows a colleague's id at the issuer, so their address stands for it. */
+async function nameOf({ users, store }: Context, given: string): Promise<string> {
+  if (!given.includes("@") || users.peek(given)) return given;
+  const [name = given, other] = await store.accounts.withEmail(given);
+  if (other === undefined) return name;
+  throw new Refusal(
+    "invalid_params",
+    `Several users have the address "${clip(given)}". Give the name that GET /v2/me shows the one that you mean.`,
+  );
+}
+
 function faultOf(
   { config, users }: Context,
   { record: { checkout } }: Session,
@@ -54,7 +66,8 @@ function faultOf(
       !checkout &&
       `"${EVERYONE}" means all who may use the session's repository, and it has none. Name the users.`
     );
-  if (!users.peek(name)) return `There is no user "${clip(name)}". Give the name that GET /v2/me shows them.`;
+  if (!users.peek(name))
+    return `There is no user "${clip(name)}". Give their user name, or the address with which they have signed in here.`;
   const mayUse = !checkout || viewerOf(config, { name }).repositories.includes(checkout.repository);
   return (
     !mayUse &&

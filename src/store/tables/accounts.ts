@@ -1,6 +1,7 @@
 import type { Person } from "../../../client/users.ts";
 import { contains, type Dialect, type Sql, sql } from "../sql.ts";
 import { Table } from "./table.ts";
+import { isSharedWith, type Viewer } from "./viewers.ts";
 
 /** What is kept of an OIDC user apart from their tokens. */
 export interface AccountRecord {
@@ -23,9 +24,13 @@ export class AccountTable extends Table {
       from accounts where owner = ${owner}`);
   }
 
-  /** Those who have a name or an address. With a viewer, only that user and the admins. */
-  async list(viewer?: string): Promise<Person[]> {
-    const isShown = viewer === undefined ? sql`true` : sql`(owner = ${viewer} or admin = 1)`;
+  /** Those who have a name or an address. With a viewer, only that user, the admins, and whoever shares a session with them. */
+  async list(viewer?: Viewer): Promise<Person[]> {
+    const isShown = viewer
+      ? sql`(owner = ${viewer.name} or admin = 1
+          or owner in (select owner from sessions where ${isSharedWith(viewer)})
+          or owner in (select viewers.owner from viewers join sessions on key = session where sessions.owner = ${viewer.name}))`
+      : sql`true`;
     const rows = await this.db.read<Pick<AccountRecord, "owner" | "displayName" | "email">>(sql`
       select owner, display_name as "displayName", email from accounts
       where ${isShown} and coalesce(display_name, email) is not null order by owner`);
@@ -34,6 +39,11 @@ export class AccountTable extends Table {
       displayName: displayName ?? undefined,
       email: email ?? undefined,
     }));
+  }
+
+  /** The users whose verified address this is, in either case. */
+  withEmail(email: string): Promise<string[]> {
+    return this.values(sql`select owner from accounts where lower(email) = lower(${email})`);
   }
 
   /** False if the issuer has spoken of them since, or they have been erased since. */
