@@ -17,13 +17,15 @@ export interface Checkout {
   branch: string;
 }
 
+export const CHECKOUT_STEPS = ["fetch", "clone", "pull", "setup", "start"] as const;
+
 /** The parameters of `_gateway/checkout_progress`. */
 export interface CheckoutProgress {
   /** The id of the request that is waiting. `pull` and `start` also come when a prompt wakes a session. */
   requestId: string | number;
   /** Empty for the `pull` of a session that has no checkout. */
   repository: string;
-  step: "fetch" | "clone" | "pull" | "setup" | "start";
+  step: (typeof CHECKOUT_STEPS)[number];
   /** The last line that the step has printed. */
   text?: string;
 }

@@ -1,4 +1,12 @@
-import type { Changes, Checkout, CommandResult, PullRequestLink, Pushed, Verified } from "./checkouts.ts";
+import type {
+  Changes,
+  Checkout,
+  CheckoutProgress,
+  CommandResult,
+  PullRequestLink,
+  Pushed,
+  Verified,
+} from "./checkouts.ts";
 import type { Usage } from "./usage.ts";
 import { fieldsOf } from "./wire.ts";
 
@@ -7,6 +15,8 @@ import { fieldsOf } from "./wire.ts";
 export interface Run {
   id: string;
   user: string;
+  /** The start of its prompt. It is absent once its request is no longer kept, and it cannot then be tried again. */
+  title?: string;
   state: "running" | "done";
   /** The earliest of its results' phases. Absent once it is done. */
   phase?: RunPhase;
@@ -26,6 +36,23 @@ export interface Run {
 export const RUN_PHASES = ["queued", "checkout", "turn", "verify", "push"] as const;
 export type RunPhase = (typeof RUN_PHASES)[number];
 
+/** What a list can be filtered by. `running` is between leaving the queue and the end. */
+export const RUN_STATUSES = ["queued", "running", "done"] as const;
+
+/** One phase of one attempt. */
+export interface RunStep {
+  phase: RunPhase;
+  attempt?: number;
+  /** An ISO time. */
+  startedAt: string;
+  /** Absent while it goes on, and if a restart cut it short. */
+  durationMs?: number;
+  /** That of `verify`. */
+  exitCode?: number;
+  /** That of a `verify` which went back to the agent. */
+  output?: string;
+}
+
 export const RUN_OUTCOMES = [
   "succeeded",
   "no_changes",
@@ -42,6 +69,10 @@ export interface RunResult {
   phase?: RunPhase;
   /** How many of the run's `attempts` it has begun. */
   attempts?: number;
+  /** What it has done since it left the queue, in order. */
+  steps?: RunStep[];
+  /** How far its checkout is, in that phase. */
+  progress?: Pick<CheckoutProgress, "step" | "text">;
   sessionId?: string;
   text: string;
   /** Something is left out, which the session has unless it was deleted. */

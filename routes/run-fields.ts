@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { CHECKOUT_STEPS } from "../client/checkouts.ts";
 import { RUN_OUTCOMES, RUN_PHASES } from "../client/runs.ts";
 import { WHEN_BUSY } from "../client/sessions.ts";
 import { changesSchema, checkoutSchema, pullRequestSchema, verifiedSchema } from "./rest/checkout-schemas.ts";
@@ -12,6 +13,15 @@ export const whenBusy = z
   .describe(
     "If the session is at work, the prompt waits for its turn, or steers the one that runs. Default: it fails",
   );
+
+const step = z.object({
+  phase: z.enum(RUN_PHASES),
+  attempt: z.int().optional(),
+  startedAt: z.iso.datetime(),
+  durationMs: z.number().optional().describe("Absent while it goes on, and if a restart cut it short"),
+  exitCode: z.int().optional().describe("That of verify"),
+  output: z.string().optional().describe("That of a verify which went back to the agent"),
+});
 
 export const runResult = z.object({
   agent: z.string(),
@@ -48,4 +58,12 @@ export const runResult = z.object({
   verify: verifiedSchema.optional().describe("How the repository's verify command ended, after the turn"),
   pushed: z.object({ branch: z.string(), commit: z.string() }).optional(),
   pullRequest: pullRequestSchema.optional(),
+});
+
+export const storedRunResult = runResult.extend({
+  steps: z.array(step).optional().describe("What it has done since it left the queue"),
+  progress: z
+    .object({ step: z.enum(CHECKOUT_STEPS), text: z.string().optional() })
+    .optional()
+    .describe("Of its checkout"),
 });

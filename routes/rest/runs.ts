@@ -1,18 +1,28 @@
 import type { FastifyRequest } from "fastify";
 import { z } from "zod";
-import { RUN_OUTCOMES, RUN_PHASES } from "../../client/runs.ts";
+import { RUN_OUTCOMES, RUN_PHASES, RUN_STATUSES } from "../../client/runs.ts";
 import { storedRunFields } from "../../src/config/run-schema.ts";
 import { logIfFault, toRpcError } from "../../src/rpc/errors.ts";
 import type { Runs } from "../../src/runs/runs.ts";
-import { runResult, whenBusy } from "../run-fields.ts";
+import { storedRunResult, whenBusy } from "../run-fields.ts";
 import { traceContextOf } from "../trace-context.ts";
 import { listedOwner, type Ownership } from "./ownership.ts";
 import { RunEvents } from "./run-events.ts";
-import { filter, idParams, noContent, pageSize, type TypedApp, time, unmetered } from "./schemas.ts";
+import {
+  filter,
+  idParams,
+  noContent,
+  pageSize,
+  searchText,
+  type TypedApp,
+  time,
+  unmetered,
+} from "./schemas.ts";
 
 export const run = z.object({
   id: z.string(),
   user: z.string(),
+  title: z.string().optional().describe("The start of its prompt, for as long as its request is kept"),
   state: z.enum(["running", "done"]),
   phase: z.enum(RUN_PHASES).optional().describe("The earliest of its results' phases"),
   repository: z.string().optional(),
@@ -20,7 +30,7 @@ export const run = z.object({
   createdAt: z.iso.datetime(),
   startedAt: z.iso.datetime().optional().describe("When it first left the queue"),
   endedAt: z.iso.datetime().optional(),
-  results: z.array(runResult),
+  results: z.array(storedRunResult),
   callback: z.enum(["pending", "delivered", "failed"]).optional(),
 });
 
@@ -53,7 +63,15 @@ const list = {
     user: filter,
     repository: filter,
     schedule: filter,
-    outcome: z.enum(RUN_OUTCOMES).optional().describe("That of any of its agents"),
+    status: z.enum(RUN_STATUSES).optional(),
+    outcome: z
+      .string()
+      .transform((names) => names.split(","))
+      .pipe(z.array(z.enum(RUN_OUTCOMES)).max(RUN_OUTCOMES.length))
+      .optional()
+      .describe(`That of any of its agents: any of ${RUN_OUTCOMES.join(", ")}, joined by commas`),
+    titleContains: searchText,
+    userContains: searchText,
     since: time,
     cursor: filter,
     limit: pageSize(50, 500),
@@ -65,6 +83,12 @@ const cancel = {
   summary: "Take a run from the queue, or cancel its turns",
   params: idParams,
   response: noContent,
+};
+const retry = {
+  summary: "Queue a new run with the same request",
+  description: "It has the agents that did not do well or, if all did, all of them.",
+  params: idParams,
+  response: { 202: run },
 };
 
 export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void {
@@ -108,6 +132,11 @@ export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void
   });
 
   app.get("/v2/runs/:id", { schema: read }, ({ user, params }) => runs.read(user, params.id));
+
+  app.post("/v2/runs/:id/retry", { schema: retry }, async ({ user, params }, reply) => {
+    const accepted = await runs.read(user, await runs.retry(user, params.id));
+    return reply.code(202).header("location", `/v2/runs/${accepted.id}`).send(accepted);
+  });
 
   app.post("/v2/runs/:id/cancel", { schema: cancel, config: unmetered }, async (request, reply) => {
     const { user, params } = request;

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { auditRecordOf } from "../../src/audit.ts";
 import type { Gateway } from "../../src/gateway.ts";
-import type { User } from "../../src/users/user.ts";
 import { Problem } from "../problem.ts";
 import { run } from "./runs.ts";
 import type { TypedApp } from "./schemas.ts";
@@ -19,7 +18,8 @@ const schedule = z.object({
 });
 
 const list = {
-  summary: "For an admin: the schedules, with their next and last time",
+  summary: "The schedules, with their next and last time",
+  description: "A user gets those that run as them, and an admin all.",
   response: { 200: z.object({ schedules: z.array(schedule) }) },
 };
 const fire = {
@@ -29,21 +29,16 @@ const fire = {
 };
 
 export function scheduleRoutes(app: TypedApp, { schedules, runs, audit }: Gateway): void {
-  app.get("/v2/schedules", { schema: list }, async ({ user }) => {
-    checkAdmin(user);
-    return { schedules: await schedules.list() };
-  });
+  app.get("/v2/schedules", { schema: list }, async ({ user }) => ({
+    schedules: (await schedules.list()).filter((each) => user.admin || each.user === user.name),
+  }));
 
   app.post("/v2/schedules/:name/fire", { schema: fire }, async ({ user, params: { name } }, reply) => {
-    checkAdmin(user);
+    if (!user.admin) throw new Problem(403, "Only an admin can fire a schedule. Use an admin's token.");
     const fired = await Promise.all((await schedules.fireNow(name)).map((id) => runs.read(user, id)));
     const subject = { title: `The schedule ${name} was fired`, schedule: name };
     const entry = { event: "schedule", decision: "allow", by: user.name, rule: "admin", subject } as const;
     audit(auditRecordOf({ owner: fired[0]?.user ?? user.name }, entry));
     return reply.code(202).send({ runs: fired });
   });
-}
-
-function checkAdmin({ admin }: User): void {
-  if (!admin) throw new Problem(403, "Only an admin can list or fire schedules. Use an admin's token.");
 }

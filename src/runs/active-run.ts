@@ -1,15 +1,19 @@
 import { setMaxListeners } from "node:events";
 import { type Run, type RunResult, wentWell } from "../../client/runs.ts";
+import { Throttle } from "../async/throttle.ts";
 import { logIfFault, type Refusal, RpcError } from "../rpc/errors.ts";
 import { claimLost } from "../sessions/refusals.ts";
 import { userRemoved } from "../users/user.ts";
 import type { Users } from "../users/users.ts";
 import type { PoolPlace } from "./next-run.ts";
-import { tasksOf } from "./request.ts";
+import { readRequest, tasksOf } from "./request.ts";
 import { completed, errorOf, isComplete, runOf, type TaskState } from "./results.ts";
 import type { RecordContext, RunRecord } from "./run-record.ts";
 import { runTask, type Task, type TaskContext, type Watcher } from "./task.ts";
+import { Timeline } from "./timeline.ts";
 
+/** Each report of a checkout's progress is a write, so a quick checkout makes none. */
+const PROGRESS_INTERVAL = 1000;
 /** The errors that are about the gateway, and say nothing about the task. */
 const INTERRUPTIONS = new Set<unknown>(["turn_interrupted", "storage_failed", "shutting_down"]);
 
@@ -78,22 +82,35 @@ export class ActiveRun {
     const { record } = this;
     const held = this.places[position];
     const progress = this.progress?.(position);
+    const timeline = new Timeline();
     let last = first;
+    const lines = new Throttle(PROGRESS_INTERVAL, (line: RunResult["progress"]) => {
+      record.note(position, { ...last, steps: timeline.enter("checkout", last), progress: line });
+      record.save().catch(logIfFault);
+    });
+    const onCheckout: Watcher["onCheckout"] = (report, state) => {
+      lines.add({ step: report.step, text: report.text });
+      progress?.onCheckout?.(report, state);
+    };
     const onStep = async (state: TaskState) => {
-      last = { ...state };
+      lines.clear();
+      last = { ...state, steps: timeline.enter(state.phase ?? "turn", state), progress: undefined };
       // While its prompt waits in a busy session, the place is of more use to another run.
       if (state.phase === "queued") this.leave(held);
       else held?.pool.runPlaces.take(held.place);
-      record.note(position, state);
+      record.note(position, last);
       if (!(await record.save())) throw claimLost();
     };
-    const own = await this.resume(position, first, {
+    const own = await this.resume(position, first, timeline, {
       ...progress,
+      onCheckout,
       signal: this.stop.signal,
       onStep,
       onIdle: () => this.leave(held),
     }).catch((error: unknown) => completed({ ...first, stopReason: null, error: errorOf(error) }));
-    const result = this.mayHaveBeenKilled(own) ? completed({ ...own, error: errorOf(claimLost()) }) : own;
+    lines.clear();
+    const ending = this.mayHaveBeenKilled(own) ? completed({ ...own, error: errorOf(claimLost()) }) : own;
+    const result = { ...ending, steps: timeline.end(ending) };
     this.leave(held);
     this.hasStorageFailed ||= result.error?.code === "storage_failed";
     const wasInterrupted = !this.isCancelled && INTERRUPTIONS.has(result.error?.code);
@@ -104,30 +121,28 @@ export class ActiveRun {
     return result;
   }
 
-  private async resume(position: number, summary: TaskState, watcher: Watcher): Promise<RunResult> {
+  private async resume(
+    position: number,
+    summary: TaskState,
+    timeline: Timeline,
+    watcher: Watcher,
+  ): Promise<RunResult> {
     const { context, record } = this;
+    const state = await record.stateOf(position, summary);
+    timeline.resume(state);
     const user = context.users.find(record.row.owner);
     if (!user) throw userRemoved();
     this.tasks ??= this.readTasks();
     const task = (await this.tasks)[position];
     if (!task) throw claimLost();
-    return runTask(
-      context,
-      user,
-      { ...task, hasPoolPlace: true },
-      watcher,
-      await record.stateOf(position, summary),
-    );
+    if (task.repository !== undefined && state.sessionId === undefined) timeline.enter("checkout", state);
+    return runTask(context, user, { ...task, hasPoolPlace: true }, watcher, state);
   }
 
   private async readTasks(): Promise<Task[]> {
     const { store, shares } = this.context;
-    const { id, owner, requestSize } = this.record.row;
-    const request = await shares.of(owner).pacer.read(
-      () => store.runQueue.request(id),
-      () => requestSize,
-    );
-    return request === undefined ? [] : tasksOf(JSON.parse(request));
+    const request = await readRequest(store.runQueue, shares, this.record.row);
+    return request ? tasksOf(request) : [];
   }
 
   private get isCancelled(): boolean {

@@ -1,14 +1,19 @@
 import { randomUUID } from "node:crypto";
+import { type RunResult, wentWell } from "../../client/runs.ts";
 import { checkRef, repositoryFor } from "../checkouts/repositories.ts";
 import { isCallbackAllowed } from "../config/callbacks-schema.ts";
 import type { Config } from "../config/schema.ts";
 import { forgeOf } from "../forges/forges.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { Sessions } from "../sessions/sessions.ts";
-import type { QueuedRun } from "../store/tables/run-queue.ts";
+import { titleFrom } from "../sessions/turns/title.ts";
+import type { QueuedRun, RunQueueTable } from "../store/tables/run-queue.ts";
+import type { RunRow } from "../store/tables/runs.ts";
+import type { Shares } from "../users/shares.ts";
 import type { User } from "../users/user.ts";
 import type { Pools } from "../workers/pools.ts";
 import { nameOfLine } from "./line.ts";
+import { blocksOf } from "./prompts.ts";
 import { blankResult, summaryOf } from "./results.ts";
 import type { Task } from "./task.ts";
 
@@ -85,12 +90,38 @@ async function inSession(
   return { request: { ...request, agents: [agent] }, repository: checkout?.repository };
 }
 
+/** Undefined if it is no longer kept. */
+export async function readRequest(
+  table: RunQueueTable,
+  shares: Shares,
+  row: RunRow,
+): Promise<Plan["request"] | undefined> {
+  const text = await shares.of(row.owner).pacer.read(
+    () => table.request(row.id),
+    () => row.requestSize,
+  );
+  return text === undefined ? undefined : JSON.parse(text);
+}
+
 export function tasksOf({ agents, callbackUrl: _url, ...task }: Plan["request"]): Task[] {
   return agents.map((agent) => ({
     ...task,
     agent,
     keepsWorker: task.sessionId !== undefined && !task.round,
   }));
+}
+
+/** The request that tries a run again: with the agents that did not do well or, if all did, with all. */
+export function retryOf(earlier: Plan["request"], results: RunResult[]): RunRequest {
+  const { agents, callbackUrl: _url, traceContext: _trace, round, ...request } = earlier;
+  if (round)
+    throw new Refusal(
+      "invalid_params",
+      "This run answered a request on the forge. To try again, ask there again.",
+    );
+  if (request.sessionId !== undefined) return request;
+  const failed = agents.filter((_agent, position) => !results[position] || !wentWell(results[position]));
+  return { ...request, agents: failed.length > 0 ? failed : agents };
 }
 
 /** The row of a run that nobody waits for, and that has no key. */
@@ -101,6 +132,7 @@ export function queuedRunOf(config: Config, owner: string, { request, repository
   return {
     id: randomUUID(),
     owner,
+    title: titleOf(request),
     createdAt: Date.now(),
     idempotencyKey: null,
     fingerprint: null,
@@ -118,4 +150,10 @@ export function queuedRunOf(config: Config, owner: string, { request, repository
     request: text,
     requestSize: Buffer.byteLength(text),
   };
+}
+
+/** A trigger's prompts all begin alike, so its run is named for the issue. */
+function titleOf({ prompt, round }: RunRequest): string {
+  const [text = ""] = blocksOf(prompt).flatMap((block) => (typeof block.text === "string" ? block.text : []));
+  return titleFrom(round?.title ?? text) ?? "";
 }

@@ -23,6 +23,7 @@ export function completed({
   phase: _phase,
   opening: _opening,
   promptId: _id,
+  progress: _progress,
   ...result
 }: TaskState): RunResult {
   return { ...result, outcome: outcomeOf(result) };
@@ -40,7 +41,7 @@ export function errorOf(error: unknown): NonNullable<RunResult["error"]> {
 
 /** How a task went, without what was said or done in it. This much outlives the session. */
 export function summaryOf(state: TaskState): TaskState {
-  const { agent, text: _text, changes: _changes, stopReason, error, verify, ...facts } = state;
+  const { agent, text: _text, changes: _changes, stopReason, error, verify, steps, ...facts } = state;
   const short = (text: string) => text.slice(0, SUMMARY_TEXT_LENGTH);
   return {
     ...facts,
@@ -51,6 +52,7 @@ export function summaryOf(state: TaskState): TaskState {
     stopReason: stopReason && short(stopReason),
     error: error && { code: short(error.code), message: short(error.message) },
     verify: verify && { ...verify, output: "" },
+    steps: steps?.map(({ output: _output, ...step }) => step),
   };
 }
 
@@ -91,6 +93,7 @@ export function runOf(row: RunRow, states = summariesOf(row)): Run {
   return {
     id: row.id,
     user: row.owner,
+    title: row.title ?? undefined,
     state: row.state === "done" ? "done" : "running",
     phase: RUN_PHASES.find((phase) => results.some((result) => result.phase === phase)),
     repository: row.repository ?? undefined,
@@ -105,13 +108,15 @@ export function runOf(row: RunRow, states = summariesOf(row)): Run {
 
 function unfinished(
   row: RunRow,
-  { agent, sessionId, phase, attempts, usage, checkout }: TaskState,
+  { agent, sessionId, phase, attempts, steps, progress, usage, checkout }: TaskState,
 ): RunResult {
   const durationMs =
     row.state === "queued" ? 0 : (row.endedAt ?? Date.now()) - (row.startedAt ?? row.createdAt);
-  const result = { ...blankResult(agent, sessionId), attempts, usage, checkout, durationMs };
+  const result = { ...blankResult(agent, sessionId), attempts, steps, usage, checkout, durationMs };
   // Up to stored format 5, a run that a crash had cut short was ended with its results left as they were.
   if (row.state === "done") return completed({ ...result, error: errorOf(interrupted()) });
   const first = row.repository !== null && sessionId === undefined ? "checkout" : "turn";
-  return { ...result, phase: row.state === "queued" ? "queued" : (phase ?? first) };
+  return row.state === "queued"
+    ? { ...result, phase: "queued" }
+    : { ...result, phase: phase ?? first, progress };
 }

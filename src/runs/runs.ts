@@ -14,8 +14,8 @@ import type { Progress } from "./active-run.ts";
 import { Dispatcher, type DispatcherContext } from "./dispatcher.ts";
 import { LocalClient } from "./local-client.ts";
 import { QueueLimit } from "./queue-limit.ts";
-import { type Plan, planOf, queuedRunOf, type RunRequest } from "./request.ts";
-import { readRun, runOf } from "./results.ts";
+import { type Plan, planOf, queuedRunOf, type RunRequest, readRequest, retryOf } from "./request.ts";
+import { readRun, runOf, summariesOf } from "./results.ts";
 import { Retention } from "./retention.ts";
 import { runTask, type Task, type Watcher } from "./task.ts";
 
@@ -91,6 +91,23 @@ export class Runs {
     if (caller) onAbort(caller.signal, () => this.onCallerLeft(id, caller));
     this.dispatch({ tellsOtherNodes: !caller });
     return id;
+  }
+
+  /** Queues one of the user's own runs again, and gives the new one's id. */
+  async retry(user: User, id: string): Promise<string> {
+    const { store, shares } = this.context;
+    const row = await this.find(user, id);
+    if (row.owner !== user.name)
+      throw new Refusal("policy_denied", "This run is another user's, and only they can try it again.");
+    if (row.state !== "done")
+      throw new Refusal("invalid_params", "This run has yet to end. Wait for it, or cancel it first.");
+    const request = await readRequest(store.runQueue, shares, row);
+    if (!request)
+      throw new Refusal(
+        "run_not_found",
+        "This run's request is no longer kept, as when its session is deleted. Start a new run.",
+      );
+    return this.submit(user, retryOf(request, summariesOf(row)));
   }
 
   /** Call it when runs have been queued. */

@@ -324,6 +324,8 @@ export function migrations(dialect: Dialect): string[] {
        round text,
        primary key (remote, kind, number, key)
      ) ${withoutRowid}`,
+
+    "alter table runs add column title text",
   ];
 }
 

@@ -29,7 +29,7 @@ test("a run's end is signed, links to the console, holds nothing that was said, 
   await until(() => expect(hooks.calls.length).toBeGreaterThan(before), 50_000);
   const [first] = hooks.calls;
   expect(hooks.calls.at(-1)).toEqual(first);
-  const url = `https://agents.example.com/team/ui/#/compare?runs=${id}`;
+  const url = `https://agents.example.com/team/ui/#/runs/${id}`;
   const results = [{ outcome: "failed", error: { code: "agent_exited" } }];
   expect(first.payload).toMatchObject({ type: "run.done", data: { id, user: "local", url, results } });
   expect(first.body).not.toContain("private");

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { Deferred } from "../../client/waiting.ts";
 import { withRepository } from "../support/checkouts.ts";
 import { chat } from "../support/clients/chat.ts";
 import { refusal, script } from "../support/clients/client.ts";
@@ -27,6 +28,15 @@ test("a failed verify goes back to the agent with its output, and what then pass
   });
   expect(result.pushed).toEqual({ branch, commit: remote.git("rev-parse", branch) });
   expect(remote.git("show", `${branch}:result`)).toBe("good");
+  const durationMs = expect.any(Number);
+  expect(result.steps.map(({ startedAt: _at, ...step }) => step)).toEqual([
+    { phase: "checkout", durationMs },
+    { phase: "turn", attempt: 1, durationMs },
+    { phase: "verify", attempt: 1, durationMs, exitCode: 3, output: "result is not good\n" },
+    { phase: "turn", attempt: 2, durationMs },
+    { phase: "verify", attempt: 2, durationMs, exitCode: 0 },
+    { phase: "push", durationMs },
+  ]);
   const [said, report] = result.text.split("\n\n");
   expect(said).toBe("first");
   expect(JSON.parse(report).prompts[1]).toMatch(/status 3.*\n<output>\nresult is not good\n/);
@@ -57,6 +67,32 @@ test("a push that is refused fails the run, and its work stays", async () => {
   expect(results).toMatchObject([
     { outcome: "failed", error: { code: "policy_denied" }, changes: { files: [{ path: "result" }] } },
   ]);
+});
+
+test("a cancel stops a push that hangs, a run's after a grace, and the next push works", async () => {
+  const { gateway, remote, open } = await withRepository();
+  const gate = gateIn(scratch());
+  const session = await open();
+  await session.shell("echo mine > result");
+  const id = await queueRun(gateway, task([write("good"), gate.step], { push: true }));
+  await runWhen(gateway, id, { phase: "turn" });
+  const hold = new Deferred();
+  remote.holds = "receive-pack";
+  remote.hold = hold.promise;
+  gate.open();
+  const pushing = session.push();
+  await until(() => expect(remote.requests.filter((each) => each.includes("receive-pack"))).toHaveLength(2));
+
+  await gateway.fetch(`/v2/runs/${id}/cancel`, { method: "POST" });
+  await session.fetch("/cancel", { method: "POST" });
+  expect(await pushing).toMatchObject({
+    code: "request_cancelled",
+    detail: expect.stringContaining("may have reached"),
+  });
+  await runWhen(gateway, id, { results: [{ outcome: "cancelled" }] });
+  expect(branchesOf(remote)).toBe("");
+  hold.resolve();
+  expect(await session.push()).toMatchObject({ branch: session.checkout.branch });
 });
 
 test("a run shows each phase, and nobody's prompt comes between its steps", async () => {

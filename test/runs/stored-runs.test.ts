@@ -239,8 +239,11 @@ test("old runs go, and a user's oldest results and runs make room for their newe
     (await db.read(sql`select id, size from runs left join run_results on run = id order by id`)).map(
       ({ id, size }) => id + (size ? "+" : ""),
     );
-  await table.trim("a", { runs: 3, bytes: 25 });
+  // A run takes 10 bytes for its result, and 26 for its request.
+  await table.trim("a", { runs: 3, bytes: 80 });
   expect(await kept()).toEqual(["a2", "a3+", "a4+", "a5", "b1+"]);
+  const requests = await db.read(sql`select run from run_requests order by run`);
+  expect(requests.map(({ run }) => run)).toEqual(["a3", "a4", "a5", "b1"]);
   await table.deleteEndedBefore(4);
   expect(await kept()).toEqual(["a4+", "a5"]);
   expect(await db.read(sql`select run from run_results`)).toEqual([{ run: "a4" }]);

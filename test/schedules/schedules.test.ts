@@ -44,7 +44,8 @@ test("an admin lists a schedule and fires it, as its user and once for each repo
   const gateway = await serveUsers({ repositories, schedules: { bump }, ...QUICK });
   const nextAt = expect.stringMatching(/T18:00:00.000Z$/);
   expect(await schedulesOf(gateway, "ops")).toMatchObject([{ name: "bump", state: "waiting", nextAt }]);
-  expect((await gateway.fetch("/v2/schedules", { token: "owner" })).status).toBe(403);
+  expect(await schedulesOf(gateway, "owner")).toMatchObject([{ name: "bump" }]);
+  expect(await schedulesOf(gateway, "stranger")).toEqual([]);
   expect(await fire(gateway, "bump", "owner")).toMatchObject({ status: 403 });
   expect(await fire(gateway, "constructor", "ops")).toMatchObject({
     status: 404,

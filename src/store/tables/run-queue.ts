@@ -1,14 +1,15 @@
 import { heldByDeadProcess } from "../leases.ts";
 import { nextQueueOrder } from "../queue-order.ts";
 import { type Sql, sql } from "../sql.ts";
-import { type NewRun, outcomesText, RUN, type RunRow } from "./runs.ts";
+import { forgetRequests, type NewRun, outcomesText, RUN, type RunRow } from "./runs.ts";
+import { NOBODY } from "./sessions.ts";
 import { Table } from "./table.ts";
 
 /** The `node` of a queued run that any node may take. */
 const ANY_NODE = sql`''`;
 
 export interface QueuedRun extends NewRun {
-  /** JSON, which is kept until the run ends. */
+  /** JSON. */
   request: string;
   /** Only this node may take it, since its caller waits here. */
   isPinned: boolean;
@@ -38,10 +39,10 @@ export class RunQueueTable extends Table {
     const node = run.isPinned ? sql`${this.db.process}` : ANY_NODE;
     return [
       sql`insert into runs (id, owner, idempotency_key, fingerprint, state, node, created_at, summaries, callback_url,
-            callback_state, callback_attempts, line, queue_order, is_detached, request_size, repository, schedule)
+            callback_state, callback_attempts, line, queue_order, is_detached, request_size, repository, schedule, title)
           values (${id}, ${owner}, ${idempotencyKey}, ${fingerprint}, 'queued', ${node}, ${run.createdAt}, ${summaries},
             ${callbackUrl}, ${callbackUrl && "pending"}, 0, ${run.line}, ${nextQueueOrder()}, ${run.isDetached},
-            ${run.requestSize}, ${run.repository}, ${run.schedule})
+            ${run.requestSize}, ${run.repository}, ${run.schedule}, ${run.title})
           on conflict do nothing`,
       sql`insert into run_requests (run, request) values (${id}, ${request})`,
     ];
@@ -124,12 +125,15 @@ export class RunQueueTable extends Table {
     ending: { at: number; outcomes: unknown[]; along: Sql[] },
   ): Promise<boolean> {
     const { at, outcomes, along } = ending;
+    const kept = sql`select count(*) from run_results left join sessions on key = session
+      where run = ${row.id} and (session is null or sessions.owner <> ${NOBODY})`;
     return this.db.write(
       sql`update runs set state = 'done', ended_at = ${at}, summaries = ${progress.summaries}, outcomes = ${outcomesText(outcomes)},
             callback_at = case when callback_url is not null then cast(${at} as bigint) end
           where ${isHeld(row)}`,
       ...resultRows(row, progress),
-      sql`delete from run_requests where run = ${row.id}`,
+      // A prompt must not outlive a session that was deleted meanwhile.
+      ...forgetRequests(sql`id = ${row.id} and (${kept}) < ${outcomes.length}`),
       ...along,
     );
   }

@@ -1,6 +1,8 @@
-import type { RunResult } from "../../../client/runs.ts";
+import { join } from "sql-template-tag";
+import type { RUN_STATUSES, RunResult } from "../../../client/runs.ts";
 import { readCursor } from "../cursor.ts";
-import { matching, type Sql, sql } from "../sql.ts";
+import { contains, matching, type Sql, sql } from "../sql.ts";
+import { ownerContains } from "./accounts.ts";
 import { Table } from "./table.ts";
 
 const BATCH_ROWS = 100;
@@ -12,6 +14,8 @@ export type CallbackState = "pending" | "delivered" | "failed";
 export interface NewRun {
   id: string;
   owner: string;
+  /** Null once its request is no longer kept. */
+  title: string | null;
   createdAt: number;
   idempotencyKey: string | null;
   /** A hash of the request, which tells a retry from another use of its key. */
@@ -47,21 +51,31 @@ export interface RunQuery {
   owner?: string;
   repository?: string;
   schedule?: string;
-  /** That of any of its agents. */
-  outcome?: string;
+  status?: (typeof RUN_STATUSES)[number];
+  /** One of these is that of any of its agents. */
+  outcome?: string[];
+  titleContains?: string;
+  userContains?: string;
   since?: number;
   cursor?: string;
   limit: number;
 }
 
-export const RUN = sql`id, owner, idempotency_key as "idempotencyKey", fingerprint, state, node, epoch, line,
+export const RUN = sql`id, owner, title, idempotency_key as "idempotencyKey", fingerprint, state, node, epoch, line,
   queue_order as "queueOrder", interruptions, is_detached as "isDetached", request_size as "requestSize", repository, schedule, summaries,
   created_at as "createdAt", started_at as "startedAt", ended_at as "endedAt", callback_url as "callbackUrl",
   callback_state as "callbackState", callback_attempts as "callbackAttempts"`;
 
+const STATUSES = {
+  queued: sql`state = 'queued'`,
+  running: sql`state in ('running', 'cancelling')`,
+  done: sql`state = 'done'`,
+};
+
 /**
  * A run's row is small, and outlives its sessions so that its key is still known. Each agent's whole result
- * is a row of `run_results`, which goes when that agent's session is deleted. `RunQueueTable` writes both.
+ * is a row of `run_results`, which goes when that agent's session is deleted. Its request and its title are kept for as
+ * long as all of those are. `RunQueueTable` writes them.
  */
 export class RunTable extends Table {
   get(id: string): Promise<RunRow | undefined> {
@@ -75,18 +89,33 @@ export class RunTable extends Table {
 
   /** The newest first. */
   async list(query: RunQuery): Promise<{ rows: RunRow[]; nextCursor?: string }> {
-    const { owner, repository, schedule, outcome, since, cursor, limit } = query;
+    const {
+      owner,
+      repository,
+      schedule,
+      status,
+      outcome,
+      titleContains,
+      userContains,
+      since,
+      cursor,
+      limit,
+    } = query;
+    const { dialect } = this.db;
     const [time, id] = cursor === undefined ? [] : readCursor(cursor, RUN_ID);
     const filters = matching({
       "owner =": owner,
       "repository =": repository,
       "schedule =": schedule,
-      "outcomes like": outcome && `%${outcomesText([outcome])}%`,
       "created_at >=": since,
     });
+    const outcomes = outcome?.map((each) => sql`outcomes like ${`%${outcomesText([each])}%`}`);
     const isPast = time === undefined ? sql`true` : sql`(created_at, id) < (${time}, ${id ?? ""})`;
     const rows = await this.db.read<RunRow>(sql`
-      select ${RUN} from runs where ${filters} and ${isPast} order by created_at desc, id desc limit ${limit + 1}`);
+      select ${RUN} from runs where ${filters} and ${isPast}
+        and ${status ? STATUSES[status] : sql`true`} and (${outcomes ? join(outcomes, " or ") : sql`true`})
+        and ${contains(dialect, "title", titleContains)} and ${ownerContains(dialect, userContains)}
+      order by created_at desc, id desc limit ${limit + 1}`);
     const last = rows.length > limit ? rows[limit - 1] : undefined;
     return { rows: rows.slice(0, limit), nextCursor: last && `${last.createdAt}.${last.id}` };
   }
@@ -158,10 +187,13 @@ export class RunTable extends Table {
       limit ${BATCH_ROWS} offset ${most.runs}`);
     const excess = await this.db.read<{ run: string; position: number }>(sql`
       select run, position from (
-        select run, position, sum(size) over (order by at desc) as total from run_results where owner = ${owner}
+        select run, position, sum(size + case when position = 0 then request_size else 0 end) over (order by at desc) as total
+        from run_results join runs on runs.id = run where run_results.owner = ${owner}
       ) as kept where total > ${most.bytes}`);
-    for (const { run, position } of excess)
+    for (const { run, position } of excess) {
+      for (const statement of forgetRequests(sql`id = ${run}`)) await this.db.erase(statement);
       await this.db.erase(sql`delete from run_results where run = ${run} and position = ${position}`);
+    }
   }
 
   /** A run at a time, since its results may be large. */
@@ -180,6 +212,15 @@ export class RunTable extends Table {
       count += rows.length;
     }
   }
+}
+
+/** Statements that remove the requests of those runs that have ended and meet the condition. */
+export function forgetRequests(condition: Sql): Sql[] {
+  const isDue = sql`state = 'done' and ${condition}`;
+  return [
+    sql`delete from run_requests where run in (select id from runs where ${isDue})`,
+    sql`update runs set title = null where ${isDue}`,
+  ];
 }
 
 /** Each between spaces, so that `like` finds a whole one. */

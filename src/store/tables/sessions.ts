@@ -6,6 +6,7 @@ import { contains, matching, type Sql, sql } from "../sql.ts";
 import { ownerContains } from "./accounts.ts";
 import { unclosedAmong } from "./audit.ts";
 import type { CheckoutRecord } from "./checkouts.ts";
+import { forgetRequests } from "./runs.ts";
 import { Table } from "./table.ts";
 import { isSharedWith, type Viewer } from "./viewers.ts";
 
@@ -182,6 +183,8 @@ export class SessionTable extends Table {
       update sessions set id = 'deleted ' || key, owner = ${NOBODY}, state = 'idle', epoch = epoch + 1, details = '{}'
       where key = ${key}`);
     onGone?.();
+    for (const statement of forgetRequests(sql`id in (select run from run_results where session = ${key})`))
+      await this.db.erase(statement);
     for (const table of ["prompts", "log", "traces", "turns", "run_results"] as const)
       await eraseRows(this.db, table, key);
     await this.db.erase(sql`delete from viewers where session = ${key}`);
