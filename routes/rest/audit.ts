@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { AUDIT_EVENTS } from "../../client/audit.ts";
+import type { Gateway } from "../../src/gateway.ts";
+import { viewerOf } from "../../src/sessions/sharing/viewers.ts";
 import { searchAudit } from "../../src/store/audit-search.ts";
-import type { Store } from "../../src/store/store.ts";
 import { listedOwner } from "./ownership.ts";
 import { anyObject, filter, isoTime, pageSize, searchText, type TypedApp, time } from "./schemas.ts";
 
@@ -53,11 +54,13 @@ const schema = {
   response: { 200: page },
 };
 
-export function auditRoutes(app: TypedApp, store: Store): void {
+export function auditRoutes(app: TypedApp, gateway: Gateway): void {
+  const { store } = gateway;
   app.get("/v2/audit", { schema }, async ({ user, query }) => {
     const owner = listedOwner(user, query.user);
     if (owner === false) return { records: [] };
-    const people = query.byContains ? await store.accounts.list(user.admin ? undefined : user.name) : [];
+    const viewer = user.admin ? undefined : viewerOf(gateway.config, user);
+    const people = query.byContains ? await store.accounts.list(viewer) : [];
     const { records, nextCursor } = await searchAudit(store.audit, { ...query, user: owner }, people);
     const existing = new Set(
       await store.sessions.existing(records.flatMap(({ sessionId }) => sessionId ?? [])),

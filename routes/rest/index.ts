@@ -34,7 +34,7 @@ export async function restRoutes(app: TypedApp, { gateway }: { gateway: Gateway 
   checkoutRoutes(app, gateway, ownership);
   fileRoutes(app, ownership);
   approvalRoutes(app, approvals);
-  auditRoutes(app, store);
+  auditRoutes(app, gateway);
   usageRoutes(app, gateway);
   runRoutes(app, runs, ownership);
   scheduleRoutes(app, gateway);
