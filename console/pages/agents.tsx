@@ -1,5 +1,6 @@
 import { Activity } from "lucide-react";
-import type { Agent } from "../../client/agents.ts";
+import type { Agent, UserBreaker } from "../../client/agents.ts";
+import type { Me } from "../../client/tokens.ts";
 import { useAgents } from "../api/queries.ts";
 import { Code } from "../content/code.tsx";
 import { Age } from "../parts/age.tsx";
@@ -11,8 +12,10 @@ import { Figures } from "../parts/figures.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";
 import { Plot } from "../parts/plot.tsx";
+import { plural } from "../parts/plural.ts";
+import { UserLabel } from "../parts/user.tsx";
 
-export function AgentsPage() {
+export function AgentsPage({ me }: { me: Me }) {
   const { data } = useAgents();
   return (
     <Page
@@ -29,6 +32,7 @@ export function AgentsPage() {
           <AgentCard
             key={agent.name}
             agent={agent}
+            othersBreakers={agent.userBreakers?.filter(({ user }) => user !== me.name) ?? []}
             past={data.samples.flat().filter(({ name }) => name === agent.name)}
           />
         ))}
@@ -37,7 +41,13 @@ export function AgentsPage() {
   );
 }
 
-function AgentCard({ agent, past }: { agent: Agent; past: Agent[] }) {
+interface CardProps {
+  agent: Agent;
+  othersBreakers: UserBreaker[];
+  past: Agent[];
+}
+
+function AgentCard({ agent, othersBreakers, past }: CardProps) {
   const { name, version, pool, firstTokenMs } = agent;
   const figures = {
     Workers: `${pool.processes} / ${pool.maxProcesses}`,
@@ -47,14 +57,19 @@ function AgentCard({ agent, past }: { agent: Agent; past: Agent[] }) {
   };
   return (
     <section className="card stack" aria-label={name}>
-      <header className="row">
+      <header className="row wrap">
         <h2>{name}</h2>
         {version && <small className="clip">version {version}</small>}
         {agent.default && <span className="badge">default</span>}
         <span className="grow" />
-        <Badge word={healthOf(agent)} />
+        {othersBreakers.length > 0 && agent.breaker.state === "closed" ? (
+          <span className="badge warn">failing for {plural(othersBreakers.length, "user")}</span>
+        ) : (
+          <Badge word={healthOf(agent)} />
+        )}
       </header>
-      <Failure {...agent} />
+      {othersBreakers.length > 0 && <OpenBreakers breakers={othersBreakers} />}
+      <Failure agent={agent} failsForOthers={othersBreakers.length > 0} />
       <Figures of={figures} />
       <Plot
         name="Load"
@@ -75,7 +90,25 @@ function AgentCard({ agent, past }: { agent: Agent; past: Agent[] }) {
   );
 }
 
-function Failure(agent: Agent) {
+function OpenBreakers({ breakers }: { breakers: UserBreaker[] }) {
+  return (
+    <ul className="breakers" aria-label="Users whose breaker is open">
+      {breakers.map(({ user, state, retryAfterMs }) => (
+        <li key={user}>
+          <b>
+            <UserLabel of={user} />
+          </b>
+          :{" "}
+          {state === "open"
+            ? `not tried for another ${duration(retryAfterMs)}`
+            : "their next session tries it again"}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function Failure({ agent, failsForOthers }: { agent: Agent; failsForOthers: boolean }) {
   const { lastFailure, breaker } = agent;
   const next =
     breaker.state === "open"
@@ -83,10 +116,12 @@ function Failure(agent: Agent) {
       : "The next session tries it again.";
   if (!lastFailure) return <Notice error={breaker.state === "closed" ? undefined : next} />;
   const { at, cause, fix, stderr } = lastFailure;
-  const isMended = healthOf(agent) === "healthy";
+  const isMended = healthOf(agent) === "healthy" && !failsForOthers;
+  // The list of their breakers says when it is tried for the others.
+  const outlook = failsForOthers && breaker.state === "closed" ? "" : `\n${next}`;
   return (
     <div className="failure">
-      {!isMended && <Notice error={`It failed: ${cause}. ${fix}\n${next}`} />}
+      {!isMended && <Notice error={`It failed: ${cause}. ${fix}${outlook}`} />}
       <Fold
         className="aside"
         summary={

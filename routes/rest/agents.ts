@@ -6,6 +6,8 @@ import { Metrics } from "../../src/metrics.ts";
 import { type TypedApp, unmetered } from "./schemas.ts";
 import { profileFields } from "./users.ts";
 
+const breaker = z.object({ state: z.enum(["closed", "open", "half-open"]), retryAfterMs: z.number() });
+
 const agent = z.object({
   name: z.string(),
   default: z.boolean(),
@@ -27,7 +29,11 @@ const agent = z.object({
     queued: z.int(),
     maxProcesses: z.int(),
   }),
-  breaker: z.object({ state: z.enum(["closed", "open", "half-open"]), retryAfterMs: z.number() }),
+  breaker: breaker.describe("The one that the caller meets"),
+  userBreakers: z
+    .array(breaker.extend({ user: z.string() }))
+    .optional()
+    .describe("Only for an admin: the users whose own breaker is not closed"),
   firstTokenMs: z
     .object({ median: z.number(), p95: z.number() })
     .nullable()

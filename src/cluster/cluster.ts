@@ -243,6 +243,7 @@ function addStatus(a: AgentStatus, b: AgentStatus): AgentStatus {
     ...a,
     pool,
     breaker: isWorse ? b.breaker : a.breaker,
+    userBreakers: [a, b].flatMap(({ userBreakers = [] }) => userBreakers),
     lastStart: later(a.lastStart, b.lastStart),
     lastFailure: later(a.lastFailure, b.lastFailure),
   };

@@ -26,11 +26,14 @@ export class Breakers {
     return own && own.state !== "closed" && own.retryAfterMs >= this.common.retryAfterMs ? own : this.common;
   }
 
+  /** The users whose own circuit is not closed. */
+  get trippedUsers(): string[] {
+    return [...this.byUser].filter(([, own]) => own.state !== "closed").map(([name]) => name);
+  }
+
   /** The circuit that holds back all of the agent's users, of whom there are this many. */
   ofAll(users: number): Breaker {
-    const tripped = [...this.byUser]
-      .filter(([, own]) => own.state !== "closed")
-      .map(([name]) => this.of(name));
+    const tripped = this.trippedUsers.map((name) => this.of(name));
     const soonest = tripped.sort((a, b) => a.retryAfterMs - b.retryAfterMs)[0];
     return soonest && tripped.length >= users ? soonest : this.common;
   }

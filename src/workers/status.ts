@@ -1,3 +1,4 @@
+import type { UserBreaker } from "../../client/agents.ts";
 import type { User } from "../users/user.ts";
 import type { BreakerState } from "./breakers.ts";
 import { failureFor } from "./failure.ts";
@@ -18,6 +19,8 @@ export interface AgentStatus {
     maxProcesses: number;
   };
   breaker: { state: BreakerState; retryAfterMs: number };
+  /** It names users: show it only through `shownTo`. A user can be in it once for each node. */
+  userBreakers?: UserBreaker[];
   lastStart?: Pool["lastStart"];
   /** It holds one user's stderr: show it only through `shownTo`. */
   lastFailure?: Pool["lastFailure"];
@@ -25,8 +28,8 @@ export interface AgentStatus {
 
 /** With a user, it has the circuit that this user meets. */
 export function statusOf(pool: Pool, user?: User): AgentStatus {
-  const { agent, workers, queued, lastStart, lastFailure } = pool;
-  const { state, retryAfterMs } = user ? pool.breakers.of(user.name) : pool.breaker;
+  const { agent, workers, queued, breakers, lastStart, lastFailure } = pool;
+  const { state, retryAfterMs } = user ? breakers.of(user.name) : pool.breaker;
   return {
     name: agent.name,
     pool: {
@@ -38,17 +41,28 @@ export function statusOf(pool: Pool, user?: User): AgentStatus {
       maxProcesses: agent.pool.maxProcesses,
     },
     breaker: { state, retryAfterMs },
+    userBreakers: breakers.trippedUsers.map((name) => {
+      const { state, retryAfterMs } = breakers.of(name);
+      return { user: name, state, retryAfterMs };
+    }),
     lastStart,
     lastFailure,
   };
 }
 
 /** What this user may know of an agent, on any route. */
-export function shownTo(user: User, { lastStart, lastFailure, ...status }: AgentStatus) {
+export function shownTo(user: User, { lastStart, lastFailure, userBreakers = [], ...status }: AgentStatus) {
   return {
     ...status,
+    ...(user.admin && { userBreakers: longestOfEach(userBreakers) }),
     version: lastStart?.version ?? null,
     lastStartedAt: lastStart ? new Date(lastStart.at).toISOString() : null,
     lastFailure: lastFailure ? failureFor(user, lastFailure) : null,
   };
+}
+
+/** For each user, by name, the breaker that stays open longest. */
+function longestOfEach(breakers: UserBreaker[]): UserBreaker[] {
+  const sorted = breakers.toSorted((a, b) => a.user.localeCompare(b.user) || a.retryAfterMs - b.retryAfterMs);
+  return [...new Map(sorted.map((breaker) => [breaker.user, breaker])).values()];
 }

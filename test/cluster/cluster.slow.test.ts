@@ -3,6 +3,7 @@ import { choose, connect, counted, refusal, report, script } from "../support/cl
 import { canCluster, shareCluster } from "../support/cluster.ts";
 import { until } from "../support/gateway.ts";
 import { query } from "../support/servers/postgres.ts";
+import { TOKENS } from "../support/users.ts";
 
 const never = () => new Promise(() => {});
 
@@ -110,6 +111,16 @@ describe.skipIf(!canCluster)("three nodes on PostgreSQL", () => {
     // A node tells of its requests after each renewal, so the second new figure comes behind them.
     await untilPoolHas(1);
     await expect(connect(nodes[2], { token: "ci-token" })).rejects.toMatchObject(refusal("rate_limited"));
+  });
+
+  test("an admin sees a user's breaker that is open on another node", async () => {
+    const { nodes } = await sharedCluster({ auth: { tokens: TOKENS }, breaker: { failures: 1 } });
+    const client = await connect(nodes[0], { token: "owner" });
+    await client.prompt(await client.newSession(), script(["exit", 1])).catch(() => {});
+    await until(async () => {
+      const { agents } = await (await nodes[1].fetch("/v2/agents", { token: "ops" })).json();
+      expect(agents[0].userBreakers).toMatchObject([{ user: nodes[0].nameOf("owner"), state: "open" }]);
+    });
   });
 
   test("only a node can forward, and a stream needs a name", async () => {

@@ -146,6 +146,23 @@ describe.skipIf(!CHROMIUM)("the console", () => {
     expect(await card.getByRole("alert").count()).toBe(0);
   });
 
+  test("tells an admin, and nobody else, whose breaker is open", async () => {
+    const gateway = await sharedUsers({ breaker: { failures: 1 } });
+    const owner = await connect(gateway, { token: "owner" });
+    await owner.prompt(await owner.newSession(), script(["exit", 1])).catch(() => {});
+    // A start after the failure is what makes the agent look healthy.
+    const stranger = await connect(gateway, { token: "stranger" });
+    await Promise.all([stranger.newSession(), stranger.newSession()]);
+    const cardOf = async (token) =>
+      (await openConsole(gateway, { route: "agents", token })).getByRole("region", { name: "scripted" });
+
+    const [admins, strangers] = [await cardOf("ops"), await cardOf("stranger")];
+    await shows(admins, "failing for 1 user");
+    await shows(admins.getByRole("listitem"), `${gateway.nameOf("owner")}: not tried for another`);
+    await shows(strangers, "healthy");
+    expect(await strangers.innerText()).not.toContain("owner");
+  });
+
   test("plots what was spent, and shows each user what is left of their own budget", async () => {
     const prices = { small: { input: 1000, output: 0 } };
     const gateway = await sharedUsers({ prices }, { budget: { usd: 2, per: "week" } });

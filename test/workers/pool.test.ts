@@ -372,6 +372,11 @@ describe("the breaker", () => {
     expect(await state()).toBe("closed");
     for (const other of [stranger, ops]) await other.run(await other.newSession(), ["say", "fine"]);
     expect(await crash()).toBe("circuit_open");
+    const seenBy = async (token) => (await (await gateway.fetch("/v2/agents", { token })).json()).agents[0];
+    expect((await seenBy("ops")).userBreakers).toEqual([
+      { user: gateway.nameOf("owner"), state: "open", retryAfterMs: expect.any(Number) },
+    ]);
+    expect(await seenBy("stranger")).not.toHaveProperty("userBreakers");
 
     writeFileSync(broken, "");
     const outcomes = [];
