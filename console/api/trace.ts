@@ -13,13 +13,19 @@ export interface TraceLine {
   };
 }
 
+/** It stands where messages are missing. */
+export interface TraceGap {
+  gap: "trimmed" | "skipped";
+  note: string;
+}
+
 export function useTrace(id: string) {
   return useQuery({
     queryKey: ["trace", id],
     queryFn: async () => {
       const text = await (await request(`${sessionPath(id)}/trace`)).text();
       const lines = text.split("\n").filter(Boolean);
-      return { text, lines: lines.map((line): TraceLine => JSON.parse(line)) };
+      return { text, lines: lines.map((line): TraceLine | TraceGap => JSON.parse(line)) };
     },
     gcTime: 0,
   });

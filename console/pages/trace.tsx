@@ -1,7 +1,7 @@
 import { Cable, Download, RefreshCw } from "lucide-react";
 import { useState } from "react";
 import type { Session } from "../../client/sessions.ts";
-import { type TraceLine, useTrace } from "../api/trace.ts";
+import { type TraceGap, type TraceLine, useTrace } from "../api/trace.ts";
 import { Data } from "../content/code.tsx";
 import { IconButton } from "../parts/controls/button.tsx";
 import { Fold } from "../parts/controls/fold.tsx";
@@ -9,6 +9,8 @@ import { download } from "../parts/download.ts";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { useMore } from "../parts/use-more.tsx";
+
+type Line = TraceLine | TraceGap;
 
 const LINES_AT_ONCE = 200;
 const times = new Intl.DateTimeFormat(undefined, {
@@ -54,18 +56,24 @@ export function Trace({ session }: { session: Session }) {
           onChange={({ target }) => setWanted(target.value)}
         />
         <span className="muted grow">
-          {found.length} of {data.lines.length}
+          {countOf(found.map(([, line]) => line))} of {countOf(data.lines)}
         </span>
         <IconButton icon={RefreshCw} label="Refresh" onClick={() => refetch()} />
         <IconButton icon={Download} label="Download" onClick={save} />
       </search>
       <Notice error={error} />
       <div className="card trace" hidden={found.length === 0}>
-        {shown.map(([index, line]) => (
-          <Fold key={index} summary={<Summary {...line} />}>
-            <Data value={line.message ?? line} />
-          </Fold>
-        ))}
+        {shown.map(([index, line]) =>
+          "gap" in line ? (
+            <p key={index} className="gap warn">
+              {line.note}
+            </p>
+          ) : (
+            <Fold key={index} summary={<Summary {...line} />}>
+              <Data value={line.message ?? line} />
+            </Fold>
+          ),
+        )}
       </div>
       {more}
     </div>
@@ -96,11 +104,18 @@ function summaryOf({ at, direction, message = { method: "a message too long to k
   };
 }
 
-/** Finds text as the page shows it, as the download has it, or as it was typed before JSON escaped it. */
-function search(lines: TraceLine[], text: string): [number, TraceLine][] {
+function countOf(lines: Line[]): string {
+  return lines.filter((line) => !("gap" in line)).length.toLocaleString("en");
+}
+
+/**
+ * Finds text as the page shows it, as the download has it, or as it was typed before JSON escaped it.
+ * Gaps stay, since what is sought may have been in one.
+ */
+function search(lines: Line[], text: string): [number, Line][] {
   const wanted = [text, JSON.stringify(text.trim()).slice(1, -1)].map(squeezed);
   return [...lines.entries()].filter(([, line]) => {
-    if (!wanted[0]) return true;
+    if (!wanted[0] || "gap" in line) return true;
     const whole = squeezed(Object.values(summaryOf(line)).join("") + JSON.stringify(line));
     return wanted.some((spelling) => whole.includes(spelling));
   });

@@ -26,7 +26,8 @@ const turns = {
 };
 const trace = {
   summary: "The raw JSON-RPC to and from the agent, as JSON Lines",
-  description: "Empty unless the agent's config has trace: true.",
+  description:
+    "Empty unless the agent's config has trace: true. A line with `gap` stands where messages are missing.",
   params: idParams,
 };
 

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { createProxyServer } from "httpxy";
@@ -161,6 +161,21 @@ describe.skipIf(!CHROMIUM)("the console", () => {
     await shows(admins.getByRole("listitem"), `${gateway.nameOf("owner")}: not tried for another`);
     await shows(strangers, "healthy");
     expect(await strangers.innerText()).not.toContain("owner");
+  });
+
+  test("says on the page and in the download that a trace has lost its beginning", async () => {
+    const gateway = await sharedGateway({ agents: { traced: scripted({ trace: true }) } });
+    const client = await connect(gateway);
+    const id = await client.newSession();
+    for (let round = 0; round < 3; round++) await client.prompt(id, script(["burst", 3700]));
+    const page = await openConsole(gateway, { route: `sessions/${id}/trace` });
+    await shows(page.locator(".trace > :first-child"), "Earlier messages were dropped");
+    await page.getByLabel("Search the trace").fill("session/new");
+    await shows(page.locator("search"), "0 of 10,");
+    await shows(page.locator(".trace"), "Earlier messages were dropped");
+    const [saved] = await Promise.all([page.waitForEvent("download"), button(page, "Download").click()]);
+    const [first] = readFileSync(await saved.path(), "utf8").split("\n");
+    expect(JSON.parse(first)).toMatchObject({ gap: "trimmed" });
   });
 
   test("plots what was spent, and shows each user what is left of their own budget", async () => {

@@ -36,6 +36,13 @@ async function readAll(store, key, first, last) {
   return entries;
 }
 
+/** A trace whose lines are numbers, with the kind of each gap in its place. */
+async function traceOf(traces, key) {
+  const lines = [];
+  for await (const line of traces.lines(key)) lines.push(JSON.parse(line).gap ?? Number(line));
+  return lines;
+}
+
 for (const [name, openDatabase] of Object.entries(DATABASES)) {
   describe.skipIf(name === "PostgreSQL" && !hasPostgres)(`the store on ${name}`, () => {
     async function open() {
@@ -206,37 +213,28 @@ for (const [name, openDatabase] of Object.entries(DATABASES)) {
 
     test("a trace is bounded in lines, also when each gateway process adds only one", async () => {
       const { db, traces } = await open();
-      const stored = async () => {
-        const numbers = [];
-        for await (const line of traces.lines(1)) numbers.push(Number(line));
-        return numbers;
-      };
       for (let first = 0; first < MAX_TRACE_LINES + 1000; first += 1000)
         await Promise.all(Array.from({ length: 1000 }, (_, index) => traces.add(1, `${first + index}`)));
-      const kept = await stored();
-      expect([kept.length, kept[0]]).toEqual([MAX_TRACE_LINES, 1000]);
+      const [gap, ...kept] = await traceOf(traces, 1);
+      expect([gap, kept.length, kept[0]]).toEqual(["trimmed", MAX_TRACE_LINES, 1000]);
       await storeOn(db).traces.add(1, "-1");
-      expect(await stored()).toEqual([...kept.slice(1), -1]);
+      expect(await traceOf(traces, 1)).toEqual(["trimmed", ...kept.slice(1), -1]);
     });
 
     test("a trace is bounded in bytes, stored and waiting, at no cost to another session's", async () => {
       const { traces } = await open();
       const size = 2 ** 16;
       const lineOf = (index) => `${index}`.padEnd(size);
-      const stored = async (key) => {
-        const numbers = [];
-        for await (const line of traces.lines(key)) numbers.push(Number(line));
-        return numbers;
-      };
       const flood = Array.from({ length: 600 }, (_, index) => traces.add(1, lineOf(index)));
       await Promise.all([...flood, traces.add(2, "7")]);
-      expect(await stored(1)).toHaveLength(MAX_WAITING_BYTES_EACH / size);
+      expect((await traceOf(traces, 1)).slice(MAX_WAITING_BYTES_EACH / size)).toEqual(["skipped"]);
       for (let first = 1000; first < 1320; first += 32)
         await Promise.all(Array.from({ length: 32 }, (_, index) => traces.add(1, lineOf(first + index))));
-      const kept = await stored(1);
+      const [gap, ...kept] = await traceOf(traces, 1);
+      expect(gap).toBe("trimmed");
       expect(kept).toHaveLength(MAX_TRACE_BYTES / size);
       expect(kept.at(-1)).toBe(1319);
-      expect(await stored(2)).toEqual([7]);
+      expect(await traceOf(traces, 2)).toEqual([7]);
     });
 
     test("lines that wait while a trace is trimmed lead to a trim of their own", async () => {
@@ -250,7 +248,7 @@ for (const [name, openDatabase] of Object.entries(DATABASES)) {
       await Promise.all([first, burst()]);
       let kept = 0;
       for await (const _ of traces.lines(1)) kept++;
-      expect(kept).toBe(MAX_TRACE_BYTES / line.length);
+      expect(kept, "with the line for the gap").toBe(MAX_TRACE_BYTES / line.length + 1);
     });
 
     test("audit records before a time are deleted, however many, and the later ones stay", async () => {

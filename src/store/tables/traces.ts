@@ -13,6 +13,16 @@ const BYTES_BETWEEN_TRIMS = 2 * 2 ** 20;
 const MAX_WAITING_BYTES = 32 * 2 ** 20;
 export const MAX_WAITING_BYTES_EACH = 4 * 2 ** 20;
 
+/** These lines stand where messages are missing. */
+const TRIMMED = JSON.stringify({
+  gap: "trimmed",
+  note: "Earlier messages were dropped. A trace keeps about the last 10,000 messages or 16 MB.",
+});
+const SKIPPED = JSON.stringify({
+  gap: "skipped",
+  note: "Messages were skipped here, as they came faster than they could be stored.",
+});
+
 /** Each traced session's raw exchange with its agent, as JSON Lines. */
 export class TraceTable extends Table {
   private waiting = emptyBatch();
@@ -22,24 +32,26 @@ export class TraceTable extends Table {
 
   /**
    * Lines that come together are written together, and never past a write that is under way. One that
-   * finds too many waiting is dropped.
+   * finds too many waiting is skipped, and the trace says so.
    */
   add(key: number, line: string): Promise<unknown> {
     const { waiting } = this;
-    const size = Buffer.byteLength(line);
-    const { bytes = 0, lines = 0 } = waiting.sizeOf.get(key) ?? {};
-    const isFull = waiting.inserts.length >= MAX_TRACE_LINES || waiting.bytes + size > MAX_WAITING_BYTES;
-    if (isFull || bytes + size > MAX_WAITING_BYTES_EACH) return this.written;
-    waiting.sizeOf.set(key, { bytes: bytes + size, lines: lines + 1 });
+    const { bytes = 0, lines = 0, last } = waiting.sizeOf.get(key) ?? {};
+    const wanted = Buffer.byteLength(line);
+    const isFull = waiting.inserts.length >= MAX_TRACE_LINES || waiting.bytes + wanted > MAX_WAITING_BYTES;
+    const [kept, size] =
+      isFull || bytes + wanted > MAX_WAITING_BYTES_EACH ? [SKIPPED, SKIPPED.length] : [line, wanted];
+    if (kept === SKIPPED && last === SKIPPED) return this.written;
+    waiting.sizeOf.set(key, { bytes: bytes + size, lines: lines + 1, last: kept });
     waiting.bytes += size;
-    if (waiting.inserts.push(sql`insert into traces (session, line) values (${key}, ${line})`) === 1) {
+    if (waiting.inserts.push(sql`insert into traces (session, line) values (${key}, ${kept})`) === 1) {
       const write = () => this.writeWaiting();
       this.written = this.written.then(write, write);
     }
     return this.written;
   }
 
-  /** Drops all but the newest lines. */
+  /** Drops all but the newest lines, and leaves a line that says so in their place. */
   async trim(key: number): Promise<void> {
     this.untrimmedBytes.set(key, 0);
     const newestDropped = await this.firstValue<number>(sql`
@@ -48,7 +60,9 @@ export class TraceTable extends Table {
         from (select id, octet_length(line) as size from traces where session = ${key}) as sizes
         window newer as (order by id desc)
       ) as totals where lines > ${MAX_TRACE_LINES} or bytes > ${MAX_TRACE_BYTES} order by id desc limit 1`);
-    if (newestDropped !== undefined) await eraseRows(this.db, "traces", key, newestDropped);
+    if (newestDropped === undefined) return;
+    await this.db.erase(sql`update traces set line = ${TRIMMED} where id = ${newestDropped}`);
+    await eraseRows(this.db, "traces", key, newestDropped - 1);
   }
 
   /** Resolves when the lines added so far are stored, or lost. */
@@ -78,5 +92,6 @@ export class TraceTable extends Table {
 }
 
 function emptyBatch() {
-  return { inserts: [] as Sql[], bytes: 0, sizeOf: new Map<number, { bytes: number; lines: number }>() };
+  const sizeOf = new Map<number, { bytes: number; lines: number; last: string }>();
+  return { inserts: [] as Sql[], bytes: 0, sizeOf };
 }
