@@ -1,3 +1,5 @@
+import { DAY } from "./durations.ts";
+
 /** What some model calls used: those of a turn, or of a row of `GET /v2/usage`. */
 export interface Usage {
   requests: number;
@@ -37,6 +39,17 @@ export interface Allowance {
   limit: number;
   spent: number;
   left: number;
+}
+
+/** The calendar's day, week or month, in UTC. A week starts on Monday. */
+export function periodOf(per: Balance["per"], now: number): { start: number; end: number } {
+  const today = new Date(Math.floor(now / DAY) * DAY);
+  if (per === "month") {
+    const [year, month] = [today.getUTCFullYear(), today.getUTCMonth()];
+    return { start: Date.UTC(year, month), end: Date.UTC(year, month + 1) };
+  }
+  const start = today.getTime() - (per === "week" ? ((today.getUTCDay() + 6) % 7) * DAY : 0);
+  return { start, end: start + (per === "week" ? 7 * DAY : DAY) };
 }
 
 export function addUsage(a: Usage | undefined, b: Usage): Usage {

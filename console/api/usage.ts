@@ -1,5 +1,5 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
-import type { Balance, Usage } from "../../client/usage.ts";
+import type { Balance, PullRequestTotals, Usage } from "../../client/usage.ts";
 import { read } from "./request.ts";
 
 const POLL_MS = 30_000;
@@ -9,19 +9,30 @@ export type Group = "user" | "agent" | "model" | "repository";
 /** What one user, agent, model or repository used on one day. */
 export type DailyUsage = Usage & { day: string; name: string };
 
-export function useDailyUsage(group: Group, since: string | undefined) {
+/** In UTC. `until` is not included. */
+export type Dates = { since: string; until: string };
+
+export function useDailyUsage(group: Group, dates: Dates) {
   type Row = Usage & Record<Group, string | null> & { day: string };
   return useQuery({
-    queryKey: ["usage", group, since],
+    queryKey: ["usage", group, dates],
     queryFn: async (): Promise<DailyUsage[]> => {
       const { rows } = await read<{ rows: Row[] }>("/v2/usage", {
-        query: { groupBy: `day,${group}`, since },
+        query: { groupBy: `day,${group}`, ...dates },
       });
       return rows.map((row) => ({ ...row, name: row[group] ?? "No repository" }));
     },
     placeholderData: keepPreviousData,
     refetchInterval: POLL_MS,
   });
+}
+
+export function usePullRequestTotals(dates: Dates) {
+  // The totals cover them all, however few are listed.
+  const query = { ...dates, limit: 1 };
+  const queryFn = async () =>
+    (await read<{ agents: PullRequestTotals[] }>("/v2/usage/pull-requests", { query })).agents;
+  return useQuery({ queryKey: ["usage", "pull-requests", dates], queryFn, refetchInterval: POLL_MS });
 }
 
 export function useSessionUsage(sessionId: string): Usage | undefined {

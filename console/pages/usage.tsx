@@ -1,5 +1,4 @@
 import { ChartColumn } from "lucide-react";
-import { DAY } from "../../client/durations.ts";
 import type { Me } from "../../client/tokens.ts";
 import { type Group, useDailyUsage } from "../api/usage.ts";
 import { Choice } from "../parts/controls/choice.tsx";
@@ -8,9 +7,10 @@ import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";
 import { useParameters } from "../shell/route.ts";
 import { Budgets } from "../usage/budgets.tsx";
+import { dateOf, daysOf, PERIODS, periodIn } from "../usage/periods.ts";
+import { PullRequests } from "../usage/pull-requests.tsx";
 import { Spend } from "../usage/spend.tsx";
 
-const PERIODS = [7, 30, 90];
 const HEADINGS: Record<Group, string> = {
   user: "User",
   agent: "Agent",
@@ -24,19 +24,23 @@ export function UsagePage({ me }: { me: Me }) {
     ? ["user", "agent", "model", "repository"]
     : ["agent", "model", "repository"];
   const group = groups.find((name) => name === parameters.by) ?? groups[0];
-  const length = PERIODS.find((count) => String(count) === parameters.days) ?? 30;
-  const days = Array.from({ length }, (_, index) =>
-    new Date(Date.now() - (length - 1 - index) * DAY).toISOString().slice(0, 10),
-  );
-  const { data: rows, error, refetch } = useDailyUsage(group, days[0]);
+  const period = periodIn(parameters);
+  const range = period.range(Date.now());
+  const dates = { since: dateOf(range.start), until: dateOf(range.end) };
+  const { data: rows, error, refetch } = useDailyUsage(group, dates);
   return (
-    <Page title="Usage" about={`What ${me.admin ? "everyone's" : "your"} model calls cost. Days are in UTC.`}>
+    <Page
+      title="Usage"
+      about={`What ${me.admin ? "everyone's" : "your"} model calls cost. Days are in UTC, and a week starts on Monday.`}
+    >
       <search className="row wrap">
         <Choice
           label="Period"
-          value={length}
-          options={PERIODS.map((count) => ({ id: count, name: `Last ${count} days` }))}
-          onChoose={(count) => set({ days: count })}
+          value={PERIODS.indexOf(period)}
+          options={PERIODS.map(({ name }, id) => ({ id, name }))}
+          onChoose={(index) =>
+            set({ period: undefined, days: undefined, ...PERIODS[Number(index)]?.parameters })
+          }
         />
         <Choice
           label="Group"
@@ -61,9 +65,15 @@ export function UsagePage({ me }: { me: Me }) {
         </Empty>
       )}
       {rows?.[0] && (
-        <Spend rows={rows} days={days} heading={HEADINGS[group]} wantsTokens={parameters.in === "tokens"} />
+        <Spend
+          rows={rows}
+          days={daysOf(range)}
+          heading={HEADINGS[group]}
+          wantsTokens={parameters.in === "tokens"}
+        />
       )}
       <Budgets />
+      <PullRequests dates={dates} />
     </Page>
   );
 }

@@ -12,6 +12,10 @@ export function tokens(count: number): string {
   return compact.format(count);
 }
 
+export function exactly(count: number): string {
+  return count.toLocaleString("en");
+}
+
 /** Less than a cent is not shown as nothing. */
 export function dollars(usd: number): string {
   return (usd > 0 && usd < 0.01 ? fractions : cents).format(usd);

@@ -1,4 +1,4 @@
-const dates = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
+import { shortDate } from "./periods.ts";
 
 /** How many colours there are. The last stands for all the rest. */
 export const SERIES = 6;
@@ -14,7 +14,7 @@ interface Props {
 export function Bars({ days, format, label }: Props) {
   const totals = days.map(({ values }) => values.reduce((sum, value) => sum + value, 0));
   const top = roundedUp(Math.max(...totals));
-  const dateAt = (index: number) => dates.format(new Date(days.at(index)?.day ?? 0));
+  const dateAt = (index: number) => shortDate(days.at(index)?.day ?? 0);
   return (
     <figure className="bars" aria-label={label}>
       <div className="scale">
@@ -36,7 +36,7 @@ export function Bars({ days, format, label }: Props) {
       </ol>
       <figcaption>
         <small>{dateAt(0)}</small>
-        <small>{dateAt(-1)}</small>
+        {days.length > 1 && <small>{dateAt(-1)}</small>}
       </figcaption>
     </figure>
   );

@@ -3,7 +3,7 @@ import { labelOf } from "../../client/users.ts";
 import { isOidc, usePeople } from "../api/people.ts";
 import { useBudgets } from "../api/usage.ts";
 import { Notice } from "../parts/notice.tsx";
-import { dollars, tokens } from "./amounts.ts";
+import { dollars, exactly } from "./amounts.ts";
 
 const NEARLY_SPENT = 0.8;
 const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
@@ -29,7 +29,7 @@ export function Budgets() {
               </small>
             </header>
             {limits.usd && <Gauge {...limits.usd} format={dollars} />}
-            {limits.tokens && <Gauge {...limits.tokens} format={tokens} unit=" tokens" />}
+            {limits.tokens && <Gauge {...limits.tokens} format={exactly} unit=" tokens" />}
           </section>
         ))}
       </div>
@@ -46,8 +46,8 @@ function Gauge({ limit, spent, left, format, unit = "" }: GaugeProps) {
   const tone = left <= 0 ? "bad" : spent >= limit * NEARLY_SPENT ? "warn" : "";
   return (
     <label className="balance">
-      <span className="row">
-        <b className={`grow ${tone}`}>{left > 0 ? `${format(left)}${unit} left` : "Spent"}</b>
+      <span className="row wrap">
+        <b className={tone}>{left > 0 ? `${format(left)}${unit} left` : "Spent"}</b>
         <small>
           {format(spent)} of {format(limit)}
         </small>

@@ -1,10 +1,20 @@
 import { addUsage, type Usage } from "../../client/usage.ts";
 import type { DailyUsage } from "../api/usage.ts";
+import { Fold } from "../parts/controls/fold.tsx";
 import { Figures } from "../parts/figures.tsx";
-import { Table } from "../parts/table.tsx";
+import { type Layout, Table } from "../parts/table.tsx";
 import { UserLabel } from "../parts/user.tsx";
-import { costOf, dollars, tokens, tokensOf } from "./amounts.ts";
+import { costOf, dollars, exactly, tokens, tokensOf } from "./amounts.ts";
 import { Bars, SERIES } from "./bars.tsx";
+import { shortDate } from "./periods.ts";
+
+const AMOUNTS: Layout<Usage>["columns"] = {
+  Calls: ({ requests }) => exactly(requests),
+  Input: ({ inputTokens }) => exactly(inputTokens),
+  Cached: ({ cachedTokens }) => exactly(cachedTokens),
+  Output: ({ outputTokens }) => exactly(outputTokens),
+  Cost: (usage) => <b>{costOf(usage)}</b>,
+};
 
 interface Props {
   /** At least one. */
@@ -15,15 +25,13 @@ interface Props {
   wantsTokens: boolean;
 }
 
-/** The totals, the plot and the table of one period. */
+/** The totals, the plot and the tables of one period. */
 export function Spend({ rows, days, heading, wantsTokens }: Props) {
   const total = sum(rows);
   const inTokens = wantsTokens || total.usd === null;
   const measure = (usage: Usage) => (inTokens ? tokensOf(usage) : (usage.usd ?? 0));
-  const groups = [...new Set(rows.map(({ name }) => name))]
-    .map((name) => ({ ...sum(rows.filter((row) => row.name === name)), name }))
-    .sort((a, b) => measure(b) - measure(a));
-  const series = new Map(groups.map(({ name }, rank) => [name, Math.min(rank, SERIES - 1)]));
+  const groups = totalsBy("name", rows).sort((a, b) => measure(b) - measure(a));
+  const series = new Map(groups.map(({ key }, rank) => [key, Math.min(rank, SERIES - 1)]));
   const valuesOn = (day: string) =>
     Array.from({ length: SERIES }, (_, index) =>
       rows
@@ -37,8 +45,8 @@ export function Spend({ rows, days, heading, wantsTokens }: Props) {
         <Figures
           of={{
             Cost: costOf(total),
-            Tokens: tokens(tokensOf(total)),
-            "Model calls": total.requests.toLocaleString("en"),
+            Tokens: exactly(tokensOf(total)),
+            "Model calls": exactly(total.requests),
           }}
         />
         <Bars
@@ -55,24 +63,33 @@ export function Spend({ rows, days, heading, wantsTokens }: Props) {
       </section>
       <Table
         rows={groups}
-        keyOf={({ name }) => name}
+        keyOf={({ key }) => key}
         lead={heading}
         columns={{
-          [heading]: ({ name }) => (
+          [heading]: ({ key: name }) => (
             <>
               <span className="swatch" data-series={series.get(name)} />{" "}
               {heading === "User" ? <UserLabel of={name} /> : name}
             </>
           ),
-          Calls: ({ requests }) => requests.toLocaleString("en"),
-          Input: ({ inputTokens }) => tokens(inputTokens),
-          Cached: ({ cachedTokens }) => tokens(cachedTokens),
-          Output: ({ outputTokens }) => tokens(outputTokens),
-          Cost: (usage) => <b>{costOf(usage)}</b>,
+          ...AMOUNTS,
         }}
       />
+      <Fold className="each-day" summary="Each day">
+        <Table
+          rows={totalsBy("day", rows).sort((a, b) => b.key.localeCompare(a.key))}
+          keyOf={({ key }) => key}
+          lead="Day"
+          columns={{ Day: ({ key }) => shortDate(key), ...AMOUNTS }}
+        />
+      </Fold>
     </>
   );
+}
+
+function totalsBy(field: "name" | "day", rows: DailyUsage[]): (Usage & { key: string })[] {
+  const keys = [...new Set(rows.map((row) => row[field]))];
+  return keys.map((key) => ({ ...sum(rows.filter((row) => row[field] === key)), key }));
 }
 
 function sum(rows: Usage[]): Usage {

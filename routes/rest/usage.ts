@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { PULL_REQUEST_STATES } from "../../client/checkouts.ts";
+import { periodOf } from "../../client/usage.ts";
 import type { Config } from "../../src/config/schema.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { GROUPS, type UsageRow, type UsageTable } from "../../src/store/tables/usage.ts";
-import { periodOf } from "../../src/usage/budget.ts";
 import { pullRequestSchema } from "./checkout-schemas.ts";
 import { listedOwner } from "./ownership.ts";
 import { filter, isoTime, pageSize, type TypedApp, time } from "./schemas.ts";

@@ -1,9 +1,7 @@
-import { DAY } from "../../client/durations.ts";
-import { type Balance, roundUsd } from "../../client/usage.ts";
+import { type Balance, periodOf, roundUsd } from "../../client/usage.ts";
 import { Deferred, endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 import type { Budget, Prices } from "../config/usage-schema.ts";
 import { logIfFault, Refusal } from "../rpc/errors.ts";
-import { startOfDay } from "../store/tables/usage.ts";
 import type { Estimate } from "./estimate.ts";
 import { type Ledger, modelName, type Spender } from "./ledger.ts";
 import { hasPrice } from "./prices.ts";
@@ -101,17 +99,6 @@ export class Budgets {
       left.resolve();
     }
   }
-}
-
-/** The calendar's day, week or month, in UTC. A week starts on Monday. */
-export function periodOf(per: Budget["per"], now: number): { start: number; end: number } {
-  const today = new Date(startOfDay(now));
-  if (per === "month") {
-    const [year, month] = [today.getUTCFullYear(), today.getUTCMonth()];
-    return { start: Date.UTC(year, month), end: Date.UTC(year, month + 1) };
-  }
-  const start = today.getTime() - (per === "week" ? ((today.getUTCDay() + 6) % 7) * DAY : 0);
-  return { start, end: start + (per === "week" ? 7 * DAY : DAY) };
 }
 
 export function howToPrice(model: string): string {
