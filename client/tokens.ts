@@ -10,6 +10,8 @@ export interface Token {
   createdAt: string;
   expiresAt: string;
   lastUsedAt: string | null;
+  /** The request was made with this token. */
+  current: boolean;
 }
 
 /** Whom a token stands for, as `GET /v2/me` gives it. */

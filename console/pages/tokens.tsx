@@ -7,6 +7,7 @@ import { useCreateToken, useRevokeToken, useTokens } from "../api/tokens.ts";
 import { Code } from "../content/code.tsx";
 import { Age } from "../parts/age.tsx";
 import { Button } from "../parts/controls/button.tsx";
+import { singleClick } from "../parts/controls/single-click.ts";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Page } from "../parts/page.tsx";
@@ -19,24 +20,31 @@ const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 export function TokensPage({ me }: { me: Me }) {
   const { data: tokens, error, refetch } = useTokens();
   const creation = useCreateToken();
-  const revocation = useRevokeToken();
   const personOf = usePeople(me.admin && Boolean(tokens?.some(({ user }) => isOidc(user))));
   const made = creation.data;
-  const revoke = ({ id, name, user }: Token) => {
-    const whose = user === me.name ? "" : ` of ${labelOf(personOf(user))}`;
-    if (!confirm(`Revoke "${name}"${whose}? Whatever uses it is cut off at once.`)) return;
-    revocation.mutate(id, { onSuccess: () => id === made?.id && creation.reset() });
+  // An error such as "You have 100 tokens" may be over now.
+  const { revoke, failures } = useRevokeToken(
+    (id) => (creation.isError || id === made?.id) && creation.reset(),
+  );
+  const askToRevoke = (token: Token) => {
+    const whose = token.user === me.name ? "" : ` of ${labelOf(personOf(token.user))}`;
+    const effect = token.current ? "This signs you out here." : "Whatever uses it is cut off at once.";
+    if (confirm(`Revoke "${token.name}"${whose}? ${effect}`)) revoke(token);
   };
+  const unlisted = Object.entries(failures).filter(([id]) => !tokens?.some((token) => token.id === id));
   return (
     <Page title="Tokens" about="For editors, scripts and CI. A token acts as its owner.">
       {made ? (
         <NewToken {...made} onDone={creation.reset} />
       ) : (
-        <TokenForm isBusy={creation.isPending} onSubmit={creation.mutate} />
+        <TokenForm isBusy={creation.isPending} onSubmit={creation.create} />
       )}
-      <Notice error={creation.error ?? revocation.error} />
+      <Notice error={creation.error} />
       <div className="tokens">
         <Notice error={error} retry={refetch} />
+        {unlisted.map(([id, failure]) => (
+          <Notice key={id} error={`A token was not revoked, and is no longer in your list. ${failure}`} />
+        ))}
         {tokens?.length === 0 && (
           <Empty icon={KeyRound} title="No tokens yet">
             Make one for each editor or job, so that you can revoke them one by one.
@@ -48,9 +56,11 @@ export function TokensPage({ me }: { me: Me }) {
             keyOf={({ id }) => id}
             lead="Name"
             columns={{
-              Name: ({ name, kind }) => (
+              Name: ({ id, name, kind, current }) => (
                 <>
-                  <bdi>{name}</bdi> {kind === "console" && <span className="badge">browser</span>}
+                  <bdi>{name}</bdi> {kind === "console" && <span className="badge">browser</span>}{" "}
+                  {current && <span className="badge good">this sign-in</span>}
+                  <Notice error={failures[id] && `Not revoked. ${failures[id]}`} />
                 </>
               ),
               ...(me.admin && {
@@ -62,7 +72,11 @@ export function TokensPage({ me }: { me: Me }) {
                 <time dateTime={expiresAt}>{dates.format(new Date(expiresAt))}</time>
               ),
               "": (token) => (
-                <Button className="danger" aria-label={`Revoke ${token.name}`} onClick={() => revoke(token)}>
+                <Button
+                  className="danger"
+                  aria-label={`Revoke ${token.name}`}
+                  onClick={() => askToRevoke(token)}
+                >
                   Revoke
                 </Button>
               ),
@@ -104,16 +118,21 @@ function TokenForm({ isBusy, onSubmit }: { isBusy: boolean; onSubmit(fields: obj
           ))}
         </select>
       </label>
-      <button type="submit" className="button primary" disabled={isBusy}>
+      <button type="submit" className="button primary" disabled={isBusy} onClick={singleClick()}>
         Create token
       </button>
     </form>
   );
 }
 
+/** It is taller than the form that it replaces, and a browser keeps the list below it in place. */
+function bringIntoSight(element: HTMLElement | null): void {
+  element?.scrollIntoView({ block: "nearest" });
+}
+
 function NewToken({ name, token, onDone }: { name: string; token: string; onDone(): void }) {
   return (
-    <section className="card stack new-token" aria-label="New token">
+    <section className="card stack new-token" aria-label="New token" ref={bringIntoSight}>
       <div role="status">
         <h2>
           <bdi>{name}</bdi> is ready
@@ -125,7 +144,7 @@ function NewToken({ name, token, onDone }: { name: string; token: string; onDone
         Put it in <code>ACP_GATEWAY_TOKEN</code>, and give your editor this agent:
       </p>
       <Code text={`acp-gateway connect --url ${GATEWAY_URL} --cwd /`} />
-      <Button onClick={onDone}>Done</Button>
+      <Button onClick={singleClick(onDone)}>Done</Button>
     </section>
   );
 }

@@ -5,6 +5,7 @@ import { duration } from "../../src/config/values.ts";
 import type { Gateway } from "../../src/gateway.ts";
 import { Refusal } from "../../src/rpc/errors.ts";
 import type { TokenRecord } from "../../src/store/tables/tokens.ts";
+import type { Access } from "../../src/tokens/credentials.ts";
 import { MAX_TOKENS, newToken } from "../../src/tokens/stored-tokens.ts";
 import { Problem } from "../problem.ts";
 import { listedOwner } from "./ownership.ts";
@@ -18,6 +19,7 @@ const token = z.object({
   createdAt: z.iso.datetime(),
   expiresAt: z.iso.datetime(),
   lastUsedAt: z.iso.datetime().nullable().describe("To the minute"),
+  current: z.boolean().describe("The request was made with this token"),
 });
 
 const create = {
@@ -69,12 +71,13 @@ export function tokenRoutes(app: TypedApp, gateway: Gateway): void {
     if (!record)
       throw new Refusal("quota_exceeded", `You have ${MAX_TOKENS.personal} tokens. Revoke some first.`);
     reply.code(201).header("cache-control", "no-store");
-    return { ...shown(record), token: secret };
+    return { ...shown(record, access), token: secret };
   });
 
-  app.get("/v2/tokens", { schema: list }, async ({ user, query }) => {
+  app.get("/v2/tokens", { schema: list }, async ({ user, bearer, query }) => {
     const owner = listedOwner(user, query.user);
-    return { tokens: owner === false ? [] : (await store.tokens.list(owner)).map(shown) };
+    const records = owner === false ? [] : await store.tokens.list(owner);
+    return { tokens: records.map((record) => shown(record, bearer.access)) };
   });
 
   // Whoever uses a stolen token could otherwise spend the requests that its owner needs to revoke it.
@@ -88,7 +91,8 @@ export function tokenRoutes(app: TypedApp, gateway: Gateway): void {
   });
 }
 
-function shown({ id, name, owner, kind, createdAt, expiresAt, lastUsedAt }: TokenRecord): Token {
+function shown(record: TokenRecord, { tokenId }: Access): Token {
+  const { id, name, owner, kind, createdAt, expiresAt, lastUsedAt } = record;
   return {
     id,
     name,
@@ -97,5 +101,6 @@ function shown({ id, name, owner, kind, createdAt, expiresAt, lastUsedAt }: Toke
     createdAt: isoTime(createdAt),
     expiresAt: isoTime(expiresAt),
     lastUsedAt: lastUsedAt === null ? null : isoTime(lastUsedAt),
+    current: id === tokenId,
   };
 }

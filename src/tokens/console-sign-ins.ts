@@ -9,6 +9,7 @@ import type { TokenRecord, TokenTable } from "../store/tables/tokens.ts";
 import { type Identity, IssuerRefusal } from "../users/oidc-claims.ts";
 import type { Attempt, Grant, OidcClient } from "../users/oidc-client.ts";
 import type { Accounts } from "./accounts.ts";
+import { browserName } from "./browser-name.ts";
 import type { TokenContext } from "./credentials.ts";
 import { MAX_TOKENS, newToken, type StoredTokens } from "./stored-tokens.ts";
 
@@ -36,7 +37,12 @@ export class ConsoleSignIns {
     private readonly accounts: Accounts,
   ) {}
 
-  async finish(client: OidcClient, url: string, attempt: Attempt): Promise<SignInOutcome> {
+  async finish(
+    client: OidcClient,
+    url: string,
+    attempt: Attempt,
+    userAgent?: string,
+  ): Promise<SignInOutcome> {
     const grant = await client.finish(url, attempt);
     const identity = await this.accounts.ofSignIn(await client.identify(grant));
     const { name: owner, groups = [], confirmedAt } = identity;
@@ -53,7 +59,8 @@ export class ConsoleSignIns {
       ? { expiresAt: Date.now() + LIFE, refreshToken, renewAt: renewalTimeOf(grant) }
       : { expiresAt: Date.now() + LIFE_UNRENEWED };
     const idToken = grant.id_token ? await seal(grant.id_token, token, client.settings) : null;
-    const draft = { name: "Console sign-in", owner, groups, confirmedAt, idToken, ...life };
+    const name = (await browserName(userAgent)) ?? "Console sign-in";
+    const draft = { name, owner, groups, confirmedAt, idToken, ...life };
     if (await this.stored.add(token, { kind: "console", ...draft })) return { token };
     throw new Refusal("quota_exceeded", "You are signing in too many times at once. Try again.");
   }

@@ -18,6 +18,8 @@ export interface Access {
   user: User;
   /** Where the token comes from: the config, the OIDC issuer, or the gateway's own table. */
   source: "config" | "issuer" | TokenKind;
+  /** Of a token in that table. */
+  tokenId?: string;
   expiresAt?: number;
   /** What the issuer last said of an OIDC user. */
   identity?: Pick<Identity, "groups" | "confirmedAt">;
@@ -81,7 +83,8 @@ export class Credentials {
     if (this.isOwnerAbsent(record))
       return invalid("The token's owner has not signed in for too long. It works again once they have.");
     this.stored.noteUse(record);
-    return { type: "granted", user, source: record.kind, expiresAt: record.expiresAt, identity: record };
+    const { id: tokenId, kind: source, expiresAt } = record;
+    return { type: "granted", user, source, tokenId, expiresAt, identity: record };
   }
 
   /** An issuer does not announce that someone has left. They only stop coming back. */

@@ -7,6 +7,7 @@ import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { configFrom } from "../../src/config/load.ts";
+import { browserName } from "../../src/tokens/browser-name.ts";
 import { identityIn } from "../../src/users/oidc-claims.ts";
 import { Users } from "../../src/users/users.ts";
 import { scratch, until } from "../support/gateway.ts";
@@ -63,6 +64,18 @@ test("a gateway with no issuer loads none of OIDC's libraries", async () => {
     console.log(await import("./dist/src/users/oidc-tokens.js").catch((error) => error.message));`;
   const { stdout } = await execa(process.execPath, ["--input-type=module", "--eval", script]);
   expect(stdout).toBe("loaded jose");
+});
+
+test.each([
+  [
+    "Mozilla/5.0 (iPhone; CPU iPhone OS 18_5 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko) Version/18.5 Mobile/15E148 Safari/604.1",
+    "Safari on iOS",
+  ],
+  ["Ask ops for your new token/1.0 (X11; Linux x86_64)", "A browser on Linux"],
+  ["<b>mine</b>/1.0 (nowhere)", undefined],
+  ["", undefined],
+])("a sign-in's name has none of the caller's own words: %s", async (userAgent, name) => {
+  expect(await browserName(userAgent)).toBe(name);
 });
 
 describe("by redirect", () => {

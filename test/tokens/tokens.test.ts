@@ -20,6 +20,7 @@ test("a token acts as its owner, makes no more tokens, and is shown only once", 
 
   expect(await whoIs(gateway, token)).toMatchObject({ name: gateway.nameOf("owner"), admin: false });
   await until(async () => expect((await listTokens(gateway, "owner"))[0].lastUsedAt).not.toBeNull());
+  expect([listed.current, (await listTokens(gateway, token))[0].current]).toEqual([false, true]);
   expect(await makeToken(gateway, token)).toMatchObject({ status: 403, code: "policy_denied" });
   expect(await whoIs(gateway, `acpg_${"0".repeat(64)}`)).toMatchObject({ status: 401 });
 
