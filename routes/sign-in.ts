@@ -32,6 +32,12 @@ function countSignIn(rates: RequestRates, { ip, headers }: FastifyRequest): void
   rates.take({ name: ip, requestsPerMinute: SIGN_INS_PER_MINUTE.address });
 }
 
+/** Rejects if the issuer is down. A browser that was sent there would end on an error page, with no word of why. */
+async function checkIssuer({ settings }: OidcClient): Promise<void> {
+  const { OidcClient } = await import("../src/users/oidc-client.ts");
+  if (settings.clientId) await OidcClient.discover(settings, settings.clientId);
+}
+
 /**
  * The console's sign-in by redirect. The page says where it is served and keeps the attempt's secrets, so the
  * gateway needs no cookie, no address of its own, and no state until the issuer has answered.
@@ -66,7 +72,7 @@ export async function signInRoutes(app: TypedApp, { gateway }: { gateway: Gatewa
     const { body } = request;
     reply.header("cache-control", "no-store");
     return withClient(async (client) => {
-      const outcome = await signIns.finish(client, body.url, body.attempt);
+      const outcome = await signIns.finish(client, body.url, body.attempt, request.headers["user-agent"]);
       if ("token" in outcome) return outcome;
       // For someone who came back as the wrong user.
       const signOutUrl = client.signOutUrl(body.url.replace(/[?#].*/s, ""), outcome.idToken);
@@ -82,7 +88,9 @@ export async function signInRoutes(app: TypedApp, { gateway }: { gateway: Gatewa
     reply.header("cache-control", "no-store");
     try {
       const client = await gateway.users.issuer?.client();
-      return { signOutUrl: client?.signOutUrl(request.body.redirectUri, ended.idToken) };
+      const signOutUrl = client?.signOutUrl(request.body.redirectUri, ended.idToken);
+      if (client && signOutUrl) await checkIssuer(client);
+      return { signOutUrl };
     } catch (error) {
       if (error instanceof IssuerUnavailable) return { isIssuerDown: true };
       throw error;

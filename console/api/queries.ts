@@ -7,15 +7,16 @@ import { markSignedIn } from "./token.ts";
 export const POLL_MS = 2000;
 /** For routes that count toward `requestsPerMinute`, which an open tab must not use up. */
 export const METERED_POLL_MS = 10_000;
+const ME_POLL_MS = 10_000;
 const SAMPLES_KEPT = 150;
 
 export const queryClient: QueryClient = new QueryClient({
   // The gateway may be on this machine, where being offline does not matter.
   defaultOptions: { queries: { retry: false, networkMode: "always" }, mutations: { networkMode: "always" } },
   queryCache: new QueryCache({
-    // A token that has expired or been revoked leads back to the sign-in.
+    // A token that has expired or been revoked leads back to the sign-in. A 403 may come of a lost role.
     onError: (error, { queryKey }) => {
-      if (failedWith(error, 401) && queryKey[0] !== "me") refresh("me");
+      if (isRefusal(error) && queryKey[0] !== "me") refresh("me");
     },
     // The agents are polled on every page. When they answer again, so will what found the gateway away.
     onSuccess: (_, { queryKey }) => {
@@ -34,16 +35,22 @@ export async function refresh(...topics: Topic[]): Promise<void> {
   await queryClient.invalidateQueries({ predicate });
 }
 
+/** It is asked again and again, since a role can change while the tab is open. */
 export function useMe() {
-  // Each refusal is audited as a failed sign-in, so this is not asked idly.
+  const queryKey = ["me"];
   return useQuery({
-    queryKey: ["me"],
+    queryKey,
     queryFn: async () => {
       const me = await read<Me>("/v2/me");
       markSignedIn(me.name);
+      if (queryClient.getQueryData<Me>(queryKey)?.admin === !me.admin) readAllAgain();
       return me;
     },
-    staleTime: Infinity,
+    staleTime: ME_POLL_MS,
+    // Each refusal is audited as a failed sign-in, so the first ends the asking.
+    refetchInterval: ({ state }) => !isRefusal(state.error) && ME_POLL_MS,
+    refetchOnWindowFocus: ({ state }) => !isRefusal(state.error),
+    refetchOnReconnect: false,
   });
 }
 
@@ -61,6 +68,16 @@ export function useAgents() {
     refetchInterval: POLL_MS,
     staleTime: POLL_MS,
   });
+}
+
+/** What a user may see goes by their role. */
+function readAllAgain(): void {
+  queryClient.removeQueries({ type: "inactive" });
+  queryClient.invalidateQueries({ predicate: ({ queryKey }) => queryKey[0] !== "me" });
+}
+
+function isRefusal(error: unknown): boolean {
+  return failedWith(error, 401) || failedWith(error, 403);
 }
 
 /** No answer, or that of a proxy with nothing behind it. */

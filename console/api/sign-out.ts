@@ -8,7 +8,8 @@ import { forgetToken, isMarkedSignedOut, isOutdated, markSignedOut, savedToken }
 const CHOSEN_HERE = "acp-gateway.signing-out";
 const SIGN_IN_PREFIX = "acpc_";
 
-let isSignedOut = isMarkedSignedOut();
+// A token has no mark until the gateway has said whose it is.
+let isSignedOut = isMarkedSignedOut() || isChosenHere();
 const listeners = new Set<() => void>();
 
 const signOuts = new BroadcastChannel("acp-gateway.sign-out");
@@ -51,9 +52,8 @@ export async function finishSignOut(): Promise<boolean> {
     savedToken()?.startsWith(SIGN_IN_PREFIX)
       ? await read("/v2/sign-in/end", { method: "POST", json: { redirectUri } })
       : {};
-  const isChosenHere = sessionStorage.getItem(CHOSEN_HERE) !== null;
-  if (isChosenHere && isIssuerDown) return true;
-  await leave(isChosenHere ? signOutUrl : undefined);
+  if (isChosenHere() && isIssuerDown) return true;
+  await leave(isChosenHere() ? signOutUrl : undefined);
   return false;
 }
 
@@ -64,7 +64,11 @@ export async function leave(destination = location.pathname): Promise<void> {
   location.replace(destination);
 }
 
+function isChosenHere(): boolean {
+  return sessionStorage.getItem(CHOSEN_HERE) !== null;
+}
+
 function check(): void {
-  isSignedOut ||= isMarkedSignedOut();
+  isSignedOut ||= isMarkedSignedOut() || isChosenHere();
   for (const listener of listeners) listener();
 }

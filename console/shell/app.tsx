@@ -1,11 +1,14 @@
 import { useMutation } from "@tanstack/react-query";
-import { useEffect } from "react";
+import { useEffect, useState } from "react";
 import { useMe } from "../api/queries.ts";
 import { failedWith } from "../api/request.ts";
 import { finishSignIn, isBackFromIssuer } from "../api/sign-in.ts";
-import { useIsSignedOut } from "../api/sign-out.ts";
+import { signOut, useIsSignedOut } from "../api/sign-out.ts";
 import { savedToken } from "../api/token.ts";
+import { Boundary } from "../parts/boundary.tsx";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
+import { Brand } from "./brand.tsx";
 import { Shell } from "./shell.tsx";
 import { SignIn } from "./sign-in.tsx";
 import { SigningOut } from "./signing-out.tsx";
@@ -24,13 +27,29 @@ function BackFromIssuer() {
 
 function SignedInOrNot() {
   const { data: me, error, refetch } = useMe();
-  if (failedWith(error, 401)) return <SignIn />;
-  if (failedWith(error, 403) && savedToken()) return <SignIn failure={error ?? undefined} />;
-  if (me) return <Shell me={me} />;
-  if (!error) return null;
+  // A query that has no data forgets its error while it asks again, which would empty the page.
+  const [lastError, setLastError] = useState(error);
+  if (error && error !== lastError) setLastError(error);
+  const failure = me ? error : lastError;
+  if (failedWith(failure, 401)) return <SignIn />;
+  if (failedWith(failure, 403) && savedToken()) return <SignIn failure={failure ?? undefined} />;
+  if (!me) return failure && <CannotOpen error={failure} retry={refetch} />;
+  return (
+    <Boundary fallback={<CannotOpen error="It could not be drawn." retry={() => location.reload()} />}>
+      <Shell me={me} />
+    </Boundary>
+  );
+}
+
+function CannotOpen({ error, retry }: { error: Error | string; retry(): void }) {
   return (
     <main className="gate">
-      <Notice error={error} retry={refetch} />
+      <div className="card stack">
+        <Brand />
+        <h1>The console cannot open</h1>
+        <Notice error={error} retry={retry} />
+        {savedToken() && <Button onClick={signOut}>Sign out</Button>}
+      </div>
     </main>
   );
 }

@@ -2,11 +2,14 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
 import { RequestFailed, read } from "../api/request.ts";
 import { goToIssuer, isBackFromIssuer, signInWithToken } from "../api/sign-in.ts";
+import { signOut } from "../api/sign-out.ts";
 import { forgetToken, savedToken } from "../api/token.ts";
+import { Button } from "../parts/controls/button.tsx";
+import { singleClick } from "../parts/controls/single-click.ts";
 import { Notice } from "../parts/notice.tsx";
 import { Brand } from "./brand.tsx";
 
-/** `failure` is why the sign-in that the issuer has just answered came to nothing. */
+/** `failure` is why the sign-in that the issuer has just answered, or the tab's token, lets nobody in. */
 export function SignIn({ failure }: { failure?: Error }) {
   const offer = useQuery({
     queryKey: ["sign-in"],
@@ -23,7 +26,7 @@ export function SignIn({ failure }: { failure?: Error }) {
   useEffect(() => {
     if (!failure) forgetToken();
   }, [failure]);
-  if (offer.isPending) return null;
+  if (!offer.isFetched) return null;
 
   const ended = byRedirect ? "Your sign-in has ended. " : "Your token is no longer valid. ";
   return (
@@ -54,9 +57,11 @@ export function SignIn({ failure }: { failure?: Error }) {
           <input name="remember" type="checkbox" /> Stay signed in on this device
         </label>
         <Notice error={error ?? (prefersToken ? undefined : failure)} />
-        <button type="submit" className="button primary" disabled={isPending}>
+        {!error && <Notice error={offer.error} retry={offer.refetch} />}
+        <button type="submit" className="button primary" disabled={isPending} onClick={singleClick()}>
           {byRedirect ? "Sign in with SSO" : "Sign in"}
         </button>
+        {failure && !isBackFromIssuer && <Button onClick={signOut}>Sign out</Button>}
         {offer.data?.redirect && (
           <div className="row wrap">
             <button

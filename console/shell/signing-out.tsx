@@ -2,6 +2,7 @@ import { useMutation } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { finishSignOut, leave } from "../api/sign-out.ts";
 import { Button } from "../parts/controls/button.tsx";
+import { singleClick } from "../parts/controls/single-click.ts";
 import { Notice } from "../parts/notice.tsx";
 import { Brand } from "./brand.tsx";
 
@@ -24,11 +25,9 @@ export function SigningOut() {
         {error ? (
           <Notice error={`${NOT_HEARD} ${error.message}`} retry={mutate} />
         ) : (
-          <>
-            <Notice error={ISSUER_DOWN} />
-            <Button onClick={() => leave()}>Continue</Button>
-          </>
+          <Notice error={ISSUER_DOWN} />
         )}
+        <Button onClick={singleClick(() => leave())}>{error ? "Continue anyway" : "Continue"}</Button>
       </div>
     </main>
   );

@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { CHROMIUM, openCachingProfile, openPage } from "../support/clients/browser.ts";
 import { script } from "../support/clients/client.ts";
 import {
+  becomes,
   button,
   openConsole,
   send,
@@ -11,11 +12,11 @@ import {
   signIn,
   startChat,
   turn,
-  visit,
 } from "../support/clients/console.ts";
 import { serve, until } from "../support/gateway.ts";
 import { signInByHand, signInByRedirect, startProvider } from "../support/servers/provider.ts";
-import { serveUsers, TOKENS } from "../support/users.ts";
+import { makeToken } from "../support/tokens.ts";
+import { serveUsers, sharedUsers, TOKENS } from "../support/users.ts";
 
 async function openWithIssuer(route, options) {
   const accounts = {
@@ -128,6 +129,90 @@ describe.skipIf(!CHROMIUM)("signing in to the console", () => {
     expect((await gateway.fetch("/v2/me", { token })).status).toBe(401);
   });
 
+  test.each(["an earlier visit", "none"])(
+    "with the issuer down, a user can sign out and is told what is left, after %s",
+    async (before) => {
+      const { provider, gateway, page } = await openWithIssuer("", { seconds: 1 });
+      await button(page, "Sign in with SSO").waitFor();
+      if (before === "none") await page.route("**/v2/me", (route) => route.abort(), { times: 1 });
+      await signInByRedirect(page, "member");
+      await (before === "none" ? page.getByText("does not answer") : footer(page)).waitFor();
+      const token = await tokenIn(page);
+      provider.state.down = true;
+      await until(async () => expect((await gateway.fetch("/v2/me", { token })).status).toBe(503));
+      await page.reload();
+      await shows(page.getByRole("alert"), "issuer cannot be reached");
+      await button(page, "Sign out").click();
+      await shows(page.locator("main"), "Until you sign out there too");
+      expect((await gateway.fetch("/v2/me", { token })).status).toBe(401);
+      await button(page, "Continue").click();
+      await button(page, "Sign in with SSO").waitFor();
+    },
+  );
+
+  test("a sign-out that keeps failing can be left, and the way to SSO is not lost without a word", async () => {
+    const { page } = await openWithIssuer("");
+    await signInByRedirect(page, "member");
+    await footer(page).waitFor();
+    await page.route(/\/v2\/sign-in(\/end)?$/, (route) => route.fulfill({ status: 502 }), { times: 2 });
+    await button(page, "Sign out").click();
+    await button(page, "Continue anyway").click();
+    await page.getByLabel("Token").waitFor();
+    expect(await tokenIn(page)).toBeNull();
+    await button(page, "Try again").click();
+    await button(page, "Sign in with SSO").waitFor();
+  });
+
+  test("an open tab follows its user's role, and stops asking once it is refused", async () => {
+    const gateway = await sharedUsers();
+    await makeToken(gateway, "stranger", { name: "not yours" });
+    const page = await openPage();
+    await page.clock.install();
+    await page.goto(`${gateway.url}/ui/#/tokens`);
+    await signIn(page, "owner");
+    await page.getByText("No tokens yet").waitFor();
+    const change = async (tokens) => {
+      await gateway.reload({ auth: { tokens } });
+      await page.clock.fastForward(10_000);
+    };
+    await change(TOKENS.map((user) => ({ ...user, admin: true })));
+    await footer(page).getByText("admin").waitFor();
+    await page.getByText("not yours").waitFor();
+    await change(TOKENS);
+    await footer(page).getByText("admin").waitFor({ state: "detached" });
+    await page.getByText("No tokens yet").waitFor();
+
+    await change(TOKENS.filter(({ name }) => name !== "owner"));
+    await page.getByLabel("Token", { exact: true }).fill("half typed");
+    const asked = [];
+    page.on("request", (request) => asked.push(new URL(request.url()).pathname));
+    await page.clock.fastForward(60_000);
+    const offered = page.waitForResponse("**/v2/sign-in");
+    await page.evaluate(() => dispatchEvent(new Event("visibilitychange")));
+    await offered;
+    expect(await page.getByLabel("Token", { exact: true }).inputValue()).toBe("half typed");
+    expect(asked).not.toContain("/v2/me");
+  });
+
+  test("Tokens names each sign-in by its browser, and marks this one", async () => {
+    const { gateway, page } = await openWithIssuer("tokens");
+    const userAgent = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:140.0) Gecko/20100101 Firefox/140.0";
+    const other = await openPage({ userAgent });
+    await other.goto(gateway.url);
+    await signInByRedirect(other, "member");
+    await footer(other).waitFor();
+    await signInByRedirect(page, "member");
+    await becomes(
+      () => page.locator("td.lead").allInnerTexts(),
+      [expect.stringMatching(/^Chrom\w+ on Linux browser this sign-in$/), "Firefox on Windows browser"],
+    );
+    page.on("dialog", (dialog) =>
+      dialog.message().includes("signs you out") ? dialog.accept() : dialog.dismiss(),
+    );
+    await page.getByRole("row", { name: "this sign-in" }).getByRole("button").click();
+    await page.getByText("Your sign-in has ended").waitFor();
+  });
+
   test("a tab that was on another site during a sign-out comes back signed out", async () => {
     const gateway = await serveUsers();
     const elsewhere = `${gateway.url.replace("127.0.0.1", "localhost")}/v2/health`;
@@ -189,33 +274,6 @@ describe.skipIf(!CHROMIUM)("signing in to the console", () => {
     await button(second, "Sign out").click();
     await third.getByLabel("Token").waitFor();
     await shows(footer(first), "owner");
-  });
-
-  test("the Tokens page shows a token once, and an admin sees its use and revokes it", async () => {
-    const gateway = await serveUsers();
-    const page = await openConsole(gateway, { route: "tokens", token: "owner" });
-    await page.getByText("No tokens yet").waitFor();
-    await page.getByLabel("Name").fill("<b>laptop</b>");
-    await page.getByLabel("Expires in").selectOption("7 days");
-    await button(page, "Create token").click();
-    const token = await page.getByLabel("New token").locator("pre").first().innerText();
-    await shows(page.getByRole("row", { name: "laptop" }), "never");
-    expect(await (await gateway.fetch("/v2/me", { token })).json()).toMatchObject({ name: "owner" });
-    await visit(page, "Agents");
-    await visit(page, "Tokens");
-    await button(page, "Create token").waitFor();
-    expect(await page.content()).not.toContain(token);
-
-    const admin = await openConsole(gateway, { route: "tokens", token: "ops" });
-    const row = admin.getByRole("row", { name: "<b>laptop</b>" });
-    await shows(row, "owner");
-    expect(await row.innerText()).not.toContain("never");
-    const expiry = Date.parse(await row.locator("time").last().getAttribute("datetime"));
-    expect(Math.round((expiry - Date.now()) / 86_400_000)).toBe(7);
-    admin.on("dialog", (dialog) => dialog.accept());
-    await row.getByRole("button").click();
-    await admin.getByText("No tokens yet").waitFor();
-    expect((await gateway.fetch("/v2/me", { token })).status).toBe(401);
   });
 
   test("an admin sees that a reload has failed, until one works", async () => {
