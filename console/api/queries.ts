@@ -15,8 +15,8 @@ export const queryClient: QueryClient = new QueryClient({
   defaultOptions: { queries: { retry: false, networkMode: "always" }, mutations: { networkMode: "always" } },
   queryCache: new QueryCache({
     // A token that has expired or been revoked leads back to the sign-in. A 403 may come of a lost role.
-    onError: (error, { queryKey }) => {
-      if (isRefusal(error) && queryKey[0] !== "me") refresh("me");
+    onError: (error) => {
+      if (isRefusal(error) && !isRefusal(queryClient.getQueryState(["me"])?.error)) refresh("me");
     },
     // The agents are polled on every page. When they answer again, so will what found the gateway away.
     onSuccess: (_, { queryKey }) => {
