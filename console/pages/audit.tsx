@@ -127,9 +127,8 @@ function Subject({ event, rule, subject, user, by, sessionId }: AuditRecord) {
   const summary = (
     <span className="grow">
       {event === "session" ? <AdminAction {...subject} /> : <bdi>{name}</bdi>}
-      <small>
-        {[event, rule, command && !name.includes(command) && command].filter(Boolean).join(" · ")}
-      </small>
+      {command && !name.includes(command) && <small className="clip">{command}</small>}
+      <small>{[event, rule].filter(Boolean).join(" · ")}</small>
     </span>
   );
   return (

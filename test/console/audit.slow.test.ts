@@ -27,7 +27,7 @@ describe.skipIf(!CHROMIUM)("the audit in the console", () => {
     const run = (title, command) => ["permission", { title, rawInput: { command } }];
     await client.prompt(
       await client.newSession(),
-      script(run("Say", 'echo "100%"'), run("Tidy", "rm -r out")),
+      script(run("Say", 'echo "100%"'), run("Tidy", `rm -r ${"out ".repeat(99)}`)),
     );
     const page = await openConsole(gateway, { route: "audit", token: "owner" });
 
@@ -37,6 +37,8 @@ describe.skipIf(!CHROMIUM)("the audit in the console", () => {
     await page.getByLabel("Filter by command").fill("RM -r");
     await becomes(subjects(page), ["Tidy"]);
     await shows(page.locator("td.lead"), "rm -r out");
+    await page.locator("td.lead .fold > button").click();
+    expect((await page.getByRole("table").boundingBox()).width).toBeLessThan(page.viewportSize().width);
     expect(await page.getByLabel("Filter by event").locator("option").allInnerTexts()).toEqual(
       expect.arrayContaining(["schedule", "resources"]),
     );
