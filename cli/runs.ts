@@ -1,10 +1,11 @@
 import { Command, Option } from "commander";
 import { RUN_OUTCOMES, type Run, verdictOf, wentWell } from "../client/runs.ts";
+import { timeText } from "../client/wording.ts";
 import { countOption } from "./checkouts/options.ts";
 import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { cancelRun, follow, readRun } from "./runs/follow.ts";
 import { reportOf } from "./runs/report.ts";
-import { dollars, minuteOf, tableOf } from "./terminal.ts";
+import { dollars, tableOf } from "./terminal.ts";
 
 const PAGE_SIZE = 500;
 
@@ -81,7 +82,7 @@ function tableOfRuns(runs: Run[], spell: (user: string) => string): string {
       const cost = typeof usage?.usd === "number" ? dollars(usage.usd) : undefined;
       return [
         id,
-        minuteOf(createdAt),
+        timeText(createdAt),
         spell(user),
         schedule,
         repository,

@@ -1,8 +1,9 @@
 import { Command } from "commander";
 import type { Run, Schedule } from "../client/runs.ts";
+import { timeText } from "../client/wording.ts";
 import { callGateway, type RemoteFlags, urlOption } from "./remote.ts";
 import { printAccepted } from "./runs/report.ts";
-import { minuteOf, tableOf } from "./terminal.ts";
+import { tableOf } from "./terminal.ts";
 
 export const schedulesCommand = new Command("schedules").description(
   "as an admin, list schedules, or fire one now",
@@ -28,8 +29,8 @@ async function list({ url, json }: RemoteFlags): Promise<void> {
       user,
       state,
       failures,
-      nextAt && minuteOf(nextAt),
-      firedAt && minuteOf(firedAt),
+      nextAt && timeText(nextAt),
+      firedAt && timeText(firedAt),
     ];
   });
   if (json) console.log(JSON.stringify({ schedules }, null, 2));

@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import type { Agent } from "../client/agents.ts";
 import type { Session } from "../client/sessions.ts";
+import { timeText } from "../client/wording.ts";
 import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
 import { oneLine, seconds, tableOf } from "./terminal.ts";
 
@@ -40,7 +41,7 @@ function describe({ agents, sessions }: Status, spell: (user: string) => string)
     ]),
   ]);
   const failures = agents.map(({ name, lastFailure: last }) =>
-    last ? `\n${oneLine(`${name} last failed at ${last.at}: ${last.cause}. ${last.fix}`)}` : "",
+    last ? `\n${oneLine(`${name} last failed at ${timeText(last.at)}: ${last.cause}. ${last.fix}`)}` : "",
   );
   const latest = tableOf([
     ["SESSION", "USER", "AGENT", "STATE", "TURNS", "TITLE"],

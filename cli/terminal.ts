@@ -25,7 +25,3 @@ export function dollars(usd: number): string {
   const digits = usd > 0 && usd < 0.01 ? { maximumSignificantDigits: 2 } : {};
   return usd.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
 }
-
-export function minuteOf(time: string): string {
-  return `${time.slice(0, 16).replace("T", " ")} UTC`;
-}

@@ -1,7 +1,8 @@
 import { Command } from "commander";
 import type { Token } from "../client/tokens.ts";
+import { timeText } from "../client/wording.ts";
 import { callGateway, peopleAt, type RemoteFlags, urlOption } from "./remote.ts";
-import { minuteOf, oneLine, tableOf } from "./terminal.ts";
+import { oneLine, tableOf } from "./terminal.ts";
 
 interface Flags extends RemoteFlags {
   user?: string;
@@ -38,14 +39,14 @@ async function create(name: string, { url, expiresIn, json }: Flags): Promise<vo
   // Alone on stdout, for $(…).
   console.log(json ? JSON.stringify(made, null, 2) : made.token);
   if (!json)
-    console.error(`Copy it now: it is not shown again. Id ${made.id}, expires ${minuteOf(made.expiresAt)}.`);
+    console.error(`Copy it now: it is not shown again. Id ${made.id}, expires ${timeText(made.expiresAt)}.`);
 }
 
 async function list(flags: Flags): Promise<void> {
   const tokens = await tokensAt(flags);
   const spell = await peopleAt(flags.url);
   const rows = tokens.map(({ id, user, name, expiresAt, lastUsedAt }) => {
-    return [id, spell(user), name, minuteOf(expiresAt), lastUsedAt ? minuteOf(lastUsedAt) : "never"];
+    return [id, spell(user), name, timeText(expiresAt), lastUsedAt ? timeText(lastUsedAt) : "never"];
   });
   if (flags.json) console.log(JSON.stringify({ tokens }, null, 2));
   else if (rows.length === 0) console.log("No tokens. Make one with: acp-gateway token create NAME");

@@ -1,5 +1,5 @@
 import Fastify, { type FastifyBaseLogger, type FastifyInstance, LogController } from "fastify";
-import { serializerCompiler, validatorCompiler } from "fastify-type-provider-zod";
+import { serializerCompiler } from "fastify-type-provider-zod";
 import { MAX_MESSAGE_BYTES } from "../client/wire.ts";
 import type { Gateway } from "../src/gateway.ts";
 import type { Reloads } from "../src/reloads.ts";
@@ -45,7 +45,6 @@ export function buildApp(gateway: Gateway, reloads: Reloads): FastifyInstance {
     routerOptions: { maxParamLength: 1024 },
     forceCloseConnections: true,
   });
-  app.setValidatorCompiler(validatorCompiler);
   app.setSerializerCompiler(serializerCompiler);
   registerProblems(app);
   registerAccess(app, gateway);

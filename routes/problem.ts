@@ -1,7 +1,10 @@
 import { STATUS_CODES } from "node:http";
 import type { FastifyError, FastifyInstance, FastifyReply } from "fastify";
+import type { z } from "zod";
+import { sizeText } from "../client/wording.ts";
 import { reportFault } from "../src/faults.ts";
 import { Refusal, RpcError } from "../src/rpc/errors.ts";
+import { validate } from "../src/rpc/validation.ts";
 
 /** A refusal at the level of HTTP. Its message says what to do. */
 export class Problem extends Error {
@@ -15,6 +18,11 @@ export class Problem extends Error {
 
 /** Makes every HTTP error an `application/problem+json` document. */
 export function registerProblems(app: FastifyInstance): void {
+  app.setValidatorCompiler<z.ZodType>(({ schema }) => (sent) => {
+    const result = validate(schema, sent);
+    return "faults" in result ? { error: new Problem(400, result.faults) } : result;
+  });
+
   app.setNotFoundHandler((request, reply) => {
     const [path] = request.url.split("?");
     send(reply, 404, `There is no ${request.method} ${path}. /openapi.json lists the routes.`);
@@ -33,7 +41,11 @@ export function registerProblems(app: FastifyInstance): void {
     if (error instanceof RpcError) return send(reply, 502, error.message);
     const status = error.statusCode ?? 500;
     if (status === 413) {
-      return send(reply, status, `The body is over the limit of ${request.routeOptions.bodyLimit} bytes.`);
+      return send(
+        reply,
+        status,
+        `The gateway takes up to ${sizeText(request.routeOptions.bodyLimit)} at a time. Send less.`,
+      );
     }
     if (status === 415) return send(reply, status, "Send the body with Content-Type: application/json.");
     if (status >= 400 && status < 500) return send(reply, status, error.message);

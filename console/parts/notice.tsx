@@ -1,5 +1,8 @@
 import { CircleAlert } from "lucide-react";
+import { TIME_TEXT } from "../../client/wording.ts";
 import { Button } from "./controls/button.tsx";
+
+const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** Nothing, unless there is an error. */
 export function Notice({
@@ -16,9 +19,26 @@ export function Notice({
     <div className="notice" role="alert">
       <CircleAlert />
       <span className="grow">
-        {pieces.map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}
+        {pieces.map((piece, index) =>
+          index % 2 ? <code key={index}>{piece}</code> : <LocalTimes key={index} text={piece} />,
+        )}
       </span>
       {retry && <Button onClick={() => retry()}>Try again</Button>}
     </div>
   );
+}
+
+/** A message of the gateway's, with its times in the reader's own zone. */
+export function LocalTimes({ text }: { text: string }) {
+  return text.split(TIME_TEXT).map((piece, index) => {
+    if (index % 2 === 0) return piece;
+    const date = new Date(`${piece.replace(" ", "T")}Z`);
+    // A message can quote an agent, whose text may only look like a time.
+    if (Number.isNaN(date.getTime())) return `${piece} UTC`;
+    return (
+      <time key={index} dateTime={date.toISOString()} title={`${piece} UTC`}>
+        {times.format(date)}
+      </time>
+    );
+  });
 }

@@ -1,3 +1,4 @@
+import { durationText } from "../../client/wording.ts";
 import { Deadline, onAbort, unlessAborted } from "../async/waiting.ts";
 import { type Finished, type Invocation, type Plumbing, run } from "../environments/run.ts";
 import { messageOf, Refusal, RpcError } from "../rpc/errors.ts";
@@ -23,7 +24,7 @@ export class TimedOut extends Refusal {
   constructor(name: string, limit: number) {
     super(
       "checkout_failed",
-      `${name} was stopped after ${limit / 1000} s. Try again, or raise timeouts.checkout.`,
+      `${name} was stopped after ${durationText(limit)}. Try again, or raise timeouts.checkout.`,
     );
   }
 }

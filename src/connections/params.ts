@@ -3,6 +3,7 @@ import { WHEN_BUSY } from "../../client/sessions.ts";
 import { AGENT_META } from "../../client/wire.ts";
 import { Refusal } from "../rpc/errors.ts";
 import { fieldsOf, GATEWAY_META, type Params, stringOf } from "../rpc/message.ts";
+import { validate } from "../rpc/validation.ts";
 
 /* Only what the gateway acts on is checked here. The rest is the agent's to judge, and passes untouched. */
 
@@ -31,7 +32,7 @@ const setup = {
 
 export const initializeParams = z.looseObject({
   clientCapabilities: absentIfNull(
-    object.refine((value) => JSON.stringify(value).length < 65_536, "over 64 KB"),
+    object.refine((value) => JSON.stringify(value).length < 65_536, "it is over 64 KB"),
   ),
 });
 export const sessionParams = z.looseObject({ sessionId });
@@ -59,10 +60,9 @@ export const promptParams = z.looseObject({
 export const withdrawParams = z.looseObject({ sessionId, promptId });
 
 export function parseParams<Schema extends z.ZodType>(schema: Schema, params: Params): z.output<Schema> {
-  const parsed = schema.safeParse(params);
-  if (parsed.success) return parsed.data;
-  const [issue] = parsed.error.issues;
-  throw new Refusal("invalid_params", `Correct params.${issue?.path.join(".")}: ${issue?.message}.`);
+  const result = validate(schema, params);
+  if ("faults" in result) throw new Refusal("invalid_params", result.faults);
+  return result.value;
 }
 
 /** The agent that a client names in the `_meta` of `initialize` or `session/new`. */

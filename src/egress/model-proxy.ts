@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import type { Logger } from "pino";
+import { durationText } from "../../client/wording.ts";
 import { Deadline } from "../async/waiting.ts";
 import type { ModelFormat } from "../config/model-api-schema.ts";
 import type { Config } from "../config/schema.ts";
@@ -81,7 +82,7 @@ export class ModelProxy {
             429,
             "Your other model calls may spend what is left of your budget. Wait for them to end.",
           )
-        : new CallRefused(504, `${base.host} sent nothing for ${silence / 1000} s.`);
+        : new CallRefused(504, `${base.host} sent nothing for ${durationText(silence)}.`);
     using call = new Deadline(silence, silent);
     const { signal, timer } = call;
     const hangUp = () => call.abort(CANCELLED);

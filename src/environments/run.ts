@@ -2,6 +2,7 @@ import { lstat, rmdir, unlink } from "node:fs/promises";
 import { constants } from "node:os";
 import type { Readable, Writable } from "node:stream";
 import { finished } from "node:stream/promises";
+import { sizeText } from "../../client/wording.ts";
 import { endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 import { findSystemProgram } from "../files/programs.ts";
 import { logIfFault } from "../rpc/errors.ts";
@@ -101,7 +102,7 @@ async function read(stdout: Readable, output: Writable | undefined): Promise<Buf
     stdout.on("data", (chunk: Buffer) => {
       chunks.push(chunk);
       size += chunk.length;
-      if (size > MAX_STDOUT) stdout.destroy(new Error(`it printed more than ${MAX_STDOUT} bytes`));
+      if (size > MAX_STDOUT) stdout.destroy(new Error(`it printed more than ${sizeText(MAX_STDOUT)}`));
     });
   }
   await finished(stdout, { writable: false });

@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { EnvHttpProxyAgent, fetch } from "undici";
 import { HOUR, MINUTE } from "../../client/durations.ts";
+import { timeText } from "../../client/wording.ts";
 import { Deadline } from "../async/waiting.ts";
 import { clip } from "../audit.ts";
 import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
@@ -110,7 +111,7 @@ export class ForgeHttp {
 
   private rateLimited({ host }: URL): Refusal {
     const retryAfterMs = this.limitedUntil - Date.now();
-    const until = new Date(this.limitedUntil).toISOString();
+    const until = timeText(Math.ceil(this.limitedUntil / MINUTE) * MINUTE);
     const message = `The forge at ${host} limits the gateway's requests. Try again after ${until}.`;
     return new Refusal("forge_unavailable", message, { retryAfterMs });
   }

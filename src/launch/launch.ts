@@ -1,5 +1,6 @@
 import { mkdir, realpath } from "node:fs/promises";
 import { homedir } from "node:os";
+import { durationText } from "../../client/wording.ts";
 import { Deadline, ignore } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import type { Backend, Connection, Environment, EnvironmentSpec } from "../environments/environment.ts";
@@ -171,7 +172,7 @@ async function open(
   { timeout = Number.POSITIVE_INFINITY, signal, onPull }: LaunchOptions,
 ): Promise<Environment> {
   const tooSlow = () =>
-    new Error(`It took more than ${timeout / 1000} s. Try again, or raise timeouts.checkout.`);
+    new Error(`It took more than ${durationText(timeout)}. Try again, or raise timeouts.checkout.`);
   using deadline = new Deadline(timeout, tooSlow, signal);
   deadline.signal.throwIfAborted();
   const hooks = { onConnection: egress?.accept, onProgress: onPull, signal: deadline.signal };

@@ -1,5 +1,6 @@
 import { type Run, type RunResult, verdictOf } from "../../client/runs.ts";
 import type { Balance } from "../../client/usage.ts";
+import { timeText } from "../../client/wording.ts";
 import type { EventType } from "../config/notification-schema.ts";
 
 /* What each notification says. Its readers are not its user, so it has no prompt, reply, diff or output. */
@@ -89,7 +90,7 @@ export function budgetSpent(balance: Balance): Message {
     page: "usage",
     data: balance,
     headline: `${user} has spent their budget of ${limit} a ${per}`,
-    details: [`Their prompts and runs are refused until ${resetsAt}.`],
+    details: [`Their prompts and runs are refused until ${timeText(resetsAt)}.`],
   };
 }
 

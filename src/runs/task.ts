@@ -3,6 +3,7 @@ import type { CheckoutProgress, Pushed } from "../../client/checkouts.ts";
 import { GATEWAY } from "../../client/methods.ts";
 import { outcomeOf, type RunPhase, type RunResult } from "../../client/runs.ts";
 import type { WhenBusy } from "../../client/sessions.ts";
+import { durationText } from "../../client/wording.ts";
 import { Deferred, onAbort, sleep } from "../async/waiting.ts";
 import type { ProposeOptions, RoundProposal } from "../pull-requests/propose.ts";
 import type { PullRequests } from "../pull-requests/pull-requests.ts";
@@ -100,7 +101,7 @@ class TaskRun {
     state.error = undefined;
     client.leavesApprovals = task.approvals === "wait";
     this.time = new TimeLimit(task.timeoutMs, state.durationMs, () => {
-      const message = `The turn was cancelled after ${task.timeoutMs / 1000} s. Raise timeoutMs to give it longer.`;
+      const message = `The turn was cancelled after ${durationText(task.timeoutMs)}. Raise timeoutMs to give it longer.`;
       state.error = { code: "timed_out", message };
       this.stop.abort();
     });

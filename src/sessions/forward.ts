@@ -1,4 +1,5 @@
 import { GATEWAY, isSessionScoped } from "../../client/methods.ts";
+import { durationText } from "../../client/wording.ts";
 import { Deadline } from "../async/waiting.ts";
 import type { AgentConfig } from "../config/agent-schema.ts";
 import { matchesWildcard } from "../config/wildcard.ts";
@@ -50,7 +51,7 @@ export async function forward(
   params: Params,
 ): Promise<unknown> {
   if (request.isNotification) return slot.notify(method, params);
-  const message = `The agent did not answer ${method} within ${time / 1000} s. Try again.`;
+  const message = `The agent did not answer ${method} within ${durationText(time)}. Try again.`;
   using deadline = new Deadline(time, () => new Refusal("agent_stalled", message), request.signal);
   return await slot.request(method, params, { requester: request, signal: deadline.signal });
 }

@@ -1,3 +1,4 @@
+import { sizeText } from "../../client/wording.ts";
 import { Refusal } from "../rpc/errors.ts";
 import type { SessionTable } from "../store/tables/sessions.ts";
 import type { User } from "../users/user.ts";
@@ -20,7 +21,7 @@ export async function checkSessionQuota(
 
 export async function checkStorageQuota(sessions: SessionTable, user: User, adding = 0): Promise<void> {
   if (user.maxStorage !== undefined && (await sessions.usage(user.name)).bytes + adding >= user.maxStorage) {
-    throw exceeded(`Your sessions fill your ${user.maxStorage} bytes.`, "maxStorage");
+    throw exceeded(`Your sessions fill your ${sizeText(user.maxStorage)}.`, "maxStorage");
   }
 }
 

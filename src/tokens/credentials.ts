@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
+import { timeText } from "../../client/wording.ts";
 import type { AuditRecord } from "../audit.ts";
 import { OIDC_PREFIX } from "../config/access-schema.ts";
 import type { Config } from "../config/schema.ts";
@@ -73,8 +74,7 @@ export class Credentials {
   private async checkStored(token: string, at: number): Promise<TokenVerdict> {
     const found = await this.stored.find(token);
     if (!found) return invalid("The token is unknown or has been revoked.");
-    if (found.expiresAt <= at)
-      return invalid(`The token expired at ${new Date(found.expiresAt).toISOString()}.`);
+    if (found.expiresAt <= at) return invalid(`The token expired at ${timeText(found.expiresAt)}.`);
     const record = found.kind === "console" ? await this.console.keepFresh(token, found) : found;
     if (!record) return invalid("The sign-in has ended.");
     await this.accounts.read(record.owner);

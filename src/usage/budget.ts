@@ -1,4 +1,5 @@
 import { type Balance, periodOf, roundUsd } from "../../client/usage.ts";
+import { timeText } from "../../client/wording.ts";
 import { Deferred, endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 import type { Budget, Prices } from "../config/usage-schema.ts";
 import { logIfFault, Refusal } from "../rpc/errors.ts";
@@ -52,9 +53,11 @@ export class Budgets {
     const budget = this.budgetOf(user);
     if (!budget) return;
     const { per, resetsAt, usd, tokens } = await this.balance(user, budget);
-    const spent = (usd?.left === 0 && `$${usd.limit}`) || (tokens?.left === 0 && `${tokens.limit} tokens`);
+    const spent =
+      (usd?.left === 0 && `$${usd.limit}`) ||
+      (tokens?.left === 0 && `${tokens.limit.toLocaleString("en")} tokens`);
     if (spent) {
-      const message = `Your budget of ${spent} a ${per} is spent. Wait until ${resetsAt}, or ask the operator to raise it.`;
+      const message = `Your budget of ${spent} a ${per} is spent. Wait until ${timeText(resetsAt)}, or ask the operator to raise it.`;
       throw new Refusal("budget_exceeded", message, { resetsAt });
     }
     if (budget.usd === undefined || model === undefined) return;

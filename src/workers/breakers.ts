@@ -1,4 +1,5 @@
 import { HOUR } from "../../client/durations.ts";
+import { durationText } from "../../client/wording.ts";
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../rpc/errors.ts";
 
@@ -110,7 +111,7 @@ export class Breaker {
     return new Refusal(
       "circuit_open",
       `The agent "${this.agent}" keeps failing (last time, ${this.lastFailure}). Try again in ` +
-        `${Math.ceil(retryAfterMs / 1000)} s. The operator can see why with \`acp-gateway check\`.`,
+        `${durationText(Math.ceil(retryAfterMs / 1000) * 1000)}. The operator can see why with \`acp-gateway check\`.`,
       { agent: this.agent, retryAfterMs },
     );
   }

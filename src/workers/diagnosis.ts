@@ -1,3 +1,4 @@
+import { durationText } from "../../client/wording.ts";
 import type { Backend, Exit } from "../environments/environment.ts";
 import { hasSettings } from "../launch/task.ts";
 import { isRefusal, messageOf, Refusal } from "../rpc/errors.ts";
@@ -38,7 +39,7 @@ export class Diagnosis {
 
   ofSilence(method: string): Verdict {
     const { startTimeout, process } = this.worker;
-    const summary = `it did not answer ${method} within ${startTimeout / 1000} s`;
+    const summary = `it did not answer ${method} within ${durationText(startTimeout)}`;
     const fix = "If it is only slow, raise timeouts.start; else check that its command speaks ACP on stdio.";
     const error = this.failure(summary, fix, { stderr: process?.stderrTail });
     return { error, summary, phase: this.blame("start") };

@@ -1,4 +1,5 @@
 import { constants } from "node:os";
+import { durationText } from "../../client/wording.ts";
 import type { Exit } from "../environments/environment.ts";
 import { explainOutOfMemory, namedLimitsOf } from "../launch/limits.ts";
 import type { LaunchSpec } from "../launch/spec.ts";
@@ -42,7 +43,7 @@ export function explainExit(
   const { cpu, openFiles } = agent.limits;
   // A wrapper, such as bubblewrap or a shell, reports a signal as 128 plus its number.
   if (cpu !== undefined && (exit.signal === "SIGXCPU" || exit.code === 128 + constants.signals.SIGXCPU)) {
-    return `It used up its ${cpu / 1000}s of CPU time. To allow more, raise ${key}.limits.cpu.`;
+    return `It used up its ${durationText(cpu)} of CPU time. To allow more, raise ${key}.limits.cpu.`;
   }
   if (openFiles !== undefined && /EMFILE|too many open files/i.test(exit.stderr)) {
     return `It reached its limit of ${openFiles} open files. To allow more, raise ${key}.limits.openFiles.`;

@@ -1,6 +1,7 @@
 import { constants } from "node:os";
 import { finished } from "node:stream/promises";
 import type { CommandResult } from "../../client/checkouts.ts";
+import { durationText } from "../../client/wording.ts";
 import { endsWithin, ignore, unlessAborted } from "../async/waiting.ts";
 import { type Environment, SERVICE_VARIABLE } from "../environments/environment.ts";
 import { explainOutOfMemory, type NamedLimits } from "../launch/limits.ts";
@@ -69,7 +70,7 @@ export async function runScript(
   stdin.end(text);
   try {
     if (!(await unlessAborted(endsWithin(exited, timeout), signal))) {
-      const reason = `${name} was stopped after ${timeout / 1000} s. Try again, or raise timeouts.checkout.`;
+      const reason = `${name} was stopped after ${durationText(timeout)}. Try again, or raise timeouts.checkout.`;
       const hint = name === "start" ? " It must end by itself, so start its servers in the background." : "";
       return { exitCode: TIMED_OUT, output: `${output()}\n${reason}${hint}\n` };
     }

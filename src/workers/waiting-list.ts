@@ -1,3 +1,4 @@
+import { durationText } from "../../client/wording.ts";
 import { Deadline, Deferred, onAbort } from "../async/waiting.ts";
 import type { User } from "../users/user.ts";
 import { FairQueue } from "./fair-queue.ts";
@@ -48,7 +49,7 @@ export class WaitingList {
       const loser = people.greediest(need.user.name) ?? waiter;
       this.refuse(loser, pool.exhausted(loser.need.user, "its queue is full"));
     }
-    const timedOut = () => pool.exhausted(need.user, `none came free within ${patience / 1000} s`);
+    const timedOut = () => pool.exhausted(need.user, `none came free within ${durationText(patience)}`);
     using deadline = need.isRun ? undefined : new Deadline(patience, timedOut, signal);
     using _watch = onAbort(deadline?.signal ?? signal, (reason) => this.refuse(waiter, reason));
     return await waiter.assigned.promise;

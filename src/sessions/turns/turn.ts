@@ -1,5 +1,6 @@
 import { GATEWAY } from "../../../client/methods.ts";
 import type { Usage } from "../../../client/usage.ts";
+import { durationText } from "../../../client/wording.ts";
 import { Deferred, endsWithin, onAbort, unlessAborted } from "../../async/waiting.ts";
 import { isRefusal, type Outcome, Refusal, type RpcError, reasonOf, toRpcError } from "../../rpc/errors.ts";
 import {
@@ -286,7 +287,7 @@ export class Turn {
       const message = "The agent ignored a cancel and was stopped. Send the next prompt to go on.";
       state.slot?.stopWorker(new Refusal("agent_exited", message));
     } else if (state.type === "running" && now - this.lastActivity >= stall && !questions.awaitsPerson) {
-      const message = `The agent did nothing for ${stall / 1000} s, so the turn was cancelled. Try again, or raise timeouts.stall.`;
+      const message = `The agent did nothing for ${durationText(stall)}, so the turn was cancelled. Try again, or raise timeouts.stall.`;
       this.cancel(new Refusal("agent_stalled", message));
     }
   }
