@@ -3,6 +3,7 @@ import { hasCode } from "../../client/error.ts";
 import type { AgentChatClient, ChatSnapshot } from "../../client/index.ts";
 import { contentOf, type Outgoing } from "./draft.ts";
 import { subscribeToDrafts } from "./kept-drafts.ts";
+import { isOutage } from "./use-chat.ts";
 import type { Written } from "./use-draft.ts";
 
 /** Opening a session should not set its agent to work on a message that went astray longer ago than this. */
@@ -46,6 +47,7 @@ export class Delivery {
     if (hasTurn(chat, id)) this.written.confirm(id);
     else if (isQueued(chat, id) && !message.wasQueued) this.written.markQueued(id);
     else if (chat.connection === "connected" && !this.followed.has(id)) void this.follow(message);
+    else if (isRefused(chat) && !message.wasQueued) this.written.takeBack(id);
   }
 
   private async follow(message: Outgoing): Promise<void> {
@@ -82,6 +84,11 @@ export function hasTurn({ turns }: ChatSnapshot, id: string): boolean {
   return turns.some(({ promptIds }) => promptIds?.includes(id));
 }
 
-export function isQueued({ queued }: ChatSnapshot, id: string): boolean {
+/** The session cannot be joined, and waiting will not mend that. */
+function isRefused({ connection, error }: ChatSnapshot): boolean {
+  return connection === "disconnected" && error !== undefined && !isOutage(error);
+}
+
+function isQueued({ queued }: ChatSnapshot, id: string): boolean {
   return queued.some(({ promptId }) => promptId === id);
 }

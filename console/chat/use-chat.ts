@@ -68,7 +68,7 @@ export function useChat(options: Options, hold = (client: AgentChatClient) => ()
  */
 export function useJoin({ connection, error }: ChatSnapshot, join: () => void): boolean {
   const [isRejoining, setRejoining] = useState(false);
-  const isAway = connection === "disconnected" && OUTAGES.includes(error?.code ?? "");
+  const isAway = connection === "disconnected" && isOutage(error);
   const attempt = useEffectEvent(join);
   useEffect(() => attempt(), []);
   useEffect(() => {
@@ -80,6 +80,10 @@ export function useJoin({ connection, error }: ChatSnapshot, join: () => void): 
     return () => clearInterval(timer);
   }, [isAway]);
   return isAway || connection === "reconnecting" || (isRejoining && connection === "connecting");
+}
+
+export function isOutage(error: ChatSnapshot["error"]): boolean {
+  return OUTAGES.includes(error?.code ?? "");
 }
 
 /** An agent can take a while to wind down, so the turn counts as stopping from the click to its end. */
