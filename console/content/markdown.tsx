@@ -40,6 +40,12 @@ const COMPONENTS: Components = {
       <ImageOff /> {alt || "image"}
     </Link>
   ),
+  table: ({ children, dir }) => (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard scrolls it
+    <table tabIndex={0} dir={dir}>
+      {children}
+    </table>
+  ),
   pre: ({ node }) => {
     const [code] = node?.children ?? [];
     if (code?.type !== "element") return null;
