@@ -17,6 +17,34 @@ import { sharedGateway } from "../support/shared-gateway.ts";
 const tool = (fields) => ["update", { sessionUpdate: "tool_call_update", toolCallId: "t", ...fields }];
 const lines = (count, word) => Array.from({ length: count }, (_, index) => `${word} ${index}\n`).join("");
 
+describe("a message", () => {
+  test("with a promptId runs once, whichever client sends it again", async () => {
+    const gateway = await sharedGateway();
+    const first = await chat(gateway);
+    const { release } = await heldTurn(gateway, first);
+    const send = (client) => client.sendMessage("once", { promptId: "mine", whenBusy: "queue" });
+    const replies = [send(first)];
+    await until(() => expect(first.snapshot.queued).toHaveLength(1));
+    replies.push(send(await joinChat(gateway, first)));
+    release();
+    await Promise.all(replies);
+    replies.push(send(await joinChat(gateway, first)));
+    for (const reply of await Promise.all(replies))
+      expect(reply).toMatchObject({ text: "once", turn: { number: 2, promptIds: ["mine"] } });
+  });
+
+  test("is not sent if the change of mode before it fails", async () => {
+    const client = await chat(await sharedGateway(), { agent: "mock" });
+    const [change, message] = await Promise.allSettled([
+      client.setMode("nonsense"),
+      client.sendMessage("hello"),
+    ]);
+    expect(change.status).toBe("rejected");
+    expect(message).toEqual(change);
+    expect(client.snapshot).toMatchObject({ turns: [], running: false });
+  });
+});
+
 describe("a turn", () => {
   test("gives its events and parts in their true order", async () => {
     const client = await chat(await sharedGateway(), { agent: "mock" });

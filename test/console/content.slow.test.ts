@@ -1,7 +1,8 @@
 import { describe, expect, test } from "vitest";
+import { withRepository } from "../support/checkouts.ts";
 import { CHROMIUM } from "../support/clients/browser.ts";
 import { script } from "../support/clients/client.ts";
-import { becomes, button, openConsole, PHONE, startChat, turn } from "../support/clients/console.ts";
+import { becomes, button, openConsole, PHONE, send, startChat, turn } from "../support/clients/console.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
 
 const call = (title, fields) => [
@@ -38,6 +39,15 @@ describe.skipIf(!CHROMIUM)("what a tool gives, in the console", () => {
     ]);
     expect(await style(shown.getByText("failed"), "color")).toBe("rgb(185, 38, 43)");
     await becomes(() => page.getByAltText("Attachment").evaluate((it) => it.naturalWidth), 30);
+  });
+
+  test("has no codes in the line of a setup's progress", async () => {
+    const setup = "printf '\\033[32mresolving\\033[0m\\n'; until [ -e ready ]; do sleep 0.05; done";
+    const { gateway } = await withRepository({ app: { setup } });
+    const page = await openConsole(gateway, { route: "?repository=app" });
+    await send(page, "my task");
+    await becomes(() => page.locator(".progress small").textContent(), "resolving");
+    await button(page, "Cancel").click();
   });
 
   test("scrolls sideways by keyboard, but a request shows all of its command", async () => {
