@@ -1,3 +1,4 @@
+import { stripVTControlCharacters } from "node:util";
 import type { RunResult } from "../../client/runs.ts";
 import type { Params } from "../rpc/message.ts";
 
@@ -28,6 +29,6 @@ export function faultIn({ changes, verify }: RunResult): string | undefined {
   if (!verify?.exitCode) return undefined;
   return (
     `The repository's checks were run on your work, and failed with status ${verify.exitCode}. This is the end of their output:\n` +
-    `<output>\n${verify.output.trimEnd()}\n</output>`
+    `<output>\n${stripVTControlCharacters(verify.output).trimEnd()}\n</output>`
   );
 }

@@ -8,7 +8,7 @@ import { refusal, script } from "../support/clients/client.ts";
 import { gateIn, postRun, queueRun, runWhen, sessionsOf } from "../support/clients/runs.ts";
 import { scratch, scripted, serve, until } from "../support/gateway.ts";
 
-const VERIFY = "grep -q good result || { echo 'result is not good'; exit 3; }";
+const VERIFY = "grep -q good result || { printf '\\033[31mresult is not good\\n'; exit 3; }";
 const write = (text) => ["shell", `echo ${text} > result`];
 const task = (steps, more) => ({ repository: "app", prompt: script(...steps), ...more });
 const branchesOf = (remote) => remote.git("branch", "--format=%(refname:short)", "--list", "agents/*");
@@ -32,7 +32,7 @@ test("a failed verify goes back to the agent with its output, and what then pass
   expect(result.steps.map(({ startedAt: _at, ...step }) => step)).toEqual([
     { phase: "checkout", durationMs },
     { phase: "turn", attempt: 1, durationMs },
-    { phase: "verify", attempt: 1, durationMs, exitCode: 3, output: "result is not good\n" },
+    { phase: "verify", attempt: 1, durationMs, exitCode: 3, output: "\x1b[31mresult is not good\n" },
     { phase: "turn", attempt: 2, durationMs },
     { phase: "verify", attempt: 2, durationMs, exitCode: 0 },
     { phase: "push", durationMs },
