@@ -5,6 +5,7 @@ export type {
   ChatSnapshot,
   Choices,
   ConnectionState,
+  DiffLine,
   FileDiff,
   Part,
   Permission,

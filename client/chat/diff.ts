@@ -28,12 +28,15 @@ function replacement(oldText: string, newText: string): Hunk {
 
 export function numbered({ oldStart, newStart, lines }: Hunk): DiffLine[] {
   let [oldNumber, newNumber] = [oldStart, newStart];
-  return lines.flatMap((line) => {
+  return lines.flatMap((line, index) => {
     const type = LINE_TYPES[line.charAt(0)];
     if (!type) return [];
+    // A patch says "\ No newline at end of file" below such a line.
+    const ending = lines[index + 1]?.startsWith("\\") ? "none" : line.endsWith("\r") && "crlf";
     return {
       type,
-      text: line.slice(1).replace(/\r$/, ""),
+      text: line.slice(1, ending === "crlf" ? -1 : undefined),
+      ...(ending && { ending }),
       ...(type !== "added" && { oldNumber: oldNumber++ }),
       ...(type !== "removed" && { newNumber: newNumber++ }),
     };

@@ -139,6 +139,8 @@ export interface FileDiff {
 export interface DiffLine {
   readonly type: "context" | "added" | "removed";
   readonly text: string;
+  /** Absent if it ends in a line feed alone. `none` is a last line with no newline. */
+  readonly ending?: "crlf" | "none";
   readonly oldNumber?: number;
   readonly newNumber?: number;
 }
