@@ -2,7 +2,6 @@ import { useQuery } from "@tanstack/react-query";
 import { parsePatch } from "diff";
 import type { Changes, Diff } from "../../client/checkouts.ts";
 import { MINUTE } from "../../client/durations.ts";
-import type { Listing } from "../../client/sessions.ts";
 import { read, request, sessionPath } from "./request.ts";
 
 /** A push or a large file takes longer than other requests, and the gateway has a limit of its own. */
@@ -14,6 +13,7 @@ export interface Repository {
   name: string;
   verify: boolean;
   pushBranches: string[];
+  forge?: string;
 }
 
 export interface Scope {
@@ -31,8 +31,13 @@ export function useRepositories(): Repository[] | undefined {
   return useQuery({ queryKey: ["repositories"], queryFn, staleTime: MINUTE }).data;
 }
 
-export function useChanges(id: string, { turn, branch }: Scope) {
+export function useRepository(name: string): Repository | undefined {
+  return useRepositories()?.find((each) => each.name === name);
+}
+
+export function useChanges(id: string, { turn, branch }: Scope, { isNeeded = true } = {}) {
   return useQuery({
+    enabled: isNeeded,
     queryKey: ["files", id, "changes", turn, branch],
     queryFn: () =>
       read<Changes | Diff>(`${sessionPath(id)}/changes`, { query: { turn, branch }, timeout: SLOW_MS }),
@@ -62,34 +67,11 @@ export function requestPatch(id: string, { turn, branch, path }: Scope): Promise
   });
 }
 
-type Found =
-  | ({ type: "folder" } & Listing)
-  /** It has no `text` if it is binary, or too large to show. */
-  | { type: "file"; text?: string };
-
-export function useFileOrFolder(id: string, names: string[]) {
-  return useQuery({
-    queryKey: ["files", id, "path", names],
-    queryFn: async (): Promise<Found> => {
-      const response = await request(filePath(id, names));
-      if (response.headers.get("content-type")?.includes("json"))
-        return { type: "folder", ...(await response.json()) };
-      const text = await (await smallBody(response))?.text();
-      return { type: "file", text: text?.includes("\0") ? undefined : text };
-    },
-    gcTime: 0,
-  });
-}
-
-export function filePath(id: string, names: string[]): string {
-  return `${sessionPath(id)}/files/${names.map(encodeURIComponent).join("/")}`;
-}
-
 /** Stops reading a body that is too large, and gives nothing. */
-async function smallBody({ body }: Response): Promise<Blob | undefined> {
+export async function smallBody({ body }: Response, most = MAX_SHOWN_BYTES): Promise<Blob | undefined> {
   const reader = body?.getReader();
   const parts: BlobPart[] = [];
-  for (let size = 0; size <= MAX_SHOWN_BYTES; ) {
+  for (let size = 0; size <= most; ) {
     const part = (await reader?.read())?.value;
     if (!part) return new Blob(parts);
     parts.push(part);

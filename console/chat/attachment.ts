@@ -1,5 +1,6 @@
 import type { ImageContent } from "@agentclientprotocol/sdk";
 import { uniqueId } from "../../client/wire.ts";
+import { dataUrlOf } from "../parts/data-url.ts";
 
 const MAX_MEGABYTES = 5;
 /** Together, in base64, they fit in one message. */
@@ -21,7 +22,8 @@ export interface Attachment {
 export async function readImage(file: File): Promise<Attachment> {
   if (file.size > MAX_MEGABYTES * 2 ** 20)
     throw new Error(`${file.name} is over ${MAX_MEGABYTES} MB. Attach a smaller one.`);
-  const data = await base64Of(file);
+  const url = await dataUrlOf(file).catch(() => Promise.reject(new Error(`${file.name} cannot be read.`)));
+  const data = url.replace(/^.*?,/, "");
   const [mimeType] = Object.entries(SIGNATURES).find(([, start]) => data.startsWith(start)) ?? [];
   const bitmap = mimeType && (await createImageBitmap(file).catch(() => undefined));
   if (!bitmap) throw new Error(`${file.name} is not a PNG, JPEG, GIF or WebP image, or it is damaged.`);
@@ -31,13 +33,4 @@ export async function readImage(file: File): Promise<Attachment> {
 
 export function attachmentOf(content: Attachment["content"]): Attachment {
   return { id: `${Date.now()} ${uniqueId()}`, content };
-}
-
-function base64Of(file: File): Promise<string> {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(String(reader.result).replace(/^.*?,/, ""));
-    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
-    reader.readAsDataURL(file);
-  });
 }

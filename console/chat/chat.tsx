@@ -1,7 +1,7 @@
 import { MessageSquare } from "lucide-react";
-import { useEffect, useEffectEvent, useRef, useState } from "react";
+import { useRef, useState } from "react";
 import type { Session, WhenBusy } from "../../client/sessions.ts";
-import { type CheckoutEvent, isCheckoutEvent } from "../checkout/remarks.tsx";
+import { type CheckoutEvent, useCheckoutEvents } from "../checkout/events.ts";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
@@ -49,10 +49,7 @@ export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
   const unsent = written.outbox.filter(({ id, wasQueued }) => !wasQueued && !hasTurn(chat, id));
   // The snapshot follows the outbox by a frame.
   const sending = unsent.length > 0 ? unsent.flatMap(contentOf) : chat.sending;
-  const events = chat.turns.at(-1)?.parts.filter(isCheckoutEvent) ?? [];
-  const tellEvents = useEffectEvent((_latest?: CheckoutEvent) => onCheckoutEvents(events));
-  const latest = events.at(-1);
-  useEffect(() => tellEvents(latest), [latest]);
+  useCheckoutEvents(chat.turns, onCheckoutEvents);
 
   const isConnected = chat.connection === "connected";
   return (

@@ -7,7 +7,8 @@ import { Fold } from "../parts/controls/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { useMore } from "../parts/use-more.tsx";
 import { Working } from "../parts/working.tsx";
-import { LineCounts } from "./line-counts.tsx";
+import { FileSummary } from "./file-summary.tsx";
+import { useLineComments } from "./line-comment.tsx";
 
 const FILES_AT_ONCE = 200;
 const OPEN_AT_FIRST = 20;
@@ -16,10 +17,11 @@ interface Props {
   id: string;
   scope: Scope;
   files: ChangedFile[];
+  mayComment: boolean;
 }
 
 /** One patch serves all the files. Where that is too large, each is fetched when it is opened. */
-export function ChangedFiles({ id, scope, files }: Props) {
+export function ChangedFiles({ id, scope, files, mayComment }: Props) {
   const { data: whole } = usePatch(id, scope);
   const { shown, more } = useMore(files, FILES_AT_ONCE);
   return (
@@ -28,7 +30,7 @@ export function ChangedFiles({ id, scope, files }: Props) {
         <Fold
           key={file.path}
           className="card changed"
-          summary={<Summary {...file} />}
+          summary={<FileSummary {...file} />}
           startsOpen={whole !== null && index < OPEN_AT_FIRST && file.status !== "deleted"}
         >
           {file.additions === null ? (
@@ -37,6 +39,7 @@ export function ChangedFiles({ id, scope, files }: Props) {
             <FileChange
               id={id}
               file={file}
+              mayComment={mayComment}
               scope={{ ...scope, path: whole === null ? file.path : undefined }}
             />
           )}
@@ -47,20 +50,8 @@ export function ChangedFiles({ id, scope, files }: Props) {
   );
 }
 
-function Summary(file: ChangedFile) {
-  return (
-    <>
-      <span className="grow path">
-        {file.oldPath && <span className="muted">{file.oldPath} → </span>}
-        {file.path}
-      </span>
-      {file.status !== "modified" && <span className="badge">{file.status}</span>}
-      {file.additions !== null && <LineCounts files={[file]} />}
-    </>
-  );
-}
-
-function FileChange({ id, file, scope }: { id: string; file: ChangedFile; scope: Scope }) {
+function FileChange({ id, file, scope, mayComment }: Omit<Props, "files"> & { file: ChangedFile }) {
+  const comments = useLineComments(id, file.path, scope.turn);
   const { data, error, refetch } = usePatch(id, scope);
   if (data === undefined)
     return error ? <Notice error={error} retry={refetch} /> : <Working>Loading…</Working>;
@@ -80,7 +71,7 @@ function FileChange({ id, file, scope }: { id: string; file: ChangedFile; scope:
         <p className="muted">No line has changed.</p>
       ) : (
         <div className="diff">
-          <DiffLines path={file.path} hunks={hunks} />
+          <DiffLines path={file.path} hunks={hunks} comments={mayComment ? comments : undefined} />
         </div>
       )}
     </>

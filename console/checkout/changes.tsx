@@ -1,8 +1,16 @@
 import { useMutation } from "@tanstack/react-query";
-import { Download, FileDiff, FlaskConical, GitPullRequestArrow, RefreshCw, Undo2 } from "lucide-react";
+import {
+  CloudUpload,
+  Download,
+  FileDiff,
+  FlaskConical,
+  GitPullRequestArrow,
+  RefreshCw,
+  Undo2,
+} from "lucide-react";
 import type { Checkout } from "../../client/checkouts.ts";
 import type { Session } from "../../client/sessions.ts";
-import { requestPatch, SLOW_MS, useChanges, useRepositories } from "../api/checkouts.ts";
+import { requestPatch, SLOW_MS, useChanges, useRepository } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
 import { refusedWith, request, sessionPath } from "../api/request.ts";
 import { Button, IconButton } from "../parts/controls/button.tsx";
@@ -14,15 +22,18 @@ import { plural } from "../parts/plural.ts";
 import { Working } from "../parts/working.tsx";
 import { useParameters } from "../shell/route.ts";
 import { ChangedFiles } from "./changed-files.tsx";
+import type { CheckoutEvent } from "./events.ts";
+import { UnsentMessage } from "./line-comment.tsx";
 import { LineCounts } from "./line-counts.tsx";
-import { Push, type Pushing } from "./push.tsx";
-import { type CheckoutEvent, type Undone, UndoneRemark } from "./remarks.tsx";
+import { Push } from "./push.tsx";
+import { type Undone, UndoneRemark } from "./remarks.tsx";
 import { Review } from "./review.tsx";
+import type { Pushing, PushRoute } from "./use-pushing.ts";
 
 interface Props {
   session: Session;
   checkout: Checkout;
-  /** An admin may read another user's changes, and no more. */
+  /** An admin or a viewer may read another user's changes, and no more. */
   isOwn: boolean;
   /** Those since the last turn began. */
   events: CheckoutEvent[];
@@ -37,7 +48,7 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
   const scope = turn ? { turn } : { branch: pushing.reviewedBranch };
   const { data: changes, error, refetch } = useChanges(id, scope);
   const whole = changes && "tree" in changes ? changes : undefined;
-  const canVerify = useRepositories()?.find(({ name }) => name === checkout.repository)?.verify;
+  const repository = useRepository(checkout.repository);
   const action = useMutation({ mutationFn: (work: () => Promise<unknown>) => work() });
 
   const post = (route: string, json?: object) =>
@@ -50,10 +61,14 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
       `${id.slice(0, 8)}${turn ? `-turn-${turn}` : ""}.patch`,
       await (await requestPatch(id, scope)).blob(),
     );
-  const togglePush = () => {
-    // A push is of the whole task, so that is what must be on the page.
-    if (turn) set({ turn: "" });
-    if (!turn || !pushing.isOpen) pushing.toggle();
+  const toggleOf = (route: PushRoute) => {
+    const isShown = pushing.form === route && !turn;
+    const onClick = () => {
+      // A push is of the whole task, so that is what must be on the page.
+      set({ turn: "" });
+      pushing.show(isShown ? undefined : route);
+    };
+    return { "aria-expanded": isShown, onClick };
   };
 
   const isRunning = state === "running" || verify.isPending;
@@ -72,7 +87,7 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
             { id: "", name: "The whole task" },
             ...numbers.map((number) => ({ id: number, name: `Turn ${number}` })),
           ]}
-          onChoose={(chosen) => set({ turn: chosen })}
+          onChoose={(chosen) => set({ turn: chosen, comment: "" })}
         />
         <span className="muted tally">
           {changes?.files[0] && (
@@ -95,19 +110,24 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
                 <Undo2 /> Undo {first === last ? `turn ${last}` : `turns ${first}–${last}`}
               </Button>
             )}
-            {canVerify && (
+            {repository?.verify && (
               <Button disabled={isBusy} onClick={() => verify.mutate()}>
                 <FlaskConical /> Verify
               </Button>
             )}
-            <Button aria-expanded={pushing.isOpen && !turn} onClick={togglePush}>
-              <GitPullRequestArrow /> Push…
+            <Button {...toggleOf("push")}>
+              <CloudUpload /> Push…
             </Button>
+            {repository?.forge && (
+              <Button {...toggleOf("pull-request")}>
+                <GitPullRequestArrow /> Pull request…
+              </Button>
+            )}
           </span>
         )}
       </div>
-      {pushing.isOpen && whole && (
-        <Push session={session} checkout={checkout} changes={whole} pushing={pushing} />
+      {pushing.form && whole && (
+        <Push route={pushing.form} session={session} checkout={checkout} changes={whole} pushing={pushing} />
       )}
       <Notice error={action.error} />
       {!refusedWith(verify.error, "request_cancelled") && <Notice error={verify.error} />}
@@ -138,12 +158,19 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
         </Empty>
       )}
       {changes?.files[0] && (
-        <ChangedFiles key={turn} id={id} scope={{ ...scope, tree: whole?.tree }} files={changes.files} />
+        <ChangedFiles
+          key={turn}
+          id={id}
+          scope={{ ...scope, tree: whole?.tree }}
+          files={changes.files}
+          mayComment={isOwn}
+        />
       )}
       {changes?.truncated && (
         <small>More files have changed than can be listed. The patch has them all.</small>
       )}
       {changes && changes.hidden > 0 && <small>Not shown: {plural(changes.hidden, "sensitive file")}.</small>}
+      {isOwn && <UnsentMessage sessionId={id} />}
     </div>
   );
 }

@@ -1,5 +1,6 @@
 import { Download, File, FileSymlink, Folder, FolderOpen } from "lucide-react";
 import type { Listing } from "../../client/sessions.ts";
+import { sizeText } from "../../client/wording.ts";
 import { IconButton } from "../parts/controls/button.tsx";
 import { singleClick } from "../parts/controls/single-click.ts";
 import { Empty } from "../parts/empty.tsx";
@@ -7,7 +8,6 @@ import { useMore } from "../parts/use-more.tsx";
 
 const ENTRIES_AT_ONCE = 500;
 const ICONS = { file: File, folder: Folder, link: FileSymlink };
-const UNITS = ["B", "KB", "MB", "GB"];
 
 interface Props extends Listing {
   linkTo(name: string): string;
@@ -36,7 +36,7 @@ export function Entries({ entries, truncated, linkTo, onDownload }: Props) {
               </a>
               {type === "file" && (
                 <>
-                  <small>{sizeOf(size)}</small>
+                  <small>{sizeText(size)}</small>
                   <IconButton icon={Download} label={`Download ${name}`} onClick={() => onDownload(name)} />
                 </>
               )}
@@ -47,9 +47,4 @@ export function Entries({ entries, truncated, linkTo, onDownload }: Props) {
       {more || (truncated && <small>This folder has more than can be listed.</small>)}
     </>
   );
-}
-
-function sizeOf(bytes: number): string {
-  const power = UNITS.findLastIndex((_, index) => index === 0 || bytes >= 1024 ** index);
-  return `${Number((bytes / 1024 ** power).toFixed(1))} ${UNITS[power]}`;
 }

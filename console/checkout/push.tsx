@@ -1,42 +1,16 @@
-import { useMutation } from "@tanstack/react-query";
-import { useState } from "react";
-import type { Changes, Checkout, Pushed } from "../../client/checkouts.ts";
+import type { FormEvent } from "react";
+import type { Changes, Checkout } from "../../client/checkouts.ts";
 import type { Session } from "../../client/sessions.ts";
-import { SLOW_MS, useRepositories } from "../api/checkouts.ts";
-import { refresh } from "../api/queries.ts";
-import { read, refusedWith, sessionPath } from "../api/request.ts";
+import { useRepository } from "../api/checkouts.ts";
+import { refusedWith } from "../api/request.ts";
+import { Button } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
-
-interface Fields {
-  branch?: string;
-  message?: string;
-  /** The review in which the user agreed to do without the left-out work. A later one asks again. */
-  leavesOutOf?: string;
-}
-
-export type Pushing = ReturnType<typeof usePushing>;
-
-/** The session's page keeps this, so that a look at another tab loses neither what was typed nor the answer. */
-export function usePushing(sessionId: string) {
-  const [isOpen, setOpen] = useState(false);
-  const [typed, setTyped] = useState<Fields>({});
-  // Another branch may get other files, so the page then shows those.
-  const [reviewedBranch, setReviewedBranch] = useState<string>();
-  const push = useMutation({
-    mutationFn: (json: { branch?: string; message?: string; tree: string; leaveOut: boolean }) =>
-      read<Pushed>(`${sessionPath(sessionId)}/push`, { method: "POST", json, timeout: SLOW_MS }),
-    onSettled: (_pushed, error, { branch }) => {
-      if (!error) setOpen(false);
-      setReviewedBranch(refusedWith(error, "changes_moved") ? branch : undefined);
-      return refresh("files", "sessions");
-    },
-  });
-  const type = (fields: Fields) => setTyped({ ...typed, ...fields });
-  return { isOpen, toggle: () => setOpen(!isOpen), typed, type, push, reviewedBranch };
-}
+import { PullRequestFields } from "./pull-request.tsx";
+import type { Pushing, PushRoute } from "./use-pushing.ts";
 
 interface Props {
+  route: PushRoute;
   session: Session;
   checkout: Checkout;
   /** Those on the page. No others are pushed. */
@@ -47,29 +21,41 @@ interface Props {
 const STALE =
   "The files changed while you read them, so nothing was pushed. Read the new changes below, and push again.";
 
-export function Push({
-  session,
-  checkout,
-  changes: { tree, leftOut },
-  pushing: { typed, type, push },
-}: Props) {
-  const allowed = useRepositories()?.find(({ name }) => name === checkout.repository)?.pushBranches;
-  const { branch = checkout.branch, message = session.title ?? "" } = typed;
+/** Pushes to a branch, and may then open or update its pull request. */
+export function Push({ route, session, checkout, changes, pushing }: Props) {
+  const { tree, leftOut, pullRequest } = changes;
+  const { typed, type, push, cancel } = pushing;
+  const allowed = useRepository(checkout.repository)?.pushBranches;
+  const { branch = checkout.branch, message = session.title ?? "", title, body, draft } = typed;
   const review = JSON.stringify([tree, leftOut]);
   const leaveOut = typed.leavesOutOf === review;
-  const { mutate, error, isPending } = push;
+  const isUpdate = pullRequest?.state === "open" && branch.trim() === checkout.branch;
+  const action = route === "push" ? "Push" : `${isUpdate ? "Update" : "Open"} the pull request`;
+
+  function onSubmit(event: FormEvent) {
+    event.preventDefault();
+    const text =
+      route === "push" ? { message: filled(message) } : { title: filled(title), body: filled(body), draft };
+    push.mutate({ route, branch: filled(branch), tree, leaveOut, ...text });
+  }
+
   return (
     <form
       className="card stack push"
-      aria-label="Push"
-      onSubmit={(event) => {
-        event.preventDefault();
-        mutate({ branch: branch.trim() || undefined, message: message.trim() || undefined, tree, leaveOut });
-      }}
+      aria-label={route === "push" ? "Push" : "Pull request"}
+      onSubmit={onSubmit}
     >
       <p className="muted">
         This pushes the changes below, and no others, to {checkout.repository}, never by force.
       </p>
+      {route === "push" ? (
+        <label className="field">
+          Commit message
+          <textarea dir="auto" value={message} onChange={({ target }) => type({ message: target.value })} />
+        </label>
+      ) : (
+        <PullRequestFields sessionTitle={session.title} isUpdate={isUpdate} typed={typed} type={type} />
+      )}
       <label className="field">
         Branch
         <input
@@ -79,10 +65,6 @@ export function Push({
           spellCheck={false}
         />
         {allowed && <small>It must match {allowed.join(" or ")}</small>}
-      </label>
-      <label className="field">
-        Commit message
-        <textarea dir="auto" value={message} onChange={({ target }) => type({ message: target.value })} />
       </label>
       {leftOut.length > 0 && (
         <label className="row">
@@ -98,13 +80,24 @@ export function Push({
         <button
           type="submit"
           className="button primary"
-          disabled={isPending || session.state === "running" || (leftOut.length > 0 && !leaveOut)}
+          disabled={push.isPending || session.state === "running" || (leftOut.length > 0 && !leaveOut)}
         >
-          Push
+          {action}
         </button>
-        {isPending && <Working>Pushing…</Working>}
+        {push.isPending && <Working>Pushing…</Working>}
+        {/* A push from before a reload can still hold the session. */}
+        {(push.isPending || refusedWith(push.error, "session_busy")) && (
+          <Button onClick={() => cancel.mutate()}>
+            {push.isPending ? "Cancel" : "Cancel what is at work"}
+          </Button>
+        )}
       </div>
-      <Notice error={refusedWith(error, "changes_moved") ? STALE : error} />
+      <Notice error={refusedWith(push.error, "changes_moved") ? STALE : push.error} />
+      {push.isPending && <Notice error={cancel.error} />}
     </form>
   );
+}
+
+function filled(text: string | undefined): string | undefined {
+  return text?.trim() || undefined;
 }

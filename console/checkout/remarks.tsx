@@ -1,16 +1,10 @@
-import { CircleCheck, CircleX, GitPullRequestArrow, Redo2, Undo2 } from "lucide-react";
+import { CircleCheck, CircleX, CloudUpload, Redo2, Undo2 } from "lucide-react";
 import { type CommandResult, describeClash } from "../../client/checkouts.ts";
 import type { Part } from "../../client/index.ts";
-import { Code } from "../content/code.tsx";
+import { Output } from "../content/output.tsx";
 import { Fold } from "../parts/controls/fold.tsx";
 
-/** Something that was done to a checkout between turns. */
-export type CheckoutEvent = Extract<Part, { type: "undone" | "pushed" | "verified" }>;
 export type Undone = Extract<Part, { type: "undone" }>;
-
-export function isCheckoutEvent(part: Part): part is CheckoutEvent {
-  return part.type === "undone" || part.type === "pushed" || part.type === "verified";
-}
 
 export function UndoneRemark({ turn, redo, clashes = [] }: Undone) {
   return (
@@ -39,7 +33,7 @@ export function PushedRemark({
 }) {
   return (
     <p className="remark" role="status">
-      <GitPullRequestArrow className={isStale ? "" : "good"} />
+      <CloudUpload className={isStale ? "" : "good"} />
       <span>
         Pushed <code title={commit}>{commit.slice(0, 8)}</code> to <code>{branch}</code>
         {isStale && <Stale />}
@@ -61,7 +55,7 @@ export function VerifiedRemark({ exitCode, output, isStale }: CommandResult & { 
   );
   return (
     <Fold className="aside verified" summary={summary}>
-      <Code text={output.trimEnd() || "It printed nothing."} />
+      <Output text={output.trimEnd() || "It printed nothing."} />
     </Fold>
   );
 }

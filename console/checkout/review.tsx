@@ -4,6 +4,7 @@ import { Fold } from "../parts/controls/fold.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { plural } from "../parts/plural.ts";
 import { useMore } from "../parts/use-more.tsx";
+import { PullRequestRemark } from "./pull-request.tsx";
 import { PushedRemark, VerifiedRemark } from "./remarks.tsx";
 
 const LINES_AT_ONCE = 20;
@@ -11,16 +12,17 @@ const LINES_AT_ONCE = 20;
 const SHOWN_ELSEWHERE = ["work_left_out", "nothing_to_push"];
 
 /** What a push would publish besides the files, what it would lack, and how it has fared so far. */
-export function Review({ tree, commits, leftOut, refusal, verify, pushed }: Changes) {
+export function Review({ tree, commits, leftOut, refusal, verify, pushed, pullRequest }: Changes) {
   return (
     <>
       {refusal && !SHOWN_ELSEWHERE.includes(refusal.code) && <Notice error={refusal} />}
       {leftOut.length > 0 && <LeftOutWork paths={leftOut} />}
-      {(verify || pushed || commits.length > 0) && (
+      {(verify || pushed || pullRequest || commits.length > 0) && (
         <section className="review" aria-label="Review">
           {commits.length > 0 && <Commits commits={commits} />}
           {verify && <VerifiedRemark {...verify} isStale={verify.tree !== tree} />}
           {pushed && <PushedRemark {...pushed} isStale={pushed.tree !== tree} />}
+          {pullRequest && <PullRequestRemark {...pullRequest} />}
         </section>
       )}
     </>

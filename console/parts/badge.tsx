@@ -1,6 +1,6 @@
 const TONES = new Map(
   Object.entries({
-    good: ["allow", "healthy", "running"],
+    good: ["allow", "healthy", "running", "open", "merged"],
     warn: ["ask", "interrupted", "failed", "waiting"],
     bad: ["deny", "failing"],
   }).flatMap(([tone, words]) => words.map((word) => [word, tone])),

@@ -39,6 +39,10 @@ export function button(within, name) {
   return within.getByRole("button", { name, exact: true });
 }
 
+export function link(within, name) {
+  return within.getByRole("link", { name, exact: true });
+}
+
 export function turn(within, number) {
   return within.getByLabel(`Turn ${number}`, { exact: true });
 }
