@@ -3,7 +3,7 @@ import { useEffect, useSyncExternalStore } from "react";
 import type { ChatSnapshot } from "../../client/index.ts";
 import { withoutCodes } from "../content/ansi.ts";
 import { Button, IconButton } from "../parts/controls/button.tsx";
-import { Notice } from "../parts/notice.tsx";
+import { LocalTimes, Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
 import { linkTo, sessionLink, useRoute } from "../shell/route.ts";
 import { AgentSignIn } from "./agent-sign-in.tsx";
@@ -76,7 +76,7 @@ function News({ state, parameters }: Opening) {
     return (
       <>
         <a href={sessionLink(state.sessionId)}>Your new chat</a> is ready.{" "}
-        {state.error && `Its message was not sent. ${state.error.message}`}
+        {state.error && <LocalTimes text={`Its message was not sent. ${state.error.message}`} />}
       </>
     );
   }

@@ -9,17 +9,19 @@ import { failedWith, request, sessionPath } from "../api/request.ts";
 import { useSession } from "../api/sessions.ts";
 import { useSessionUsage } from "../api/usage.ts";
 import { Chat } from "../chat/chat.tsx";
-import { Onlooker } from "../chat/onlooker.tsx";
 import { Changes } from "../checkout/changes.tsx";
+import type { CheckoutEvent } from "../checkout/events.ts";
 import { Files } from "../checkout/files.tsx";
-import { usePushing } from "../checkout/push.tsx";
-import type { CheckoutEvent } from "../checkout/remarks.tsx";
+import { usePushing } from "../checkout/use-pushing.ts";
+import { useUploads } from "../checkout/use-uploads.ts";
 import { IconButton } from "../parts/controls/button.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { SessionState } from "../parts/session-state.tsx";
 import { Title } from "../parts/title.tsx";
 import { UserLabel } from "../parts/user.tsx";
+import { AdminChat, ViewerChat } from "../sharing/onlooker.tsx";
+import { Share } from "../sharing/share.tsx";
 import { sessionLink } from "../shell/route.ts";
 import { Terminal } from "../terminal/terminal.tsx";
 import { inBrief } from "../usage/amounts.ts";
@@ -37,6 +39,7 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
   const { data: session, error, refetch } = useSession(id);
   const usage = useSessionUsage(id);
   const pushing = usePushing(id);
+  const uploads = useUploads(id);
   const [events, setEvents] = useState<CheckoutEvent[]>([]);
   const [hasTerminal, setHasTerminal] = useState(false);
   if (tab === "terminal" && !hasTerminal) setHasTerminal(true);
@@ -54,7 +57,8 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
   if (failedWith(error, 404)) {
     return (
       <Empty icon={SearchX} title="There is no such session">
-        It may have been deleted, or be another user's. <a href="#/sessions">See your sessions</a>.
+        It may have been deleted, or be another user's that is not shared with you.{" "}
+        <a href="#/sessions">See your sessions</a>.
       </Empty>
     );
   }
@@ -86,6 +90,7 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
             </a>
           ))}
         </nav>
+        {isOwn && <Share session={session} />}
         {!isViewer && (
           <IconButton
             icon={Trash2}
@@ -101,16 +106,14 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
       {current === "changes" && checkout && (
         <Changes session={session} checkout={checkout} isOwn={isOwn} events={events} pushing={pushing} />
       )}
-      {current === "files" && <Files session={session} isOwn={isOwn} />}
+      {current === "files" && <Files session={session} isOwn={isOwn} uploads={uploads} />}
       {hasTerminal && isOwn && <Terminal id={id} hidden={current !== "terminal"} />}
       {current === "trace" && <Trace session={session} />}
       {/* It stays mounted, so that it keeps its connection and the other tabs hear of turns. */}
       <div className="chat" hidden={current !== undefined}>
-        {isOwn ? (
-          <Chat session={session} onCheckoutEvents={onCheckoutEvents} />
-        ) : (
-          <Onlooker session={session} mayStop={!isViewer} />
-        )}
+        {isOwn && <Chat session={session} onCheckoutEvents={onCheckoutEvents} />}
+        {isViewer && <ViewerChat session={session} onCheckoutEvents={onCheckoutEvents} />}
+        {!isOwn && !isViewer && <AdminChat session={session} />}
       </div>
     </div>
   );

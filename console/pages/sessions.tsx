@@ -16,15 +16,24 @@ import { UserName } from "../parts/user.tsx";
 import { sessionLink, useParameters } from "../shell/route.ts";
 
 export function SessionsPage({ me }: { me: Me }) {
-  const [{ title, user, agent }, set] = useParameters();
+  const [{ title, user, agent, shared }, set] = useParameters();
   const filters = { titleContains: title?.trim(), userContains: user?.trim(), agent };
+  const showsOwners = me.admin || Boolean(shared);
   const hasRepositories = Boolean(useRepositories()?.length);
   return (
     <Page
       title="Sessions"
       about={`${me.admin ? "Every user's" : "Your"} conversations, whichever client began them.`}
     >
-      <FilterBar byUser={me.admin}>
+      <nav className="tabs views" aria-label="Views">
+        <a href="#/sessions" aria-current={!shared && "page"}>
+          {me.admin ? "All" : "Mine"}
+        </a>
+        <a href="#/sessions?shared=true" aria-current={Boolean(shared) && "page"}>
+          Shared with me
+        </a>
+      </nav>
+      <FilterBar byUser={showsOwners}>
         <SearchField
           label="Search by title"
           placeholder="Search titles"
@@ -33,7 +42,7 @@ export function SessionsPage({ me }: { me: Me }) {
         />
       </FilterBar>
       <PagedTable
-        query={useSessions(filters)}
+        query={useSessions({ ...filters, shared })}
         keyOf={({ id }) => id}
         lead="Title"
         columns={{
@@ -42,7 +51,7 @@ export function SessionsPage({ me }: { me: Me }) {
               <Title of={title} />
             </a>
           ),
-          ...(me.admin && { User: ({ user }: Session) => <UserName of={user} /> }),
+          ...(showsOwners && { User: ({ user }: Session) => <UserName of={user} /> }),
           Agent: ({ agent }) => <Name of={agent} />,
           ...(hasRepositories && { Repository: ({ checkout }: Session) => checkout?.repository }),
           State: (session) => <SessionState {...session} />,
@@ -54,7 +63,13 @@ export function SessionsPage({ me }: { me: Me }) {
             icon={MessagesSquare}
             title={Object.values(filters).some(Boolean) ? "No session matches" : "No sessions yet"}
           >
-            <a href="#/">Start a chat</a>, or connect an editor or a script to the gateway.
+            {shared ? (
+              "When another user shares a session with you, it is listed here."
+            ) : (
+              <>
+                <a href="#/">Start a chat</a>, or connect an editor or a script to the gateway.
+              </>
+            )}
           </Empty>
         }
       />
