@@ -1,29 +1,34 @@
-import type { ContentBlock } from "@agentclientprotocol/sdk";
 import { useQuery } from "@tanstack/react-query";
-import { DAY } from "../../client/durations.ts";
-import type { Run } from "../../client/runs.ts";
+import type { Run, Schedule } from "../../client/runs.ts";
+import { type Filters, usePages } from "./pages.ts";
+import { METERED_POLL_MS } from "./queries.ts";
 import { read, request } from "./request.ts";
 
-/** The longest that the gateway allows, since a turn may wait for a person. */
-const TIMEOUT_MS = DAY;
 const FIRST_POLL_MS = 400;
 const SLOWEST_POLL_MS = 5000;
 
-interface Task {
-  agents: string[];
-  prompt: ContentBlock[];
-  repository?: string;
-  ref?: string;
-}
-
-/** The run goes on when the page is closed. */
-export function startRun(task: Task): Promise<Run> {
-  const json = { ...task, approvals: "wait", timeoutMs: TIMEOUT_MS };
-  return read("/v2/runs", { method: "POST", headers: { prefer: "respond-async" }, json });
-}
-
 export function cancelRun(id: string): Promise<Response> {
   return request(`${runPath(id)}/cancel`, { method: "POST" });
+}
+
+export function retryRun(id: string): Promise<Run> {
+  return read(`${runPath(id)}/retry`, { method: "POST" });
+}
+
+export function useRuns(filters: Filters) {
+  return usePages<Run>("runs", "runs", filters);
+}
+
+export function useSchedules() {
+  return useQuery({
+    queryKey: ["runs", "schedules"],
+    queryFn: async () => (await read<{ schedules: Schedule[] }>("/v2/schedules")).schedules,
+    refetchInterval: METERED_POLL_MS,
+  });
+}
+
+export function fireSchedule(name: string): Promise<Response> {
+  return request(`/v2/schedules/${encodeURIComponent(name)}/fire`, { method: "POST" });
 }
 
 /** It is read often at first, as its sessions appear. From then on they stream their own turns. */

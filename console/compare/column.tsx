@@ -4,12 +4,15 @@ import { hasCode } from "../../client/error.ts";
 import type { RunResult } from "../../client/runs.ts";
 import { Turns } from "../chat/turns.tsx";
 import { useChat, useJoin, useStop } from "../chat/use-chat.ts";
+import { VerifiedRemark } from "../checkout/remarks.tsx";
 import { Markdown } from "../content/markdown.tsx";
 import { IconButton } from "../parts/controls/button.tsx";
 import { Notice } from "../parts/notice.tsx";
 import { Working } from "../parts/working.tsx";
+import { Failure } from "../runs/failure.tsx";
+import { Outcome } from "../runs/outcome.tsx";
+import { Progress } from "../runs/progress.tsx";
 import { sessionLink } from "../shell/route.ts";
-import { Outcome } from "./outcome.tsx";
 
 /** One agent's part in a comparison. */
 export function Column({ result }: { result: RunResult }) {
@@ -23,13 +26,15 @@ export function Column({ result }: { result: RunResult }) {
 
 /** What the run itself holds, for when there is no session to join. */
 function RecordedColumn({ result }: { result: RunResult }) {
-  const { agent, sessionId, text, error, stopReason } = result;
+  const { sessionId, text, stopReason, phase, verify } = result;
   return (
     <Frame result={result}>
       {text && <Markdown text={text} />}
-      <Notice error={error} />
+      {verify && <VerifiedRemark {...verify} />}
+      <Failure {...result} />
       {stopReason && !sessionId && <p className="remark">Stopped before it began</p>}
-      {!error && !stopReason && <Working>{sessionId ? "Working…" : `Starting ${agent}…`}</Working>}
+      {phase && <Working>{activityOf(result)}</Working>}
+      <Progress {...result} />
     </Frame>
   );
 }
@@ -55,13 +60,13 @@ function LiveColumn({ result, sessionId }: { result: RunResult; sessionId: strin
       </a>
     </>
   );
-  const isUnfinished = !result.error && !result.stopReason;
   return (
     <Frame result={result} tools={tools}>
       <Turns {...chat} isStopping={isStopping} isBrief />
-      {isUnfinished && last && !chat.running && <Working>Checking the result…</Working>}
+      {result.phase && !chat.running && <Working>{activityOf(result)}</Working>}
+      <Progress {...result} />
       {isAway ? <Working>Reconnecting…</Working> : <Notice error={error ?? chat.error} />}
-      {!chat.turns.some((turn) => turn.error) && <Notice error={result.error} />}
+      {!chat.turns.some((turn) => turn.error) && <Failure {...result} />}
     </Frame>
   );
 }
@@ -79,4 +84,15 @@ function Frame({ result, tools, children }: { result: RunResult; tools?: ReactNo
       <div className="thread">{children}</div>
     </section>
   );
+}
+
+function activityOf({ agent, sessionId, phase = "turn" }: RunResult): string {
+  const turn = sessionId ? "Working…" : `Starting ${agent}…`;
+  return {
+    queued: "In the queue…",
+    checkout: "Making its checkout…",
+    turn,
+    verify: "Checking the result…",
+    push: "Pushing…",
+  }[phase];
 }

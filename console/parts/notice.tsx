@@ -1,8 +1,8 @@
 import { CircleAlert } from "lucide-react";
 import { TIME_TEXT } from "../../client/wording.ts";
+import { withoutCodes } from "../content/ansi.ts";
 import { Button } from "./controls/button.tsx";
-
-const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+import { Time } from "./time.tsx";
 
 /** Nothing, unless there is an error. */
 export function Notice({
@@ -13,8 +13,8 @@ export function Notice({
   retry?(): void;
 }) {
   if (!error) return null;
-  // Messages put a command or a key between backticks.
-  const pieces = (typeof error === "string" ? error : String(error.message)).split(/`([^`\n]+)`/);
+  // Messages put a command or a key between backticks, and can quote a program's output.
+  const pieces = withoutCodes(typeof error === "string" ? error : String(error.message)).split(/`([^`\n]+)`/);
   return (
     <div className="notice" role="alert">
       <CircleAlert />
@@ -35,10 +35,6 @@ export function LocalTimes({ text }: { text: string }) {
     const date = new Date(`${piece.replace(" ", "T")}Z`);
     // A message can quote an agent, whose text may only look like a time.
     if (Number.isNaN(date.getTime())) return `${piece} UTC`;
-    return (
-      <time key={index} dateTime={date.toISOString()} title={`${piece} UTC`}>
-        {times.format(date)}
-      </time>
-    );
+    return <Time key={index} of={date.toISOString()} />;
   });
 }

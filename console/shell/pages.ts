@@ -4,6 +4,7 @@ import {
   Columns2,
   Inbox,
   KeyRound,
+  ListChecks,
   MessagesSquare,
   ScrollText,
   SquarePen,
@@ -13,6 +14,7 @@ import { ApprovalsPage } from "../pages/approvals.tsx";
 import { AuditPage } from "../pages/audit.tsx";
 import { ComparePage } from "../pages/compare.tsx";
 import { NewChatPage } from "../pages/new-chat.tsx";
+import { RunsPage } from "../pages/runs.tsx";
 import { SessionsPage } from "../pages/sessions.tsx";
 import { TokensPage } from "../pages/tokens.tsx";
 import { UsagePage } from "../pages/usage.tsx";
@@ -21,6 +23,7 @@ import { UsagePage } from "../pages/usage.tsx";
 export const PAGES = [
   { route: "", name: "New chat", Icon: SquarePen, Page: NewChatPage },
   { route: "sessions", name: "Sessions", Icon: MessagesSquare, Page: SessionsPage },
+  { route: "runs", name: "Runs", Icon: ListChecks, Page: RunsPage },
   { route: "approvals", name: "Approvals", Icon: Inbox, Page: ApprovalsPage },
   { route: "compare", name: "Compare", Icon: Columns2, Page: ComparePage },
   { route: "usage", name: "Usage", Icon: ChartColumn, Page: UsagePage },

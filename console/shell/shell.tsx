@@ -52,7 +52,8 @@ export function Shell({ me }: { me: Me }) {
         />
       </header>
       <Sidebar me={me} waiting={waiting} onChoose={() => setMenuOpen(false)} />
-      <main tabIndex={-1} {...scrolling}>
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard scrolls it */}
+      <main tabIndex={0} {...scrolling}>
         <Notice error={outage} />
         {me.admin && <ReloadNotice />}
         <OpeningElsewhere />

@@ -17,12 +17,14 @@ const RECENT = 15;
 export function Sidebar({ me, waiting, onChoose }: { me: Me; waiting: number; onChoose(): void }) {
   const current = useRoute();
   const recent = useSessions({ user: me.name }).data?.slice(0, RECENT) ?? [];
+  // A session is marked among the recent ones.
+  const isOn = (route: string) => current === route || (route === "runs" && current.startsWith("runs/"));
   return (
     <aside className="sidebar">
       <Brand />
       <nav aria-label="Pages">
         {PAGES.map(({ route, name, Icon }) => (
-          <a key={route} href={`#/${route}`} aria-current={current === route && "page"} onClick={onChoose}>
+          <a key={route} href={`#/${route}`} aria-current={isOn(route) && "page"} onClick={onChoose}>
             <Icon /> {name}
             {route === "approvals" && waiting > 0 && <span className="badge warn">{waiting}</span>}
           </a>

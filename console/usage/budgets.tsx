@@ -3,10 +3,10 @@ import { labelOf } from "../../client/users.ts";
 import { isOidc, usePeople } from "../api/people.ts";
 import { useBudgets } from "../api/usage.ts";
 import { Notice } from "../parts/notice.tsx";
+import { Time } from "../parts/time.tsx";
 import { dollars, exactly } from "./amounts.ts";
 
 const NEARLY_SPENT = 0.8;
-const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export function Budgets() {
   const { data: budgets = [], error, refetch } = useBudgets();
@@ -25,7 +25,7 @@ export function Budgets() {
             <header>
               <h3>{labelOf(personOf(user))}</h3>
               <small>
-                Each {per}. Starts again {times.format(new Date(resetsAt))}
+                Each {per}. Starts again <Time of={resetsAt} />
               </small>
             </header>
             {limits.usd && <Gauge {...limits.usd} format={dollars} />}

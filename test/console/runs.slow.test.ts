@@ -1,0 +1,97 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { withRepository } from "../support/checkouts.ts";
+import { CHROMIUM } from "../support/clients/browser.ts";
+import { script } from "../support/clients/client.ts";
+import { becomes, button, link, openConsole, send, shows, visit } from "../support/clients/console.ts";
+import { listRuns, postRun, queueRun } from "../support/clients/runs.ts";
+import { scratch, scripted } from "../support/gateway.ts";
+import { serveUsers } from "../support/users.ts";
+
+const untilThere = (file) => `until [ -e ${file} ] || [ ! -d $(dirname ${file}) ]; do sleep 0.05; done`;
+
+describe.skipIf(!CHROMIUM)("runs in the console", () => {
+  test("show a setup's last line and then all of its failure, and are tried again once", async () => {
+    const folder = scratch();
+    const [fail, mended] = [join(folder, "fail"), join(folder, "mended")];
+    const setup = `[ ! -e ${mended} ] || exit 0; seq 3000; sleep 0.05; echo compiling; ${untilThere(fail)}; exit 4`;
+    const { gateway } = await withRepository({ app: { setup } });
+    const page = await openConsole(gateway, { route: "compare?repository=app&agents=scripted" });
+    await send(page, "Build it");
+    await shows(page.locator(".column"), "Setting up: compiling");
+    await link(page, "Prompt 1").click();
+    await shows(page.getByLabel("Steps"), "Setting up: compiling");
+
+    writeFileSync(fail, "");
+    await shows(page.getByRole("alert"), "status 4");
+    expect((await page.locator(".column pre").innerText()).split("\n")).toHaveLength(3001);
+    writeFileSync(mended, "");
+    await button(page, "Try again").dblclick();
+    await shows(page.locator(".verdict"), "no changes");
+    expect((await listRuns(gateway)).runs.map(({ title }) => title)).toEqual(["Build it", "Build it"]);
+  });
+
+  test("are listed while queued or running, and are cancelled on their page", async () => {
+    const { gateway } = await withRepository({
+      agents: { scripted: scripted({ pool: { maxProcesses: 1 } }) },
+    });
+    const block = { type: "text", text: script(["waitForCancel"]) };
+    for (const text of ["First", "Second"])
+      await queueRun(gateway, { prompt: [{ type: "text", text }, block] });
+    const page = await openConsole(gateway, { route: "runs?status=queued" });
+    const titles = () => page.locator(".lead > a").allInnerTexts();
+    await becomes(titles, ["Second"]);
+    await page.getByLabel("Filter by status").selectOption("running");
+    await becomes(titles, ["First"]);
+
+    await page.getByLabel("Filter by status").selectOption("");
+    for (const title of ["Second", "First"]) {
+      await link(page, title).click();
+      await button(page, "Cancel").click();
+      await shows(page.locator(".verdict"), "cancelled");
+      await page.goBack();
+    }
+  });
+
+  test("of a schedule are fired by an admin, and its user sees its last and next time in their own zone", async () => {
+    const weekly = {
+      cron: "0 3 29 2 *",
+      timezone: "UTC",
+      user: "owner",
+      prompt: script(["result", { stopReason: "refusal" }]),
+    };
+    const gateway = await serveUsers({ schedules: { weekly }, timeouts: { sweep: "50ms" } });
+    const admin = await openConsole(gateway, { route: "runs/schedules", token: "ops" });
+    await shows(admin.locator("[data-heading='Last run']"), "never");
+    await button(admin, "Run now: weekly").click();
+    await shows(admin.locator("[data-heading='Last run']"), "just now");
+
+    const page = await openConsole(gateway, { token: "owner", timezoneId: "Asia/Tokyo", locale: "en-GB" });
+    await visit(page, "Runs");
+    await link(page, "Schedules").click();
+    expect(await page.locator("[data-heading=Next]").innerText()).toMatch(/^29 Feb \d+, 12:00$/);
+    expect(await button(page, "Run now: weekly").count()).toBe(0);
+    await link(page, "weekly").click();
+    await page.locator(".lead > a", { hasText: "refusal" }).click();
+    await shows(page.getByRole("alert"), "stopped early, with the reason refusal");
+  });
+
+  test("that are compared name binary and renamed files, and stop saying passed once the files change", async () => {
+    const { gateway } = await withRepository({ app: { verify: "grep -q one a.txt" } });
+    const prompt = script(["shell", "printf 'a\\0b' > bin; mv src/b.txt c.txt"]);
+    const { id, results } = await postRun(gateway, { repository: "app", prompt });
+    const page = await openConsole(gateway, { route: `compare?runs=${id}` });
+    const outcome = page.locator(".outcome");
+    await shows(outcome, "passed");
+    const files = (await outcome.locator("p.row").allInnerTexts()).map((text) => text.replace(/\s+/g, " "));
+    expect(files).toEqual(["bin added binary", "src/b.txt → c.txt renamed"]);
+
+    await postRun(gateway, {
+      sessionId: results[0].sessionId,
+      prompt: script(["shell", "echo broken > a.txt"]),
+    });
+    await shows(outcome, "The files have changed since this run");
+    expect(await outcome.innerText()).not.toContain("passed");
+  });
+});
