@@ -13,7 +13,7 @@ import { scripted, serve } from "../support/gateway.ts";
 /** Set it to a folder, to get a picture of each page in each look. */
 const { SCREENSHOTS } = process.env;
 const SCREENS = {
-  desktop: { viewport: { width: 1280, height: 800 } },
+  desktop: { viewport: { width: 1280, height: 800 }, deviceScaleFactor: SCREENSHOTS ? 1.5 : 1 },
   upright: PHONE,
   sideways: { ...PHONE, viewport: { width: 740, height: 360 } },
 };
@@ -89,6 +89,7 @@ async function busyGateway() {
   const work = [
     ["shell", 'sed -i "s/total = 1/total = $TOTAL/" sum.js'],
     ["say", "I have changed where `total` starts."],
+    ["otherwise", ["say", "I see no other cause. The test may be wrong."]],
     ["result", { stopReason: "end_turn", usage: { inputTokens: 48_211, outputTokens: 1630 } }],
   ];
   const fields = { repository: "app", attempts: 2, pullRequest: true };
@@ -113,8 +114,14 @@ async function busyGateway() {
   await runWhen(gateway, failed.id, { state: "done" }, asOps);
   const waiting = { agents: ["mock"], prompt: "trigger-permission", approvals: "wait" };
   await queueRun(gateway, waiting, "ops");
-  const [shown] = (await postRun(gateway, { agents: ["mock"], prompt: "trigger-showcase" }, {}, asOps))
-    .results;
+  const [shown] = (
+    await postRun(
+      gateway,
+      { agents: ["mock"], prompt: "average([]) crashes. Can you fix it? trigger-showcase" },
+      {},
+      asOps,
+    )
+  ).results;
   await gateway.fetch("/v2/tokens", { ...asOps, json: { name: "laptop" } });
 
   const session = `sessions/${compared.results[0].sessionId}`;

@@ -19,7 +19,7 @@ test("the README links to every page", () => {
 });
 
 test("each file that the architecture names exists", () => {
-  const folders = ["src", "routes", "client", "scripts"];
+  const folders = ["src", "routes", "client", "console", "scripts"];
   const tests = readdirSync("test")
     .filter((name) => name !== "programs")
     .map((name) => join("test", name));
