@@ -43,6 +43,11 @@ function describe({ agents, sessions }: Status, spell: (user: string) => string)
   const failures = agents.map(({ name, lastFailure: last }) =>
     last ? `\n${oneLine(`${name} last failed at ${timeText(last.at)}: ${last.cause}. ${last.fix}`)}` : "",
   );
+  const lockedOut = agents.flatMap(({ name, userBreakers = [] }) =>
+    userBreakers.map(
+      ({ user, state }) => `\n${oneLine(`The breaker of ${name} is ${state} for ${spell(user)}.`)}`,
+    ),
+  );
   const latest = tableOf([
     ["SESSION", "USER", "AGENT", "STATE", "TURNS", "TITLE"],
     ...sessions.map(({ id, user, agent, state, turns, title }) => [
@@ -54,5 +59,5 @@ function describe({ agents, sessions }: Status, spell: (user: string) => string)
       title?.slice(0, TITLE_LENGTH),
     ]),
   ]);
-  return `${pools}${failures.join("")}\n\n${sessions.length > 0 ? latest : 'No sessions yet. Start one with: acp-gateway run "hello"'}`;
+  return `${pools}${[...failures, ...lockedOut].join("")}\n\n${sessions.length > 0 ? latest : 'No sessions yet. Start one with: acp-gateway run "hello"'}`;
 }

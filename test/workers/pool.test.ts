@@ -1,9 +1,10 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { execa } from "execa";
 import { describe, expect, test, vi } from "vitest";
 import { refusal } from "../support/clients/client.ts";
 import { connectRaw, RawClient } from "../support/clients/raw-client.ts";
-import { scratch, scripted, serve, until } from "../support/gateway.ts";
+import { CLI, scratch, scripted, serve, until } from "../support/gateway.ts";
 import { exitOf, isRunning, pidsIn } from "../support/processes.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
 import { sharedUsers, TOKENS } from "../support/users.ts";
@@ -377,6 +378,9 @@ describe("the breaker", () => {
       { user: gateway.nameOf("owner"), state: "open", retryAfterMs: expect.any(Number) },
     ]);
     expect(await seenBy("stranger")).not.toHaveProperty("userBreakers");
+    const env = { ACP_GATEWAY_URL: gateway.url, ACP_GATEWAY_TOKEN: "ops" };
+    const { stdout } = await execa(process.execPath, [CLI, "status"], { env });
+    expect(stdout).toContain(`is open for ${gateway.nameOf("owner")}.`);
 
     writeFileSync(broken, "");
     const outcomes = [];
