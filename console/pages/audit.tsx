@@ -1,20 +1,18 @@
 import { ScrollText } from "lucide-react";
-import { AUDIT_EVENTS, type AuditRecord } from "../../client/audit.ts";
+import { AUDIT_EVENTS } from "../../client/audit.ts";
 import type { Me } from "../../client/tokens.ts";
-import { textOf } from "../../client/wire.ts";
 import { useAudit } from "../api/audit.ts";
-import { Data } from "../content/code.tsx";
+import { Subject } from "../audit/subject.tsx";
 import { Badge } from "../parts/badge.tsx";
 import { Button } from "../parts/controls/button.tsx";
 import { FilterBar } from "../parts/controls/filter-bar.tsx";
-import { Fold } from "../parts/controls/fold.tsx";
 import { SearchField } from "../parts/controls/search-field.tsx";
 import { Empty } from "../parts/empty.tsx";
 import { Name } from "../parts/name.tsx";
 import { Page } from "../parts/page.tsx";
 import { PagedTable } from "../parts/paged-table.tsx";
 import { UserName } from "../parts/user.tsx";
-import { linkTo, sessionLink, useParameters } from "../shell/route.ts";
+import { sessionLink, useParameters } from "../shell/route.ts";
 
 const CHOICES = { event: [...AUDIT_EVENTS], decision: ["allow", "deny", "ask", "cancelled"] };
 /** By their keys in the page's address. */
@@ -116,41 +114,4 @@ function startOfDay(day: string | undefined, daysLater = 0): string | undefined 
   const date = new Date(`${day}T00:00`);
   date.setDate(date.getDate() + daysLater);
   return date.getFullYear() >= 1970 && date.getFullYear() <= 9999 ? date.toISOString() : undefined;
-}
-
-function Subject({ event, rule, subject, user, by, sessionId }: AuditRecord) {
-  const name = String(
-    subject.title ?? Object.values(subject).find((value) => typeof value === "string") ?? event,
-  );
-  // The agent writes the title, which need not show the command that a search has found.
-  const command = textOf(subject.command);
-  const summary = (
-    <span className="grow">
-      {event === "session" ? <AdminAction {...subject} /> : <bdi>{name}</bdi>}
-      {command && !name.includes(command) && <small className="clip">{command}</small>}
-      <small>{[event, rule].filter(Boolean).join(" · ")}</small>
-    </span>
-  );
-  return (
-    <Fold summary={summary}>
-      <Data value={{ user, by, sessionId, ...subject }} />
-      {sessionId && <a href={linkTo("audit", { session: sessionId })}>All records of this session</a>}
-    </Fold>
-  );
-}
-
-function AdminAction({ action, title, run }: AuditRecord["subject"]) {
-  const untitled = run ? "a run" : "a session";
-  return (
-    <span>
-      {action === "delete" ? "Deleted" : "Stopped"}{" "}
-      {title ? (
-        <>
-          “<bdi>{String(title)}</bdi>”
-        </>
-      ) : (
-        untitled
-      )}
-    </span>
-  );
 }

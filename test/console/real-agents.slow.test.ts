@@ -46,7 +46,7 @@ describeUnder("bubblewrap", (sandbox) => {
       });
       const page = await openConsole(gateway, { token: "dev" });
       const allow = (text) => button(page.locator(".request", { hasText: text }), "Allow").click();
-      const added = () => page.locator(".changed tr.added .line").allInnerTexts();
+      const added = () => page.locator(".changed ins").allInnerTexts();
 
       const tokens = { input: 100_000, output: 5000 };
       const download = runCommand.gemini(`curl -s -o greeting.txt ${registry.url}/greeting`);
