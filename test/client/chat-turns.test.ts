@@ -105,7 +105,7 @@ describe("a turn", () => {
         { type: "context", text: "one", oldNumber: 1, newNumber: 1 },
         { type: "removed", text: "two", oldNumber: 2 },
         { type: "added", text: "2", newNumber: 2 },
-        { type: "added", text: "three", newNumber: 3 },
+        { type: "added", text: "three", ending: "none", newNumber: 3 },
       ],
     ]);
   });

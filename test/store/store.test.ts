@@ -449,7 +449,7 @@ test.skipIf(!hasPostgres)(
     const nodes = await Promise.all(Array.from({ length: 6 }, () => PostgresDatabase.open(url)));
     await Promise.all(nodes.map((node) => node.close()));
     expect(await query(url, "select version from format")).toEqual(
-      [1, 2, 3, 4, 5, 6, 7].map((version) => ({ version })),
+      [1, 2, 3, 4, 5, 6, 7, 8].map((version) => ({ version })),
     );
     await query(url, "insert into format values (99)");
     await expect(PostgresDatabase.open(url)).rejects.toThrow(/format version 99.*Upgrade/);

@@ -183,10 +183,10 @@ export class SessionTable extends Table {
       update sessions set id = 'deleted ' || key, owner = ${NOBODY}, state = 'idle', epoch = epoch + 1, details = '{}'
       where key = ${key}`);
     onGone?.();
+    for (const table of ["prompts", "log", "traces", "turns"] as const) await eraseRows(this.db, table, key);
     for (const statement of forgetRequests(sql`id in (select run from run_results where session = ${key})`))
       await this.db.erase(statement);
-    for (const table of ["prompts", "log", "traces", "turns", "run_results"] as const)
-      await eraseRows(this.db, table, key);
+    await eraseRows(this.db, "run_results", key);
     await this.db.erase(sql`delete from viewers where session = ${key}`);
     await this.db.erase(sql`delete from sessions where key = ${key}`);
   }
