@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { constants } from "node:fs";
-import { type FileHandle, link, lstat, mkdir, open, opendir, realpath, rename, rm } from "node:fs/promises";
+import { type FileHandle, lstat, mkdir, open, opendir, realpath, rename, rm } from "node:fs/promises";
 import path from "node:path";
 import type { Readable } from "node:stream";
 import type { Listing } from "../../../client/sessions.ts";
@@ -70,8 +70,9 @@ async function writeFile(file: string, { named, content, replaces }: Upload): Pr
     try {
       await handle.writeFile(content);
       if (old?.isFile()) await handle.chmod(old.mode & 0o777);
-      // Unlike a rename, a link fails if the name is taken, also by a file that was made just now.
-      await (replaces ? rename : link)(draft, inside);
+      // This takes the name, or fails if another file has it, even one that was made just now.
+      if (!replaces) await (await open(inside, "wx")).close();
+      await rename(draft, inside);
     } finally {
       await rm(draft, { force: true });
     }
@@ -119,7 +120,7 @@ function explain(named: string, verb = "read"): (error: NodeJS.ErrnoException) =
     if (error instanceof RpcError) throw error;
     if (verb === "read" && (error.code === "ENOENT" || error.code === "ENOTDIR"))
       throw new Refusal("file_not_found", `There is no ${clip(named)} in this session's folder.`);
-    if (error.code === "EEXIST" && error.syscall === "link")
+    if (error.code === "EEXIST" && error.syscall === "open")
       throw new Refusal("file_exists", `${clip(named)} exists. To replace it, leave out If-None-Match.`);
     if (error.code === "ENOSPC" || error.code === "EDQUOT")
       throw new Refusal(
