@@ -87,9 +87,10 @@ export const closeSession: Method = async ({ sessions }, request, raw) => {
   const session = await ownSession(sessions, request, raw, { asViewer: true });
   // A viewer only stops watching.
   if (session.record.owner === request.client.user.name) {
-    // `close` ends a turn, and ACP has it end all else that a cancel would, such as a `verify`.
+    // `close` ends a turn, and ACP has it end all else that a cancel would, such as a `verify`, which
+    // shows as `running`. A push goes on, since an editor closes a session whenever its user leaves it.
     await session.queue.withdrawAll();
-    if (session.fileOperation) session.cancel();
+    if (session.fileOperation && session.record.state === "running") session.cancel();
     await session.close();
   }
   request.client.attachments.get(session.id)?.drop();

@@ -267,7 +267,8 @@ class TaskRun {
       if (this.task.pullRequest) await this.propose(session, tree, options);
       else state.pushed = await this.onceFree(() => push(session, { tree }, options));
     } catch (error) {
-      if (isRefusal(error, "request_cancelled")) state.stopReason = "cancelled";
+      // A plain `cancelled` would hide that it may have arrived.
+      if (isRefusal(error, "request_cancelled")) state.error = errorOf(error);
       else this.fail(error, signal);
     }
   }

@@ -69,8 +69,8 @@ test("a push that is refused fails the run, and its work stays", async () => {
   ]);
 });
 
-test("a cancel stops a push that hangs, a run's after a grace, and the next push works", async () => {
-  const { gateway, remote, open } = await withRepository();
+test("a cancel stops a push that hangs, a run's after a grace, and a close lets one go on", async () => {
+  const { gateway, remote, open, client } = await withRepository();
   const gate = gateIn(scratch());
   const session = await open();
   await session.shell("echo mine > result");
@@ -89,10 +89,14 @@ test("a cancel stops a push that hangs, a run's after a grace, and the next push
     code: "request_cancelled",
     detail: expect.stringContaining("may have reached"),
   });
-  await runWhen(gateway, id, { results: [{ outcome: "cancelled" }] });
+  await runWhen(gateway, id, { results: [{ outcome: "failed", error: { code: "request_cancelled" } }] });
   expect(branchesOf(remote)).toBe("");
+
+  const again = session.push();
+  await until(() => expect(remote.requests.filter((each) => each.includes("receive-pack"))).toHaveLength(3));
+  await client.call("session/close", { sessionId: session.id });
   hold.resolve();
-  expect(await session.push()).toMatchObject({ branch: session.checkout.branch });
+  expect(await again).toMatchObject({ branch: session.checkout.branch });
 });
 
 test("a run shows each phase, and nobody's prompt comes between its steps", async () => {

@@ -92,7 +92,7 @@ export function push(
     await checkout.settle();
     const commit = await checkout.push({ ...wish, branch }, cancel.signal).catch((error: unknown) => {
       if (!cancel.signal.aborted) throw error;
-      audit("cancelled", record.owner);
+      audit("cancelled", "cancel");
       const message = `The push was cancelled. It may have reached ${branch} all the same, and pushing again is safe.`;
       throw new Refusal("request_cancelled", message);
     });
