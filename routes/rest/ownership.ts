@@ -35,14 +35,13 @@ export class Ownership {
     return this.sessionOf(request, { asAdmin: true, asViewer: true });
   }
 
-  /** Records what an admin does to another user's session or run. No hidden prompt becomes a session's title. */
+  /** Records what an admin does to another user's session or run. */
   auditIfAnothers(
     { name: by }: User,
-    scope: AuditScope & { title?: string | null },
-    deed: { action: string; run?: string },
+    scope: AuditScope,
+    subject: { action: string; run?: string; title?: string },
   ): void {
     if (scope.owner === by) return;
-    const subject = { ...deed, title: scope.title ?? undefined };
     this.audit(auditRecordOf(scope, { event: "session", decision: "allow", by, rule: "admin", subject }));
   }
 }

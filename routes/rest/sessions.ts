@@ -75,7 +75,9 @@ export function sessionRoutes(app: TypedApp, gateway: Gateway, ownership: Owners
   app.delete("/v2/sessions/:id", { schema: remove }, async (request, reply) => {
     const session = await ownership.sessionOf(request);
     await sessions.delete(session);
-    ownership.auditIfAnothers(request.user, session.record, { action: "delete" });
+    // Nothing else can name it any more. No hidden prompt becomes a title.
+    const title = session.record.title ?? undefined;
+    ownership.auditIfAnothers(request.user, session.record, { action: "delete", title });
     return reply.code(204).send(null);
   });
 }

@@ -50,7 +50,7 @@ describe.skipIf(!CHROMIUM)("the audit in the console", () => {
     await becomes(subjects(page), ["Say", "Say"]);
   });
 
-  test("names the session that an admin has stopped or deleted, and links to none that is gone", async () => {
+  test("names the session that an admin has deleted, and links to none that is gone", async () => {
     const gateway = await sharedUsers();
     const client = await connect(gateway, { token: "owner" });
     const [kept, deleted] = [await client.newSession(), await client.newSession()];
@@ -63,7 +63,7 @@ describe.skipIf(!CHROMIUM)("the audit in the console", () => {
     const page = await openConsole(gateway, { route: "audit?event=session", token: "owner" });
     await becomes(
       () => page.locator("td.lead .fold > button .grow > :first-child").allInnerTexts(),
-      ["Deleted “Write the notes”", "Stopped “Write the notes”", "Stopped “Mend the build”"],
+      ["Deleted “Write the notes”", "Stopped a session", "Stopped a session"],
     );
     await page.locator('td[data-heading="Session"] a').click();
     await shows(turn(page, 1), "Mend the build");
