@@ -6,7 +6,7 @@ import { printAccepted } from "./runs/report.ts";
 import { tableOf } from "./terminal.ts";
 
 export const schedulesCommand = new Command("schedules").description(
-  "as an admin, list schedules, or fire one now",
+  "list schedules or, as an admin, fire one now",
 );
 schedulesCommand
   .command("list", { isDefault: true })

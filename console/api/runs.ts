@@ -15,6 +15,10 @@ export function retryRun(id: string): Promise<Run> {
   return read(`${runPath(id)}/retry`, { method: "POST" });
 }
 
+export function deleteRun(id: string): Promise<Response> {
+  return request(runPath(id), { method: "DELETE" });
+}
+
 export function useRuns(filters: Filters) {
   return usePages<Run>("runs", "runs", filters);
 }

@@ -1,6 +1,7 @@
 import { X } from "lucide-react";
 import { useEffect, useSyncExternalStore } from "react";
 import type { ChatSnapshot } from "../../client/index.ts";
+import { STEP_NAMES } from "../checkout/step-names.ts";
 import { withoutCodes } from "../content/ansi.ts";
 import { Button, IconButton } from "../parts/controls/button.tsx";
 import { LocalTimes, Notice } from "../parts/notice.tsx";
@@ -8,14 +9,6 @@ import { Working } from "../parts/working.tsx";
 import { linkTo, sessionLink, useRoute } from "../shell/route.ts";
 import { AgentSignIn } from "./agent-sign-in.tsx";
 import { endOpening, type Opening, useOpening } from "./opening.ts";
-
-const STEPS = {
-  fetch: "Fetching",
-  clone: "Checking out",
-  pull: "Pulling the image for",
-  setup: "Setting up",
-  start: "Starting",
-};
 
 interface Props {
   opening: Opening;
@@ -90,6 +83,6 @@ function News({ state, parameters }: Opening) {
 
 function stepOf({ checkoutProgress: progress }: ChatSnapshot, { options }: Opening): string {
   return progress
-    ? `${STEPS[progress.step]} ${progress.repository || options.agent}`
+    ? `${STEP_NAMES[progress.step]} ${progress.repository || options.agent}`
     : `Starting ${options.agent}`;
 }

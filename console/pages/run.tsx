@@ -1,10 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
-import { Columns2, RotateCw, SearchX } from "lucide-react";
+import { Columns2, RotateCw, SearchX, Trash2 } from "lucide-react";
 import type { Me } from "../../client/tokens.ts";
 import { refresh } from "../api/queries.ts";
 import { failedWith } from "../api/request.ts";
-import { retryRun, useRun } from "../api/runs.ts";
-import { Button } from "../parts/controls/button.tsx";
+import { deleteRun, retryRun, useRun } from "../api/runs.ts";
+import { Button, IconButton } from "../parts/controls/button.tsx";
 import { singleClick } from "../parts/controls/single-click.ts";
 import { Empty } from "../parts/empty.tsx";
 import { Notice } from "../parts/notice.tsx";
@@ -12,13 +12,20 @@ import { Time } from "../parts/time.tsx";
 import { Title } from "../parts/title.tsx";
 import { UserLabel } from "../parts/user.tsx";
 import { CancelRun } from "../runs/cancel.tsx";
-import { originOf } from "../runs/list.tsx";
+import { originOf } from "../runs/origin.ts";
 import { Report } from "../runs/report.tsx";
 import { linkTo } from "../shell/route.ts";
 
 export function RunPage({ me, id }: { me: Me; id: string }) {
   const { data: run, error, refetch } = useRun(id);
   const retry = useMutation({ mutationFn: () => retryRun(id), onSuccess: () => refresh("runs") });
+  const removal = useMutation({
+    mutationFn: () => deleteRun(id),
+    onSuccess: () => {
+      location.replace("#/runs");
+      refresh("runs");
+    },
+  });
   if (failedWith(error, 404)) {
     return (
       <Empty icon={SearchX} title="There is no such run">
@@ -54,7 +61,15 @@ export function RunPage({ me, id }: { me: Me; id: string }) {
             <RotateCw /> Try again
           </Button>
         )}
+        {run.state === "done" && (
+          <IconButton
+            icon={Trash2}
+            label="Delete the run"
+            onClick={() => confirm("Delete this run for good? Its sessions stay.") && removal.mutate()}
+          />
+        )}
       </header>
+      <Notice error={removal.error} />
       <Notice error={error} retry={refetch} />
       <Notice error={retry.error} />
       <div className="columns">

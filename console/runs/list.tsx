@@ -15,6 +15,7 @@ import { Title } from "../parts/title.tsx";
 import { UserName } from "../parts/user.tsx";
 import { linkTo, useParameters } from "../shell/route.ts";
 import { costOf } from "../usage/amounts.ts";
+import { originOf } from "./origin.ts";
 import { RunVerdict } from "./verdict.tsx";
 
 /** Whoever looks for a failed run means any of these. */
@@ -81,16 +82,6 @@ export function RunList({ me, schedules }: { me: Me; schedules: string[] }) {
       />
     </>
   );
-}
-
-/** Such as `app · schedule nightly`. */
-export function originOf({ repository, schedule, results }: Run): string {
-  const facts = [
-    repository,
-    schedule && `schedule ${schedule}`,
-    results.length > 1 && `${results.length} agents`,
-  ];
-  return facts.filter(Boolean).join(" · ");
 }
 
 function costOfRun({ results }: Run): string | undefined {

@@ -1,6 +1,7 @@
 import { TriangleAlert } from "lucide-react";
 import type { RunResult } from "../../client/runs.ts";
 import { useChanges } from "../api/checkouts.ts";
+import { failedWith } from "../api/request.ts";
 import { FileSummary } from "../checkout/file-summary.tsx";
 import { PullRequestRemark } from "../checkout/pull-request.tsx";
 import { PushedRemark } from "../checkout/remarks.tsx";
@@ -16,7 +17,7 @@ const FILES_LISTED = 8;
 /** What sets one agent's result beside another's. A later turn, undo or upload can outdate it. */
 export function Outcome(result: RunResult) {
   const { sessionId = "", outcome, durationMs, usage, changes, verify, pushed, pullRequest } = result;
-  const { data } = useChanges(sessionId, {}, { isNeeded: changes !== undefined });
+  const { data, error, refetch } = useChanges(sessionId, {}, { isNeeded: changes !== undefined });
   const now = data && "tree" in data ? data : undefined;
   const isOutdated = now && changes?.tree !== undefined && now.tree !== changes.tree;
   const files = changes?.files ?? [];
@@ -44,6 +45,9 @@ export function Outcome(result: RunResult) {
         <p className="remark">
           <TriangleAlert className="warn" /> The files have changed since this run.
         </p>
+      )}
+      {error && !failedWith(error, 404) && (
+        <Notice error={`The files may have changed since this run. ${error.message}`} retry={refetch} />
       )}
       {outcome === "incomplete" && <Notice error={changes?.refusal} />}
       {pushed && <PushedRemark {...pushed} />}

@@ -20,6 +20,9 @@ export function Steps({ run, result }: { run: Run; result: RunResult }) {
   const all: RunStep[] = [{ phase: "queued", startedAt: run.createdAt, durationMs }, ...steps];
   // A quick phase is not stored before the next, and a run that a restart has put back waits again.
   if (phase && all.at(-1)?.phase !== phase) all.push({ phase, attempt: attempts, startedAt: "" });
+  // It left the queue, and its agent did not start.
+  if (!phase && run.startedAt && steps.length === 0) all.push({ phase: "turn", startedAt: run.startedAt });
+  const last = phase ? all.at(-1) : lastStepOf(all, result);
   const lastVerify = all.findLast((step) => step.exitCode !== undefined);
   return (
     <ol className="steps" aria-label="Steps">
@@ -27,7 +30,7 @@ export function Steps({ run, result }: { run: Run; result: RunResult }) {
         const output = step.output ?? (step === lastVerify ? verify?.output : undefined);
         const line = (
           <>
-            {MARKS[stateOf(step, index === all.length - 1 ? result : undefined)]}
+            {MARKS[stateOf(step, step === last ? result : undefined)]}
             <span className="grow">{nameOf(step)}</span>
             <small>{step.durationMs !== undefined && duration(step.durationMs)}</small>
           </>
@@ -65,7 +68,14 @@ function nameOf({ phase, attempt = 1, exitCode }: RunStep): string {
   }[phase];
 }
 
-/** `ending` is the result, if this is its last step. */
+/** The step at which a result has failed or was cancelled. After a turn that ends badly, its changes are still reviewed. */
+function lastStepOf(steps: RunStep[], { stopReason }: RunResult): RunStep | undefined {
+  const isReviewOnly =
+    steps.at(-1)?.phase === "verify" && stopReason !== "end_turn" && stopReason !== "cancelled";
+  return steps.at(isReviewOnly ? -2 : -1);
+}
+
+/** `ending` is the result, if it has got no further than this step. */
 function stateOf({ exitCode, durationMs }: RunStep, ending?: RunResult): keyof typeof MARKS {
   if (ending?.phase) return "running";
   if (exitCode || ending?.outcome === "failed") return "failed";

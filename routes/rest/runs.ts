@@ -84,6 +84,11 @@ const cancel = {
   params: idParams,
   response: noContent,
 };
+const remove = {
+  summary: "Delete a run that has ended. Its sessions stay",
+  params: idParams,
+  response: noContent,
+};
 const retry = {
   summary: "Queue a new run with the same request",
   description: "It has the agents that did not do well or, if all did, all of them.",
@@ -132,6 +137,13 @@ export function runRoutes(app: TypedApp, runs: Runs, ownership: Ownership): void
   });
 
   app.get("/v2/runs/:id", { schema: read }, ({ user, params }) => runs.read(user, params.id));
+
+  app.delete("/v2/runs/:id", { schema: remove }, async ({ user, params }, reply) => {
+    const row = await runs.find(user, params.id);
+    await runs.delete(row);
+    ownership.auditIfAnothers(user, { owner: row.owner }, { action: "delete", run: row.id });
+    return reply.code(204).send(null);
+  });
 
   app.post("/v2/runs/:id/retry", { schema: retry }, async ({ user, params }, reply) => {
     const accepted = await runs.read(user, await runs.retry(user, params.id));

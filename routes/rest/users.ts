@@ -42,7 +42,7 @@ export function userRoutes(app: TypedApp, gateway: Gateway): void {
   const { store, cluster, erasure } = gateway;
   const underWay = new Map<string, Promise<Erased>>();
 
-  app.get("/v2/users", { schema: list, config: unmetered }, async ({ user }) => ({
+  app.get("/v2/users", { schema: list }, async ({ user }) => ({
     users: await store.accounts.list(user.admin ? undefined : viewerOf(gateway.config, user)),
   }));
 

@@ -99,8 +99,7 @@ export class Runs {
     const row = await this.find(user, id);
     if (row.owner !== user.name)
       throw new Refusal("policy_denied", "This run is another user's, and only they can try it again.");
-    if (row.state !== "done")
-      throw new Refusal("invalid_params", "This run has yet to end. Wait for it, or cancel it first.");
+    checkEnded(row);
     const request = await readRequest(store.runQueue, shares, row);
     if (!request)
       throw new Refusal(
@@ -108,6 +107,12 @@ export class Runs {
         "This run's request is no longer kept, as when its session is deleted. Start a new run.",
       );
     return this.submit(user, retryOf(request, summariesOf(row)));
+  }
+
+  /** Its sessions stay. */
+  async delete(row: RunRow): Promise<void> {
+    checkEnded(row);
+    await this.context.store.runs.delete(row.id);
   }
 
   /** Call it when runs have been queued. */
@@ -260,6 +265,11 @@ export class Runs {
     }
     this.hasOldRuns = false;
   }
+}
+
+function checkEnded({ state }: RunRow): void {
+  if (state !== "done")
+    throw new Refusal("invalid_params", "This run has yet to end. Wait for it, or cancel it first.");
 }
 
 /** The same for two requests that differ only in spacing, the order of their keys, or their `traceparent`. */

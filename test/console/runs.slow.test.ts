@@ -19,9 +19,9 @@ describe.skipIf(!CHROMIUM)("runs in the console", () => {
     const { gateway } = await withRepository({ app: { setup } });
     const page = await openConsole(gateway, { route: "compare?repository=app&agents=scripted" });
     await send(page, "Build it");
-    await shows(page.locator(".column"), "Setting up: compiling");
+    await shows(page.locator(".column"), "Setting up the project: compiling");
     await link(page, "Prompt 1").click();
-    await shows(page.getByLabel("Steps"), "Setting up: compiling");
+    await shows(page.getByLabel("Steps"), "Setting up the project: compiling");
 
     writeFileSync(fail, "");
     await shows(page.getByRole("alert"), "status 4");
@@ -40,7 +40,8 @@ describe.skipIf(!CHROMIUM)("runs in the console", () => {
     for (const text of ["First", "Second"])
       await queueRun(gateway, { prompt: [{ type: "text", text }, block] });
     const page = await openConsole(gateway, { route: "runs?status=queued" });
-    const titles = () => page.locator(".lead > a").allInnerTexts();
+    // The shared gateway also has the runs of earlier tests.
+    const titles = () => page.locator(".lead > a", { hasText: /^(First|Second)$/ }).allInnerTexts();
     await becomes(titles, ["Second"]);
     await page.getByLabel("Filter by status").selectOption("running");
     await becomes(titles, ["First"]);
@@ -52,6 +53,28 @@ describe.skipIf(!CHROMIUM)("runs in the console", () => {
       await shows(page.locator(".verdict"), "cancelled");
       await page.goBack();
     }
+
+    // It never had a session, so only this removes its prompt.
+    await link(page, "Second").click();
+    page.on("dialog", (dialog) => dialog.accept());
+    await button(page, "Delete the run").click();
+    await becomes(titles, ["First"]);
+  });
+
+  test("mark the step that has failed, and say when they cannot tell whether a result still holds", async () => {
+    const agents = { scripted: scripted(), broken: scripted({ env: { FAULT: "exit-at-start" } }) };
+    const { gateway } = await withRepository({ agents, app: { verify: "true" } });
+    const page = await openConsole(gateway);
+    const marks = () => page.locator(".steps > li").evaluateAll((all) => all.map((it) => `${it.querySelector(".grow").textContent}: ${it.querySelector("svg").ariaLabel}`));
+    const show = async (request) => page.goto(`${gateway.url}/ui/#/runs/${(await postRun(gateway, request)).id}`);
+    await show({ agents: ["broken"], prompt: "hello" });
+    await becomes(marks, ["In the queue: Done", "Attempt 1: Failed"]);
+
+    await page.route("**/changes", (route) => route.abort());
+    const prompt = script(["shell", "echo new > a.txt"], ["result", { stopReason: "max_tokens" }]);
+    await show({ agents: ["scripted"], repository: "app", prompt });
+    await becomes(marks, ["In the queue: Done", "Checkout and setup: Done", "Attempt 1: Failed", "Verify passed: Done"]);
+    await shows(page.locator(".outcome"), "The files may have changed since this run");
   });
 
   test("of a schedule are fired by an admin, and its user sees its last and next time in their own zone", async () => {

@@ -132,7 +132,8 @@ export class RunQueueTable extends Table {
             callback_at = case when callback_url is not null then cast(${at} as bigint) end
           where ${isHeld(row)}`,
       ...resultRows(row, progress),
-      // A prompt must not outlive a session that was deleted meanwhile.
+      // A prompt must not outlive its session. With this lock, a delete is either seen here or finds the run ended.
+      sql`update sessions set epoch = epoch where key in (select session from run_results where run = ${row.id})`,
       ...forgetRequests(sql`id = ${row.id} and (${kept}) < ${outcomes.length}`),
       ...along,
     );

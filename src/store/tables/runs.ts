@@ -66,9 +66,10 @@ export const RUN = sql`id, owner, title, idempotency_key as "idempotencyKey", fi
   created_at as "createdAt", started_at as "startedAt", ended_at as "endedAt", callback_url as "callbackUrl",
   callback_state as "callbackState", callback_attempts as "callbackAttempts"`;
 
+/** In this form both databases read only the index of the runs that have yet to end. */
 const STATUSES = {
-  queued: sql`state = 'queued'`,
-  running: sql`state in ('running', 'cancelling')`,
+  queued: sql`id in (select id from runs where state <> 'done' and state = 'queued')`,
+  running: sql`id in (select id from runs where state <> 'done' and state <> 'queued')`,
   done: sql`state = 'done'`,
 };
 
@@ -173,6 +174,10 @@ export class RunTable extends Table {
 
   async deleteEndedBefore(time: number): Promise<void> {
     await this.deleteAll(sql`where ended_at < ${time} limit ${BATCH_ROWS}`);
+  }
+
+  async delete(id: string): Promise<void> {
+    await this.deleteAll(sql`where id = ${id}`);
   }
 
   /** Running ones too. Gives how many there were. */
