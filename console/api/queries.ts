@@ -1,5 +1,6 @@
 import { type Query, QueryCache, QueryClient, useQuery } from "@tanstack/react-query";
 import type { Agent } from "../../client/agents.ts";
+import type { Run } from "../../client/runs.ts";
 import type { Me } from "../../client/tokens.ts";
 import { failedWith, RequestFailed, read } from "./request.ts";
 import { markSignedIn } from "./token.ts";
@@ -28,8 +29,20 @@ export const queryClient: QueryClient = new QueryClient({
 
 type Topic = "me" | "sessions" | "approvals" | "files" | "usage" | "runs";
 
-export async function refresh(...topics: Topic[]): Promise<void> {
-  const predicate = ({ queryKey }: Query) => topics.includes(queryKey[0] as Topic);
+export function refresh(...topics: Topic[]): Promise<void> {
+  return readAgain(({ queryKey }) => topics.includes(queryKey[0] as Topic));
+}
+
+/** What a turn can outdate. A page may show many sessions, and the others' changes and runs are left alone. */
+export function refreshAfterTurn(sessionId: string | undefined): Promise<void> {
+  return readAgain(({ queryKey: [topic, id], state }) => {
+    if (topic === "files") return id === sessionId;
+    if (topic === "runs") return (state.data as Run | undefined)?.state === "running";
+    return topic === "sessions" || topic === "usage";
+  });
+}
+
+async function readAgain(predicate: (query: Query) => boolean): Promise<void> {
   // A first load that is under way would be joined and not repeated, though its answer may be from before.
   await queryClient.cancelQueries({ predicate, type: "active" });
   await queryClient.invalidateQueries({ predicate });

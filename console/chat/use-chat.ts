@@ -9,7 +9,7 @@ import {
   type Turn,
 } from "../../client/index.ts";
 import { dropApproval } from "../api/approvals.ts";
-import { refresh } from "../api/queries.ts";
+import { refresh, refreshAfterTurn } from "../api/queries.ts";
 import { GATEWAY_URL } from "../api/request.ts";
 import { savedToken } from "../api/token.ts";
 import { announceReply } from "./announcer.tsx";
@@ -40,10 +40,7 @@ export function useChat(options: Options, hold = (client: AgentChatClient) => ()
     const stops = [
       start(client),
       client.on("turn_started", ({ replayed }) => replayed || refresh("sessions")),
-      client.on(
-        "turn_completed",
-        ({ replayed }) => replayed || refresh("sessions", "files", "usage", "runs"),
-      ),
+      client.on("turn_completed", ({ replayed }) => replayed || refreshAfterTurn(client.snapshot.sessionId)),
       client.on(
         "turn_completed",
         ({ replayed, turn }) => replayed || announceReply(client.snapshot.agent, turn),
