@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { runCommand as cli } from "../support/clients/command.ts";
 import { gateIn } from "../support/clients/runs.ts";
@@ -70,23 +70,28 @@ test("the nightly recipe has Claude fail verify in three repositories, mend that
   }
 }, 240_000);
 
-test.each(["claude", "codex"])(
-  "%s is steered in its running turn",
-  async (agent) => {
-    const { model, gateway, client, sessionId, workspace, prompt } = await realSession(agent);
+describe.each(["claude", "codex"])("%s", (agent) => {
+  /** It has taken "Use tabs" while a command of its turn waits for the gate. */
+  async function steeredSession() {
+    const session = await realSession(agent);
+    const { model, gateway, client, sessionId, workspace, prompt } = session;
     const [began, gate] = [join(workspace, "began"), gateIn(workspace)];
     model.answer(runCommand[agent](`touch ${began}; until test -f ${gate.file}; do sleep 0.1; done`));
     const turn = prompt("Do the work");
     await until(() => readFileSync(began), 50_000);
-    const _meta = { "acp-gateway": { whenBusy: "steer" } };
     const steering = client.call("session/prompt", {
       sessionId,
       prompt: [{ type: "text", text: "Use tabs" }],
-      _meta,
+      _meta: { "acp-gateway": { whenBusy: "steer" } },
     });
-    const history = async () =>
-      (await gateway.fetch(`/v2/sessions/${sessionId}/turns`, { token: "token-of-the-owner" })).text();
-    await until(async () => expect(await history()).toContain("_gateway/steered"));
+    const ask = (route, method = "GET") =>
+      gateway.fetch(`/v2/sessions/${sessionId}/${route}`, { token: "token-of-the-owner", method });
+    await until(async () => expect(await (await ask("turns")).text()).toContain("_gateway/steered"));
+    return { ...session, gate, turn, steering, ask };
+  }
+
+  test("is steered in its running turn", async () => {
+    const { model, gate, turn, steering, ask } = await steeredSession();
     gate.open();
     expect(await steering).toMatchObject({
       stopReason: "end_turn",
@@ -94,7 +99,16 @@ test.each(["claude", "codex"])(
     });
     await turn;
     expect(model.requests.at(-1)).toContain("Use tabs");
-    expect(JSON.parse(await history()).turns).toHaveLength(1);
-  },
-  120_000,
-);
+    expect((await (await ask("turns")).json()).turns).toHaveLength(1);
+  }, 120_000);
+
+  test("is told of a steering prompt whose turn was stopped before it was read", async () => {
+    const { model, turn, prompt, ask } = await steeredSession();
+    await ask("cancel", "POST");
+    expect(await turn).toMatchObject({ stopReason: "cancelled" });
+    await prompt("Go on");
+    await prompt("And on");
+    expect(model.requests.at(-1)).toMatch(/Use tabs.*Go on/s);
+    expect(model.requests.at(-1).match(/may not have seen it/g)).toHaveLength(1);
+  }, 120_000);
+});

@@ -67,6 +67,7 @@ export class Turn {
   private readonly interruption = new Deferred<Outcome>();
   private readonly logging = new Deferred();
   private steering?: Promise<unknown>;
+  private isSteered = false;
   private readonly endOfSteering = new AbortController();
   /** Present once the prompt has been sent. */
   private sent?: Pick<Composed, "tellsUnsent">;
@@ -208,7 +209,8 @@ export class Turn {
     const outcome = withUsage(ending, this.usage);
     const isLost =
       this.firstTokenMs === undefined && ending.error && LOSES_PROMPT.has(reasonOf(ending.error));
-    if (!this.sent || isLost) this.session.details.addUnsentTurn(row.turn);
+    const mayLoseSteering = this.isSteered && (ending.error || ending.result?.stopReason === "cancelled");
+    if (!this.sent || isLost || mayLoseSteering) this.session.details.addUnsentTurn(row.turn);
     else if (this.sent.tellsUnsent) this.session.details.clearUnsentTurns();
     this.session.inbox.flushTags();
     writer.endTurn(row, outcome, { promptId: gatewayMetaOf(this.params).promptId, usage: this.usage });
@@ -246,6 +248,7 @@ export class Turn {
       params.prompt,
       { requester: this.request, signal: this.endOfSteering.signal },
       () => {
+        this.isSteered = true;
         inbox.flushTags();
         log.writer?.add(noticeEntry(GATEWAY.steered, notice));
         for (const block of params.prompt) log.writer?.add(promptEntry(client.uid, record.id, block));
