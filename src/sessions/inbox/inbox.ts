@@ -12,7 +12,7 @@ import { claimLost } from "../refusals.ts";
 import type { Session } from "../session.ts";
 import { afterUpdate } from "../settings.ts";
 import { ourIdOf, translateReferences } from "../turns/child-ids.ts";
-import { titleFrom } from "../turns/title.ts";
+import { echoesGateway, titleFrom } from "../turns/title.ts";
 import { type ReplayFilter, STATE_UPDATES } from "./replay-filter.ts";
 import { type Piece, TagScanner } from "./tags.ts";
 
@@ -140,6 +140,7 @@ export class Inbox implements SessionInbox {
     }
     if (update.kind === "execute") slot.jobs?.noteWork(true);
     if (kind === "tool_call" || kind === "tool_call_update") turn?.spans?.noteToolCall(update);
+    if (kind === "session_info_update" && echoesGateway(update.title)) delete update.title;
     params.update = gate.observe(update);
     if (params.sessionId !== record.id) return;
     turn?.metering?.noteUpdate(update);
