@@ -16,10 +16,16 @@ export interface Kept {
   draft: Draft;
   /** Oldest first. */
   outbox: Outgoing[];
+  /** The message that was last put back at the start of the box. It may yet turn out to have arrived. */
+  returned?: { id: string; text: string; imageCount: number };
 }
 
 type Stored<Message> = Omit<Message, "images"> & { images: string[] };
-type StoredPlace = { place: string; draft: Stored<Draft>; outbox: Stored<Outgoing>[] };
+type StoredPlace = Pick<Kept, "returned"> & {
+  place: string;
+  draft: Stored<Draft>;
+  outbox: Stored<Outgoing>[];
+};
 
 const NOTHING: Kept = { draft: BLANK, outbox: [] };
 const places = new Map<string, Kept>();
@@ -48,8 +54,12 @@ export function subscribeToDrafts(listener: () => void): () => void {
 export async function loadDrafts(): Promise<void> {
   const stored: StoredPlace[] = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
   // A tab that is reloaded across an upgrade may hold another format.
-  for (const { place, draft, outbox } of stored.filter((each) => each.outbox))
-    places.set(place, { draft: await withImages(draft), outbox: await Promise.all(outbox.map(withImages)) });
+  for (const { place, draft, outbox, returned } of stored.filter((each) => each.outbox))
+    places.set(place, {
+      draft: await withImages(draft),
+      outbox: await Promise.all(outbox.map(withImages)),
+      returned,
+    });
   saveTexts();
   keys<string>()
     .then((ids) => delMany(ids.filter(isStale)))
@@ -79,10 +89,10 @@ function withImageIds<Message extends Draft>(message: Message): Stored<Message> 
 }
 
 function saveTexts(): void {
-  const stored = [...places].flatMap(([place, { draft, outbox }]): StoredPlace[] =>
+  const stored = [...places].flatMap(([place, { draft, outbox, returned }]): StoredPlace[] =>
     isBlank(draft) && outbox.length === 0
       ? []
-      : [{ place, draft: withImageIds(draft), outbox: outbox.map(withImageIds) }],
+      : [{ place, draft: withImageIds(draft), outbox: outbox.map(withImageIds), returned }],
   );
   try {
     sessionStorage.removeItem(KEY);

@@ -28,6 +28,7 @@ function actionsOn(user: string | undefined, page: string) {
     submit: (details?: Pick<Outgoing, "whenBusy" | "task">) =>
       update(({ draft, outbox }) => ({
         draft: BLANK,
+        returned: undefined,
         outbox: [...outbox, { ...outgoing(draft), ...details }],
       })),
     /** Sends a message to a session, from any of its tabs, and leaves the message box alone. */
@@ -40,8 +41,20 @@ function actionsOn(user: string | undefined, page: string) {
     /** Puts a message back in the box, in front of what is there. */
     takeBack(id: string) {
       const message = find(id);
-      if (message) update(({ draft }) => ({ draft: joined(message, draft), outbox: without(id) }));
+      if (!message) return;
+      const returned = { id, text: message.text, imageCount: message.images.length };
+      update(({ draft }) => ({ draft: joined(message, draft), outbox: without(id), returned }));
     },
+    /** The returned message has had its turn after all. It leaves the box, unless it has been edited. */
+    dropReturned: () =>
+      update(({ draft, returned }) => {
+        const rest = returned &&
+          `${draft.text}\n`.startsWith(`${returned.text}\n`) && {
+            text: draft.text.slice(returned.text.length + 1),
+            images: draft.images.slice(returned.imageCount),
+          };
+        return { draft: rest || draft, returned: undefined };
+      }),
     /** The same user's writing on another page. */
     on: (otherPage: string) => actionsOn(user, otherPage),
   };
@@ -49,4 +62,10 @@ function actionsOn(user: string | undefined, page: string) {
 
 function outgoing(draft: Draft): Outgoing {
   return { ...draft, id: uniqueId(), sentAt: Date.now() };
+}
+
+/** One field's text, which is kept as a draft is. */
+export function useKeptText(page: string): [text: string, setText: (text: string) => void] {
+  const { draft, edit } = useDraft(page);
+  return [draft.text, (text) => edit(() => ({ text, images: [] }))];
 }

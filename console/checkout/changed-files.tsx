@@ -8,7 +8,7 @@ import { Notice } from "../parts/notice.tsx";
 import { useMore } from "../parts/use-more.tsx";
 import { Working } from "../parts/working.tsx";
 import { FileSummary } from "./file-summary.tsx";
-import { useLineComments } from "./line-comment.tsx";
+import { type Commenting, commentsOn } from "./line-comment.tsx";
 
 const FILES_AT_ONCE = 200;
 const OPEN_AT_FIRST = 20;
@@ -17,11 +17,12 @@ interface Props {
   id: string;
   scope: Scope;
   files: ChangedFile[];
-  mayComment: boolean;
+  /** Absent for one who may only read. */
+  commenting?: Commenting;
 }
 
 /** One patch serves all the files. Where that is too large, each is fetched when it is opened. */
-export function ChangedFiles({ id, scope, files, mayComment }: Props) {
+export function ChangedFiles({ id, scope, files, commenting }: Props) {
   const { data: whole } = usePatch(id, scope);
   const { shown, more } = useMore(files, FILES_AT_ONCE);
   return (
@@ -39,7 +40,7 @@ export function ChangedFiles({ id, scope, files, mayComment }: Props) {
             <FileChange
               id={id}
               file={file}
-              mayComment={mayComment}
+              commenting={commenting}
               scope={{ ...scope, path: whole === null ? file.path : undefined }}
             />
           )}
@@ -50,8 +51,7 @@ export function ChangedFiles({ id, scope, files, mayComment }: Props) {
   );
 }
 
-function FileChange({ id, file, scope, mayComment }: Omit<Props, "files"> & { file: ChangedFile }) {
-  const comments = useLineComments(id, file.path, scope.turn);
+function FileChange({ id, file, scope, commenting }: Omit<Props, "files"> & { file: ChangedFile }) {
   const { data, error, refetch } = usePatch(id, scope);
   if (data === undefined)
     return error ? <Notice error={error} retry={refetch} /> : <Working>Loading…</Working>;
@@ -71,7 +71,11 @@ function FileChange({ id, file, scope, mayComment }: Omit<Props, "files"> & { fi
         <p className="muted">No line has changed.</p>
       ) : (
         <div className="diff">
-          <DiffLines path={file.path} hunks={hunks} comments={mayComment ? comments : undefined} />
+          <DiffLines
+            path={file.path}
+            hunks={hunks}
+            comments={commenting && commentsOn(commenting, file.path, scope.turn)}
+          />
         </div>
       )}
     </>

@@ -23,7 +23,7 @@ import { Working } from "../parts/working.tsx";
 import { useParameters } from "../shell/route.ts";
 import { ChangedFiles } from "./changed-files.tsx";
 import type { CheckoutEvent } from "./events.ts";
-import { UnsentMessage } from "./line-comment.tsx";
+import { Unsent, useCommenting } from "./line-comment.tsx";
 import { LineCounts } from "./line-counts.tsx";
 import { Push } from "./push.tsx";
 import { type Undone, UndoneRemark } from "./remarks.tsx";
@@ -49,6 +49,7 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
   const { data: changes, error, refetch } = useChanges(id, scope);
   const whole = changes && "tree" in changes ? changes : undefined;
   const repository = useRepository(checkout.repository);
+  const commenting = useCommenting(id);
   const action = useMutation({ mutationFn: (work: () => Promise<unknown>) => work() });
 
   const post = (route: string, json?: object) =>
@@ -87,7 +88,7 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
             { id: "", name: "The whole task" },
             ...numbers.map((number) => ({ id: number, name: `Turn ${number}` })),
           ]}
-          onChoose={(chosen) => set({ turn: chosen, comment: "" })}
+          onChoose={(chosen) => set({ turn: chosen })}
         />
         <span className="muted tally">
           {changes?.files[0] && (
@@ -163,14 +164,14 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
           id={id}
           scope={{ ...scope, tree: whole?.tree }}
           files={changes.files}
-          mayComment={isOwn}
+          commenting={isOwn ? commenting : undefined}
         />
       )}
       {changes?.truncated && (
         <small>More files have changed than can be listed. The patch has them all.</small>
       )}
       {changes && changes.hidden > 0 && <small>Not shown: {plural(changes.hidden, "sensitive file")}.</small>}
-      {isOwn && <UnsentMessage sessionId={id} />}
+      {isOwn && changes && <Unsent {...commenting} />}
     </div>
   );
 }

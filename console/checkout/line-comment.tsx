@@ -1,48 +1,78 @@
-import type { KeyboardEvent } from "react";
+import { type KeyboardEvent, useLayoutEffect, useState } from "react";
 import type { DiffLine } from "../../client/index.ts";
-import { BLANK, type Draft, isBlank } from "../chat/draft.ts";
-import { useDraft } from "../chat/use-draft.ts";
+import { isBlank } from "../chat/draft.ts";
+import { useDraft, useKeptText } from "../chat/use-draft.ts";
 import type { LineComments } from "../content/diff.tsx";
 import { directionOf } from "../content/direction.ts";
 import { Button } from "../parts/controls/button.tsx";
-import { sessionLink, useParameters } from "../shell/route.ts";
+import { sessionLink } from "../shell/route.ts";
 
 const MAX_QUOTED = 300;
 
-/** Lets the reader of one file's diff comment on a line. The page's address says which, so a reload keeps it. */
-export function useLineComments(sessionId: string, path: string, turn: number | undefined): LineComments {
-  const [{ comment }, set] = useParameters();
-  const placeOf = (line: DiffLine) => `${nameOf(line)} of ${path}`;
+export type Commenting = ReturnType<typeof useCommenting>;
+
+/** A session has one unfinished comment. `about` names and quotes its line as that was when it was chosen. */
+export function useCommenting(sessionId: string) {
+  const [about, setAbout] = useKeptText(`commented line ${sessionId}`);
+  const [isAtItsLine, setAtItsLine] = useState(false);
+  return { sessionId, about, setAbout, isAtItsLine, setAtItsLine };
+}
+
+/** For one file's diff. */
+export function commentsOn(commenting: Commenting, path: string, turn: number | undefined): LineComments {
+  const placeOf = ({ oldNumber, newNumber }: DiffLine) =>
+    `${newNumber === undefined ? `the removed line ${oldNumber}` : `line ${newNumber}`} of ${path}`;
+  const aboutOf = (line: DiffLine) =>
+    `On ${placeOf(line)}${turn ? `, in the changes of turn ${turn}` : ""}:\n> ${line.text.slice(0, MAX_QUOTED)}`;
   return {
     labelOf: (line) => `Comment on ${placeOf(line)}`,
-    open: (line) => set({ comment: placeOf(line) }),
-    formFor: (line) =>
-      comment === placeOf(line) && (
-        <CommentForm
-          sessionId={sessionId}
-          about={`On ${placeOf(line)}${turn ? `, in the changes of turn ${turn}` : ""}:\n> ${line.text.slice(0, MAX_QUOTED)}`}
-          onDone={() => set({ comment: "" })}
-        />
-      ),
+    open: (line) => commenting.setAbout(aboutOf(line)),
+    formFor: (line) => commenting.about === aboutOf(line) && <AtItsLine {...commenting} />,
   };
 }
 
-interface Props {
-  sessionId: string;
-  /** Tells the agent which line is meant. */
-  about: string;
-  onDone(): void;
+/** What has been written and is not at a line of the page: a comment whose line has changed, and the chat's message. */
+export function Unsent(commenting: Commenting) {
+  const { sessionId, about, isAtItsLine } = commenting;
+  const hasMessage = !isBlank(useDraft(sessionId).draft);
+  if (about && !isAtItsLine) {
+    return (
+      <section className="card unsent" aria-label="Unfinished comment">
+        <p className="plain muted">{about}</p>
+        <CommentForm {...commenting} />
+      </section>
+    );
+  }
+  return (
+    hasMessage && (
+      <p className="card row unsent">
+        <span className="grow">Your message has not been sent yet.</span>
+        <a className="button" href={sessionLink(sessionId)}>
+          Read and send it
+        </a>
+      </p>
+    )
+  );
 }
 
-/** A session has one unfinished comment, which moves along to whichever line is chosen next. */
-function CommentForm({ sessionId, about, onDone }: Props) {
-  const { draft, edit } = useDraft(`comment ${sessionId}`);
+function AtItsLine(commenting: Commenting) {
+  const { setAtItsLine } = commenting;
+  useLayoutEffect(() => {
+    setAtItsLine(true);
+    return () => setAtItsLine(false);
+  }, [setAtItsLine]);
+  return <CommentForm {...commenting} takesFocus />;
+}
+
+function CommentForm({ sessionId, about, setAbout, takesFocus }: Commenting & { takesFocus?: boolean }) {
+  const [text, setText] = useKeptText(`comment ${sessionId}`);
   const message = useDraft(sessionId);
-  const prompt = `${about}\n\n${draft.text}`;
+  const prompt = `${about}\n\n${text}`;
+  const isEmpty = text.trim() === "";
 
   function close() {
-    edit(() => BLANK);
-    onDone();
+    setText("");
+    setAbout("");
   }
 
   function send() {
@@ -52,15 +82,12 @@ function CommentForm({ sessionId, about, onDone }: Props) {
   }
 
   function addToMessage() {
-    message.edit((now: Draft) => ({
-      ...now,
-      text: [now.text.trimEnd(), prompt].filter(Boolean).join("\n\n"),
-    }));
+    message.edit((now) => ({ ...now, text: [now.text.trimEnd(), prompt].filter(Boolean).join("\n\n") }));
     close();
   }
 
   function onKeyDown({ key, ctrlKey, metaKey }: KeyboardEvent) {
-    if (key === "Enter" && (ctrlKey || metaKey) && !isBlank(draft)) send();
+    if (key === "Enter" && (ctrlKey || metaKey) && !isEmpty) send();
   }
 
   return (
@@ -69,42 +96,21 @@ function CommentForm({ sessionId, about, onDone }: Props) {
         aria-label="Comment"
         placeholder="Tell the agent what to change here"
         // biome-ignore lint/a11y/noAutofocus: the reader has just asked for it
-        autoFocus
-        dir={directionOf(draft.text)}
-        value={draft.text}
-        onChange={({ target: { value } }) => edit((now) => ({ ...now, text: value }))}
+        autoFocus={takesFocus}
+        dir={directionOf(text)}
+        value={text}
+        onChange={({ target }) => setText(target.value)}
         onKeyDown={onKeyDown}
       />
       <div className="row wrap">
-        <Button className="primary" disabled={isBlank(draft)} onClick={send}>
+        <Button className="primary" disabled={isEmpty} onClick={send}>
           Send to the agent
         </Button>
-        <Button
-          disabled={isBlank(draft)}
-          title="To send several comments as one prompt"
-          onClick={addToMessage}
-        >
+        <Button disabled={isEmpty} title="To send several comments as one prompt" onClick={addToMessage}>
           Add to my message
         </Button>
         <Button onClick={close}>Discard</Button>
       </div>
     </div>
   );
-}
-
-/** Says where added comments have gone. */
-export function UnsentMessage({ sessionId }: { sessionId: string }) {
-  if (isBlank(useDraft(sessionId).draft)) return null;
-  return (
-    <p className="card row unsent">
-      <span className="grow">Your message has not been sent yet.</span>
-      <a className="button" href={sessionLink(sessionId)}>
-        Read and send it
-      </a>
-    </p>
-  );
-}
-
-function nameOf({ oldNumber, newNumber }: DiffLine): string {
-  return newNumber === undefined ? `the removed line ${oldNumber}` : `line ${newNumber}`;
 }

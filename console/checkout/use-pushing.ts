@@ -3,6 +3,7 @@ import { useState } from "react";
 import { SLOW_MS } from "../api/checkouts.ts";
 import { refresh } from "../api/queries.ts";
 import { refusedWith, request, sessionPath } from "../api/request.ts";
+import { useKeptText } from "../chat/use-draft.ts";
 
 /** The two routes that push. */
 export type PushRoute = "push" | "pull-request";
@@ -20,10 +21,11 @@ export interface PushFields {
 
 export type Pushing = ReturnType<typeof usePushing>;
 
-/** The session's page keeps this, so that a look at another tab loses neither what was typed nor the answer. */
+/** The session's page keeps this, so that a look at another tab does not lose the answer. */
 export function usePushing(sessionId: string) {
   const [form, setForm] = useState<PushRoute>();
-  const [typed, setTyped] = useState<PushFields>({});
+  const [kept, keep] = useKeptText(`push ${sessionId}`);
+  const typed: PushFields = JSON.parse(kept || "{}");
   // Another branch may get other files, so the page then shows those.
   const [reviewedBranch, setReviewedBranch] = useState<string>();
   const post = (route: string, json?: object) =>
@@ -34,7 +36,7 @@ export function usePushing(sessionId: string) {
     onSuccess: () => {
       setForm(undefined);
       // Sent again, these would overwrite what people have since written on the forge.
-      setTyped(({ branch }) => ({ branch }));
+      keep("");
     },
     onSettled: (_pushed, error, { branch }) => {
       setReviewedBranch(refusedWith(error, "changes_moved") ? branch : undefined);
@@ -45,7 +47,7 @@ export function usePushing(sessionId: string) {
     mutationFn: () => post("cancel"),
     onSuccess: () => refusedWith(push.error, "session_busy") && push.reset(),
   });
-  const type = (fields: PushFields) => setTyped({ ...typed, ...fields });
+  const type = (fields: PushFields) => keep(JSON.stringify({ ...typed, ...fields }));
   const show = (route?: PushRoute) => {
     if (push.isPending) return;
     push.reset();

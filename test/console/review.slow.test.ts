@@ -53,6 +53,24 @@ describe.skipIf(!CHROMIUM)("reviewing in the console", () => {
     );
   });
 
+  test("keeps a comment with its line's old text when a turn moves that, and a commit message behind other pages", async () => {
+    const { gateway, open } = await withRepository();
+    const session = await open();
+    await session.shell("printf 'one\\nTWO\\n' > a.txt");
+    const page = await openConsole(gateway, { route: `sessions/${session.id}/changes` });
+    await button(page, "Comment on line 2 of a.txt").click();
+    await page.keyboard.type("Delete this line");
+    await session.shell("sed -i '1i zero' a.txt");
+    await button(page.getByLabel("Unfinished comment"), "Add to my message").click();
+    await button(page, "Push…").click();
+    await page.getByLabel("Commit message").fill("My own words");
+    await page.reload();
+    await button(page, "Push…").click();
+    expect(await page.getByLabel("Commit message").inputValue()).toBe("My own words");
+    await tab(page, "Chat");
+    expect(await messageBox(page).inputValue()).toBe("On line 2 of a.txt:\n> TWO\n\nDelete this line");
+  });
+
   test("cancels a push that hangs, also one from before a reload", async () => {
     const { gateway, remote, open } = await withRepository();
     const session = await open();
