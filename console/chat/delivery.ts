@@ -1,13 +1,9 @@
-import { MINUTE } from "../../client/durations.ts";
 import { hasCode } from "../../client/error.ts";
 import type { AgentChatClient, ChatSnapshot } from "../../client/index.ts";
-import { contentOf, type Outgoing } from "./draft.ts";
+import { contentOf, isOverdue, type Outgoing } from "./draft.ts";
 import { subscribeToDrafts } from "./kept-drafts.ts";
 import { isOutage } from "./use-chat.ts";
 import type { Written } from "./use-draft.ts";
-
-/** Opening a session should not set its agent to work on a message that went astray longer ago than this. */
-const RESEND_MS = MINUTE;
 
 /** Takes each message of a session's outbox to its turn, or else back to the message box. */
 export class Delivery {
@@ -24,7 +20,8 @@ export class Delivery {
     const { client, written } = this;
     let isLeaving = false;
     const check = () => {
-      const { outbox } = written.read();
+      const { outbox, returned } = written.read();
+      if (returned && hasTurn(client.snapshot, returned.id)) written.dropReturned();
       for (const message of outbox) this.advance(message);
       if (!isLeaving) return;
       if (client.snapshot.connection !== "disconnected" && outbox.some(({ wasQueued }) => !wasQueued)) return;
@@ -55,7 +52,7 @@ export class Delivery {
     const { id, images, whenBusy = "queue" } = message;
     this.followed.add(id);
     try {
-      if (!isQueued(client.snapshot, id) && (message.wasQueued || message.sentAt < Date.now() - RESEND_MS))
+      if (!isQueued(client.snapshot, id) && (message.wasQueued || isOverdue(message)))
         await this.lookBack(message);
       else if (images.length > 0 && !client.snapshot.acceptsImages)
         throw new Error("This agent takes no images. Remove them and send again.");

@@ -1,4 +1,5 @@
 import type { ContentBlock } from "@agentclientprotocol/sdk";
+import { MINUTE } from "../../client/durations.ts";
 import type { WhenBusy } from "../../client/sessions.ts";
 import type { Task } from "../api/start-run.ts";
 import type { Attachment } from "./attachment.ts";
@@ -25,6 +26,11 @@ export const BLANK: Draft = { text: "", images: [] };
 
 export function isBlank({ text, images }: Draft): boolean {
   return text.trim() === "" && images.length === 0;
+}
+
+/** Opening a page should not set an agent to work on a message that went astray long ago. */
+export function isOverdue({ sentAt }: Outgoing): boolean {
+  return sentAt < Date.now() - MINUTE;
 }
 
 export function contentOf({ text, images }: Draft): ContentBlock[] {

@@ -4,7 +4,7 @@ import { useEffect, useEffectEvent } from "react";
 import { useAgents } from "../api/queries.ts";
 import { mayHaveStarted, startRun } from "../api/start-run.ts";
 import { Composer } from "../chat/composer.tsx";
-import { contentOf, type Outgoing } from "../chat/draft.ts";
+import { contentOf, isOverdue, type Outgoing } from "../chat/draft.ts";
 import { PartView } from "../chat/part.tsx";
 import { useDraft } from "../chat/use-draft.ts";
 import { RepositoryPicker, useCheckoutChoice } from "../checkout/repository-picker.tsx";
@@ -27,6 +27,7 @@ export function ComparePage() {
     mutate: start,
     error,
     reset,
+    isPending,
   } = useMutation({
     mutationFn: (message: Outgoing) => startRun(message.id, contentOf(message), message.task),
   });
@@ -50,7 +51,7 @@ export function ComparePage() {
       onError: (error) => mayHaveStarted(error) || written.takeBack(message.id),
     });
   }
-  const sendNew = useEffectEvent((_id?: string) => send());
+  const sendNew = useEffectEvent((_id?: string) => void (message && !isOverdue(message) && send()));
   useEffect(() => sendNew(message?.id), [message?.id]);
 
   return (
@@ -77,10 +78,10 @@ export function ComparePage() {
         <RepositoryPicker />
       </Composer>
       {message && <PartView part={{ type: "user", content: contentOf(message) }} isLive />}
-      {message && error ? (
+      {message && (error || (isOverdue(message) && !isPending)) ? (
         <>
           <Notice
-            error={`${error.message} The agents may have started. Trying again does not start them twice.`}
+            error={`${error?.message ?? "This prompt got no answer."} The agents may have started. Trying again does not start them twice.`}
             retry={send}
           />
           <Button

@@ -29,7 +29,7 @@ async function chatThrough(gateway, relay = (_text, pass) => pass()) {
   const page = await openConsole(gateway);
   await page.routeWebSocket(/\/acp/, (socket) => {
     const server = socket.connectToServer();
-    socket.onMessage((text) => relay(text, () => server.send(text)));
+    socket.onMessage((text) => relay(text, () => server.send(text), socket));
   });
   await page.reload();
   await startChat(page, "scripted", "hello");
@@ -82,6 +82,39 @@ describe.skipIf(!CHROMIUM)("a message on a bad link", () => {
     expect(await said(page)).toEqual(["hello", "soon"]);
   });
 
+  test("that is back in the box leaves it again if it arrives after all", async () => {
+    const held = [];
+    const page = await chatThrough(await sharedGateway(), (text, pass, socket) => {
+      if (!text.includes("deploy") && held[0]?.socket !== socket) return pass();
+      held.push({ socket, pass });
+      // On a stuck link, the socket's end waits behind the message too.
+      socket.onClose(() => {});
+    });
+    await send(page, "deploy");
+    await becomes(() => held.length, 1);
+    await visit(page, "Agents");
+    await page.getByRole("heading", { name: "Agents" }).waitFor();
+    await page.clock.setFixedTime(Date.now() + 3_600_000);
+    await page.goBack();
+    await becomes(() => box(page), "deploy");
+    held[0].pass();
+    await shows(turn(page, 2).locator(".markdown"), "deploy");
+    await becomes(() => box(page), "");
+  });
+
+  test("that went astray on Compare long ago waits for a click", async () => {
+    const gateway = await sharedGateway();
+    const page = await openConsole(gateway, { route: "compare?agents=scripted" });
+    await page.route("**/v2/runs", (route) => route.abort(), { times: 1 });
+    await send(page, "old");
+    await button(page, "Try again").waitFor();
+    await page.clock.setFixedTime(Date.now() + 3_600_000);
+    await page.reload();
+    await shows(page.getByRole("alert"), "This prompt got no answer");
+    await button(page, "Try again").click();
+    await shows(page.locator(".column .markdown"), "old");
+  });
+
   test("that was stopped in a cut leaves the next one free to be stopped", async () => {
     const proxy = await tcpProxy(await sharedGateway());
     let isLosing = false;
@@ -124,6 +157,7 @@ describe.skipIf(!CHROMIUM)("a message on a bad link", () => {
       reloaded: () => page.reload(),
       left: async () => {
         await visit(page, "Agents");
+        await page.getByRole("heading", { name: "Agents" }).waitFor();
         await page.goBack();
       },
       lost: async (route) => {
