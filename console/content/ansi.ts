@@ -1,8 +1,9 @@
 // biome-ignore-all lint/suspicious/noControlCharactersInRegex: they are what this file reads
 import Anser from "anser";
 
-/** Titles, links, character sets and bells, and colours in the form `38:5:1`. Anser would leave them in the text. */
-const OTHER_CODES = /\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)?|\x1b\[[\d;]*:[\d;:]*m|\x1b[ -/]*[0-Z\\^-~]|\x07/g;
+/** Titles, links, character sets and bells, colours in the form `38:5:1`, and a code that its line's end has cut. Anser would leave them in the text. */
+const OTHER_CODES =
+  /\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)?|\x1b\[[\d;]*:[\d;:]*m|\x1b[ -/]*[0-Z\\^-~]|\x1b\[[\d;]*$|\x07/gm;
 
 export interface Span {
   text: string;

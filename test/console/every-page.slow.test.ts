@@ -36,6 +36,7 @@ describe.skipIf(!CHROMIUM)("every page of the console", () => {
             faults.push(...(await seriousFaults(page)).map((fault) => `${place}: ${fault}`));
         }
         if ((await overflowOf(page)) > 0) faults.push(`${name}-${screen} scrolls sideways`);
+        faults.push(...(await brokenLabels(page)).map((label) => `${name}-${screen} breaks ${label} in two`));
       };
       const gate = await openPage(options);
       await gate.goto(`${gateway.url}/ui/`);
@@ -64,6 +65,16 @@ async function seriousFaults(page) {
   return violations
     .filter(({ impact }) => impact === "serious" || impact === "critical")
     .flatMap(({ id, nodes }) => nodes.map(({ html, any }) => `${id} ${html} ${any[0]?.message ?? ""}`));
+}
+
+function brokenLabels(page) {
+  return page.locator(".tabs a, dt").evaluateAll((all) =>
+    all.flatMap((label) => {
+      const range = document.createRange();
+      range.selectNodeContents(label);
+      return range.getClientRects().length > 1 ? label.textContent : [];
+    }),
+  );
 }
 
 function overflowOf(page) {
@@ -136,7 +147,7 @@ async function busyGateway() {
   const pages = {
     "new-chat": { route: "", ready: ".composer" },
     sessions: { route: "sessions", ready: "[data-heading=Turns]" },
-    runs: { route: "runs", ready: ".verdict" },
+    runs: { route: "runs", ready: "tr:has([aria-label='Pull request #1']) :text('$0.34')" },
     schedules: { route: "runs/schedules", ready: "[data-heading=Next]" },
     run: { route: `runs/${failed.id}`, ready: ".steps pre" },
     "run-of-two": { route: `runs/${compared.id}`, ready: ".outcome .badge" },

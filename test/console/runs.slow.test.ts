@@ -65,15 +65,26 @@ describe.skipIf(!CHROMIUM)("runs in the console", () => {
     const agents = { scripted: scripted(), broken: scripted({ env: { FAULT: "exit-at-start" } }) };
     const { gateway } = await withRepository({ agents, app: { verify: "true" } });
     const page = await openConsole(gateway);
-    const marks = () => page.locator(".steps > li").evaluateAll((all) => all.map((it) => `${it.querySelector(".grow").textContent}: ${it.querySelector("svg").ariaLabel}`));
-    const show = async (request) => page.goto(`${gateway.url}/ui/#/runs/${(await postRun(gateway, request)).id}`);
+    const marks = () =>
+      page
+        .locator(".steps > li")
+        .evaluateAll((all) =>
+          all.map((it) => `${it.querySelector(".grow").textContent}: ${it.querySelector("svg").ariaLabel}`),
+        );
+    const show = async (request) =>
+      page.goto(`${gateway.url}/ui/#/runs/${(await postRun(gateway, request)).id}`);
     await show({ agents: ["broken"], prompt: "hello" });
     await becomes(marks, ["In the queue: Done", "Attempt 1: Failed"]);
 
     await page.route("**/changes", (route) => route.abort());
     const prompt = script(["shell", "echo new > a.txt"], ["result", { stopReason: "max_tokens" }]);
     await show({ agents: ["scripted"], repository: "app", prompt });
-    await becomes(marks, ["In the queue: Done", "Checkout and setup: Done", "Attempt 1: Failed", "Verify passed: Done"]);
+    await becomes(marks, [
+      "In the queue: Done",
+      "Checkout and setup: Done",
+      "Attempt 1: Failed",
+      "Verify passed: Done",
+    ]);
     await shows(page.locator(".outcome"), "The files may have changed since this run");
   });
 
