@@ -1,4 +1,4 @@
-import type { Checkout } from "./checkouts.ts";
+import type { Changes, Checkout } from "./checkouts.ts";
 import type { Params } from "./wire.ts";
 
 /** A session as `GET /v2/sessions` lists it. Times are ISO dates. */
@@ -14,6 +14,8 @@ export interface Session {
   createdAt: string;
   updatedAt: string;
   checkout?: Checkout;
+  /** Not in the list, only where one session is read. */
+  pullRequest?: Changes["pullRequest"];
 }
 
 /** A permission request as `GET /v2/approvals` lists it. Its call and options are as the agent sent them. */

@@ -12,6 +12,7 @@ import { Chat } from "../chat/chat.tsx";
 import { Changes } from "../checkout/changes.tsx";
 import type { CheckoutEvent } from "../checkout/events.ts";
 import { Files } from "../checkout/files.tsx";
+import { PullRequestLink } from "../checkout/pull-request.tsx";
 import { usePushing } from "../checkout/use-pushing.ts";
 import { useUploads } from "../checkout/use-uploads.ts";
 import { IconButton } from "../parts/controls/button.tsx";
@@ -78,6 +79,11 @@ export function SessionPage({ me, id, tab }: { me: Me; id: string; tab?: string 
             <Title of={session.title} className="clip" />
           </h1>
           <small className="clip" title={session.cwd}>
+            {session.pullRequest && (
+              <>
+                <PullRequestLink {...session.pullRequest} /> {session.pullRequest.state} ·{" "}
+              </>
+            )}
             {session.agent} · {placeOf(session, me)}
             {usage && ` · ${inBrief(usage)}`}
           </small>

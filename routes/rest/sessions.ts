@@ -5,7 +5,7 @@ import type { Gateway } from "../../src/gateway.ts";
 import { sessionNotFound } from "../../src/sessions/refusals.ts";
 import { viewerOf } from "../../src/sessions/sharing/viewers.ts";
 import type { SessionSummary, SessionTable } from "../../src/store/tables/sessions.ts";
-import { checkoutSchema } from "./checkout-schemas.ts";
+import { changesSchema, checkoutSchema } from "./checkout-schemas.ts";
 import { listedOwner, type Ownership } from "./ownership.ts";
 import {
   filter,
@@ -46,7 +46,11 @@ const list = {
   }),
   response: { 200: z.object({ sessions: z.array(sessionSchema), nextCursor: z.string().optional() }) },
 };
-const read = { summary: "One session", params: idParams, response: { 200: sessionSchema } };
+const read = {
+  summary: "One session",
+  params: idParams,
+  response: { 200: sessionSchema.extend({ pullRequest: changesSchema.shape.pullRequest }) },
+};
 const cancel = { summary: "Cancel the session's turn, if one runs", params: idParams, response: noContent };
 const remove = { summary: "Delete a session and its log", params: idParams, response: noContent };
 
@@ -61,9 +65,10 @@ export function sessionRoutes(app: TypedApp, gateway: Gateway, ownership: Owners
     return { sessions: page.sessions.map(shown), nextCursor: page.nextCursor };
   });
 
-  app.get("/v2/sessions/:id", { schema: read }, async (request) =>
-    storedSession(store.sessions, (await ownership.watchedSessionOf(request)).id),
-  );
+  app.get("/v2/sessions/:id", { schema: read }, async (request) => {
+    const session = await storedSession(store.sessions, (await ownership.watchedSessionOf(request)).id);
+    return { ...session, pullRequest: session.checkout && (await store.pullRequests.latestOf(session.id)) };
+  });
 
   app.post("/v2/sessions/:id/cancel", { schema: cancel, config: unmetered }, async (request, reply) => {
     const session = await ownership.sessionOf(request);

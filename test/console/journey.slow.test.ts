@@ -104,6 +104,7 @@ describe.skipIf(!CHROMIUM || !hasGitea)("a task in the console, on real Gitea", 
     await link(viewer, "Set the limits").click();
     await shows(turn(viewer, 3), "Make it ten");
     expect(await messageBox(viewer).count()).toBe(0);
+    expect(await link(viewer, "Pull request #1").getAttribute("href")).toMatch(/\/pulls\/1$/);
     agent.does("echo '# in seconds' >> limits.conf; echo I have added a note.");
     await tab(page, "Chat");
     await send(page, "Say what it counts");
