@@ -95,8 +95,7 @@ function CommentForm({ sessionId, about, setAbout, takesFocus }: Commenting & { 
       <textarea
         aria-label="Comment"
         placeholder="Tell the agent what to change here"
-        // biome-ignore lint/a11y/noAutofocus: the reader has just asked for it
-        autoFocus={takesFocus}
+        ref={takesFocus ? goOnWriting : undefined}
         dir={directionOf(text)}
         value={text}
         onChange={({ target }) => setText(target.value)}
@@ -113,4 +112,11 @@ function CommentForm({ sessionId, about, setAbout, takesFocus }: Commenting & { 
       </div>
     </div>
   );
+}
+
+function goOnWriting(box: HTMLTextAreaElement | null): void {
+  box?.setSelectionRange(box.value.length, box.value.length);
+  box?.focus({ preventScroll: true });
+  // With its buttons, which a small screen would leave below its edge.
+  box?.parentElement?.scrollIntoView({ block: "nearest" });
 }

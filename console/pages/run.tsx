@@ -50,24 +50,26 @@ export function RunPage({ me, id }: { me: Me; id: string }) {
             {originOf(run) && ` · ${originOf(run)}`}
           </p>
         </div>
-        {run.results.length > 1 && (
-          <a className="button" href={linkTo("compare", { runs: id })}>
-            <Columns2 /> Compare the chats
-          </a>
-        )}
-        {run.state === "running" && <CancelRun id={id} label="Cancel" />}
-        {run.state === "done" && isOwn && run.title !== undefined && (
-          <Button disabled={retry.isPending} onClick={singleClick(tryAgain)}>
-            <RotateCw /> Try again
-          </Button>
-        )}
-        {run.state === "done" && (
-          <IconButton
-            icon={Trash2}
-            label="Delete the run"
-            onClick={() => confirm("Delete this run for good? Its sessions stay.") && removal.mutate()}
-          />
-        )}
+        <div className="row wrap">
+          {run.results.length > 1 && (
+            <a className="button" href={linkTo("compare", { runs: id })}>
+              <Columns2 /> Side by side
+            </a>
+          )}
+          {run.state === "running" && <CancelRun id={id} label="Cancel" />}
+          {run.state === "done" && isOwn && run.title !== undefined && (
+            <Button disabled={retry.isPending} onClick={singleClick(tryAgain)}>
+              <RotateCw /> Try again
+            </Button>
+          )}
+          {run.state === "done" && (
+            <IconButton
+              icon={Trash2}
+              label="Delete the run"
+              onClick={() => confirm("Delete this run for good? Its sessions stay.") && removal.mutate()}
+            />
+          )}
+        </div>
       </header>
       <Notice error={removal.error} />
       <Notice error={error} retry={refetch} />
