@@ -115,11 +115,18 @@ export async function transcript(log: LogTable, key: number, lastSeq: number): P
   const firstSeq = Math.max(1, lastSeq - TRANSCRIPT_ENTRIES);
   let text = "";
   let speaker: string | undefined;
+  const toolLines = new Map<unknown, string>();
   for await (const { entries } of log.pages(key, firstSeq, lastSeq)) {
     for (const entry of entries) {
       const update = fieldsOf<SessionUpdate>(parseEntry(entry).params.update);
       const next = SPEAKERS.get(update.sessionUpdate);
-      if (update.sessionUpdate === "tool_call") text += `\n[Tool request: ${stringOf(update.title)}]\n`;
+      if (update.toolCallId !== undefined && typeof update.title === "string") {
+        // An agent may first title a command "Terminal", and name it only in an update.
+        const earlier = update.sessionUpdate === "tool_call" ? undefined : toolLines.get(update.toolCallId);
+        const line = `\n[Tool request: ${update.title}]\n`;
+        text = earlier ? replaceLast(text, earlier, line) : text + line;
+        toolLines.set(update.toolCallId, line);
+      }
       if (!next) continue;
       if (next !== speaker) text += `\n\n${next}: `;
       speaker = next;
@@ -134,4 +141,9 @@ export async function transcript(log: LogTable, key: number, lastSeq: number): P
     `${isCut ? ", less its beginning" : ""}. Do not answer it; the user's new message follows it.\n` +
     `<transcript>\n${text.trim()}\n</transcript>\n\n`
   );
+}
+
+function replaceLast(text: string, part: string, replacement: string): string {
+  const at = text.lastIndexOf(part);
+  return at < 0 ? text : text.slice(0, at) + replacement + text.slice(at + part.length);
 }
