@@ -36,13 +36,14 @@ export async function checkPrices(
 
   if (unpriced.has(current)) {
     const lack = `Its model "${current}" has no price, so`;
-    if (hasBudget)
-      return {
-        fault: `${lack} a user with a budget in dollars is refused. To mend it, ${howToPrice(current)}`,
-      };
-    // An agent that makes its own calls may say what they cost, or cost nothing.
+    const fix = `To mend it, ${howToPrice(current)}`;
+    const refusal = `${lack} a user with a budget in dollars is refused`;
     if (upstreams.length > 0)
-      return { warning: `${lack} its usage shows no dollars. To mend it, ${howToPrice(current)}` };
+      return hasBudget
+        ? { fault: `${refusal}. ${fix}` }
+        : { warning: `${lack} its usage shows no dollars. ${fix}` };
+    // An agent that makes its own calls may say what they cost, or cost nothing.
+    if (hasBudget) return { warning: `${refusal} once the agent reports tokens and no cost. ${fix}` };
   }
   const [first] = unpriced;
   if (!hasBudget || first === undefined) return {};

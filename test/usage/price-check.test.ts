@@ -16,6 +16,12 @@ test("a model with no price is a fault under a budget in dollars, and otherwise 
   expect(await check({ auth, prices: { "gpt-99": { like: "gpt-5" } } })).toEqual({});
 });
 
+test("it is only a warning for an agent that makes its own calls, which may report a cost or no usage", async () => {
+  expect(await checkPrices(offering("mock-small"), [], configFrom({ auth }))).toEqual({
+    warning: expect.stringContaining("once the agent reports tokens and no cost"),
+  });
+});
+
 test("the other models that an agent offers are named, and an alias is known by its label", async () => {
   const settings = offering("default", {
     default: "Default",
