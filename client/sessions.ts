@@ -14,8 +14,10 @@ export interface Session {
   createdAt: string;
   updatedAt: string;
   checkout?: Checkout;
-  /** Not in the list, only where one session is read. */
+  /** This and `copiedTurns` are not in the list, only where one session is read. */
   pullRequest?: Changes["pullRequest"];
+  /** In a copy, how many of the first turns are its source's. */
+  copiedTurns?: number;
 }
 
 /** A permission request as `GET /v2/approvals` lists it. Its call and options are as the agent sent them. */

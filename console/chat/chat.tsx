@@ -23,7 +23,7 @@ interface Props {
 }
 
 /** One of the user's own sessions, live. */
-export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
+export function Chat({ session: { id, agent, copiedTurns }, onCheckoutEvents }: Props) {
   const written = useDraft(id);
   const [error, setError] = useState<Error>();
   const { client, chat } = useChat({ sessionId: id, agent }, (client) =>
@@ -67,6 +67,7 @@ export function Chat({ session: { id, agent }, onCheckoutEvents }: Props) {
         <Turns
           {...chat}
           sending={sending}
+          copiedTurns={copiedTurns}
           isStopping={isStopping}
           onWithdraw={(queued) => attempt(withdraw(client, written, queued))}
         />

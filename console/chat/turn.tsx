@@ -1,4 +1,4 @@
-import { CircleStop, EyeOff, History } from "lucide-react";
+import { CircleStop, Copy, EyeOff, History } from "lucide-react";
 import { memo } from "react";
 import type { Part, Turn } from "../../client/index.ts";
 import { Boundary } from "../parts/boundary.tsx";
@@ -20,10 +20,11 @@ interface Props {
   omit?(part: Part): boolean;
   /** The session, if it has a checkout. */
   changesIn?: string;
+  copiedTurns: number;
   isBrief?: boolean;
 }
 
-export const TurnView = memo(({ turn, omit, changesIn, isBrief }: Props) => {
+export const TurnView = memo(({ turn, omit, changesIn, copiedTurns, isBrief }: Props) => {
   const ending = ENDINGS.get(turn.stopReason ?? "");
   const draw = (part: Part, index: number) =>
     !omit?.(part) && (
@@ -34,6 +35,8 @@ export const TurnView = memo(({ turn, omit, changesIn, isBrief }: Props) => {
         <PartView part={part} isLive={turn.running} />
       </Boundary>
     );
+  // A copy's agent always starts from a transcript.
+  const wasLost = turn.contextRebuilt && !(copiedTurns > 0 && turn.number === copiedTurns + 1);
   const hasFooter = !isBrief && turn.endedAt !== undefined && (turn.usage || changesIn);
   return (
     <article className="turn" aria-label={`Turn ${turn.number}`} aria-busy={turn.running}>
@@ -42,7 +45,7 @@ export const TurnView = memo(({ turn, omit, changesIn, isBrief }: Props) => {
           <EyeOff /> Part of this turn is hidden
         </p>
       )}
-      {turn.contextRebuilt && (
+      {wasLost && (
         <p className="remark">
           <History /> The agent had lost this conversation, and was given a transcript of it
         </p>
@@ -65,6 +68,11 @@ export const TurnView = memo(({ turn, omit, changesIn, isBrief }: Props) => {
         </footer>
       )}
       {turn.parts.map((part, index) => isAfterTurn(part) && draw(part, index))}
+      {turn.number === copiedTurns && (
+        <p className="remark">
+          <Copy /> The turns above were copied from another session, of which the agent gets a transcript
+        </p>
+      )}
     </article>
   );
 });

@@ -20,6 +20,7 @@ type Props = Pick<ChatSnapshot, "sessionId" | "cwd" | "checkout" | "turns" | "se
   onWithdraw?(queued: QueuedPrompt): void;
   permissions?: readonly Permission[];
   isStopping?: boolean;
+  copiedTurns?: number;
   /** Leaves out the line below each turn. */
   isBrief?: boolean;
 };
@@ -27,7 +28,7 @@ type Props = Pick<ChatSnapshot, "sessionId" | "cwd" | "checkout" | "turns" | "se
 /** A conversation, and below it whatever it waits for. */
 export function Turns(props: Props) {
   const { sessionId, cwd, checkout, turns, sending, running, permissions, isStopping, isBrief } = props;
-  const { queued = [] } = props;
+  const { queued = [], copiedTurns = 0 } = props;
   const last = turns.at(-1);
   const cards = useCards(sessionId, permissions);
   const [answer, setAnswer] = useState<{ turn?: number; callId: string; option: PermissionOption }>();
@@ -49,7 +50,8 @@ export function Turns(props: Props) {
           key={turn.number}
           turn={turn}
           omit={turn.running ? isOnCard : undefined}
-          changesIn={checkout && sessionId}
+          changesIn={checkout && turn.number > copiedTurns ? sessionId : undefined}
+          copiedTurns={copiedTurns}
           isBrief={isBrief}
         />
       ))}

@@ -41,13 +41,14 @@ interface Props {
 }
 
 export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
-  const { id, turns, state } = session;
+  const { id, turns, state, copiedTurns = 0 } = session;
   const [parameters, set] = useParameters();
-  const numbers = Array.from({ length: turns }, (_, index) => turns - index);
+  const numbers = Array.from({ length: turns - copiedTurns }, (_, index) => turns - index);
   const turn = numbers.find((number) => String(number) === parameters.turn);
   const scope = turn ? { turn } : { branch: pushing.reviewedBranch };
   const { data: changes, error, refetch } = useChanges(id, scope);
-  const whole = changes && "tree" in changes ? changes : undefined;
+  // The session is polled, so it has the pull request's latest state.
+  const whole = changes && "tree" in changes ? { ...changes, pullRequest: session.pullRequest } : undefined;
   const repository = useRepository(checkout.repository);
   const commenting = useCommenting(id);
   const action = useMutation({ mutationFn: (work: () => Promise<unknown>) => work() });
@@ -74,8 +75,9 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
 
   const isRunning = state === "running" || verify.isPending;
   const isBusy = isRunning || action.isPending;
-  const latest = events.findLast((event) => event.type === "undone");
-  const undone = stackOf(events).at(-1);
+  const undos = turns > copiedTurns ? events.filter((event) => event.type === "undone") : [];
+  const latest = undos.at(-1);
+  const undone = stackOf(undos).at(-1);
   const last = (undone?.turn ?? turns + 1) - 1;
   const first = turn ?? last;
   return (
@@ -97,7 +99,7 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
             </>
           )}
         </span>
-        <IconButton icon={RefreshCw} label="Refresh" onClick={() => refresh("files")} />
+        <IconButton icon={RefreshCw} label="Refresh" onClick={() => refresh("files", "sessions")} />
         <IconButton
           icon={Download}
           label="Download the patch"
@@ -106,7 +108,7 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
         />
         {isOwn && (
           <span className="row actions">
-            {first > 0 && first <= last && (
+            {first > copiedTurns && first <= last && (
               <Button disabled={isBusy} onClick={() => action.mutate(() => post("undo", { turn: first }))}>
                 <Undo2 /> Undo {first === last ? `turn ${last}` : `turns ${first}–${last}`}
               </Button>
@@ -177,11 +179,11 @@ export function Changes({ session, checkout, isOwn, events, pushing }: Props) {
 }
 
 /** The undos that no redo has taken back, the latest last. */
-function stackOf(events: CheckoutEvent[]): Undone[] {
+function stackOf(undos: Undone[]): Undone[] {
   const stack: Undone[] = [];
-  for (const event of events) {
-    if (event.type === "undone" && event.redo) stack.pop();
-    else if (event.type === "undone") stack.push(event);
+  for (const undo of undos) {
+    if (undo.redo) stack.pop();
+    else stack.push(undo);
   }
   return stack;
 }

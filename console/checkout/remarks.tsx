@@ -48,7 +48,7 @@ export function VerifiedRemark({ exitCode, output, isStale }: CommandResult & { 
     <>
       <Icon className={isStale ? "" : tone} />
       <span>
-        {exitCode === 0 ? "Verify passed" : `Verify failed with ${exitCode}`}
+        {exitCode === 0 ? "Verify passed" : `Verify failed with status ${exitCode}`}
         {isStale && <Stale />}
       </span>
     </>

@@ -59,7 +59,7 @@ export function Steps({ run, result }: { run: Run; result: RunResult }) {
 function nameOf({ phase, attempt = 1, exitCode }: RunStep): string {
   if (phase === "turn") return `Attempt ${attempt}`;
   if (phase === "verify" && exitCode !== undefined)
-    return exitCode ? `Verify failed with ${exitCode}` : "Verify passed";
+    return exitCode ? `Verify failed with status ${exitCode}` : "Verify passed";
   return {
     queued: "In the queue",
     checkout: "Checkout and setup",

@@ -39,6 +39,7 @@ export function ViewerChat({
           sessionId={session.id}
           cwd={session.cwd}
           checkout={session.checkout}
+          copiedTurns={session.copiedTurns}
           turns={chat.turns}
           running={chat.running}
         />
@@ -53,7 +54,7 @@ export function ViewerChat({
 
 /** Another user's session for an admin, who cannot join it, and may stop it. */
 export function AdminChat({ session }: { session: Session }) {
-  const { id, cwd, checkout } = session;
+  const { id, cwd, checkout, copiedTurns } = session;
   const { data: turns = [], error, hasNextPage, fetchNextPage } = useHistory(session);
   const scroller = useRef<HTMLElement>(null);
   const stopping = useStop(turns.at(-1), () =>
@@ -68,7 +69,7 @@ export function AdminChat({ session }: { session: Session }) {
         loadOlder={hasNextPage ? () => fetchNextPage() : undefined}
         oldest={turns[0]?.number}
       >
-        <Turns sessionId={id} {...{ cwd, checkout, turns, running, isStopping }} />
+        <Turns sessionId={id} {...{ cwd, checkout, copiedTurns, turns, running, isStopping }} />
       </Scroller>
       <div className="dock">
         <Notice error={stopping.error} />

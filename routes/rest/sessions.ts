@@ -49,7 +49,12 @@ const list = {
 const read = {
   summary: "One session",
   params: idParams,
-  response: { 200: sessionSchema.extend({ pullRequest: changesSchema.shape.pullRequest }) },
+  response: {
+    200: sessionSchema.extend({
+      pullRequest: changesSchema.shape.pullRequest,
+      copiedTurns: z.int().optional().describe("In a copy, how many of the first turns are its source's"),
+    }),
+  },
 };
 const cancel = { summary: "Cancel the session's turn, if one runs", params: idParams, response: noContent };
 const remove = { summary: "Delete a session and its log", params: idParams, response: noContent };
@@ -66,8 +71,12 @@ export function sessionRoutes(app: TypedApp, gateway: Gateway, ownership: Owners
   });
 
   app.get("/v2/sessions/:id", { schema: read }, async (request) => {
-    const session = await storedSession(store.sessions, (await ownership.watchedSessionOf(request)).id);
-    return { ...session, pullRequest: session.checkout && (await store.pullRequests.latestOf(session.id)) };
+    const { id, record } = await ownership.watchedSessionOf(request);
+    return {
+      ...(await storedSession(store.sessions, id)),
+      pullRequest: record.checkout && (await store.pullRequests.latestOf(id)),
+      copiedTurns: record.details.copiedTurns,
+    };
   });
 
   app.post("/v2/sessions/:id/cancel", { schema: cancel, config: unmetered }, async (request, reply) => {

@@ -2,7 +2,7 @@ import path from "node:path";
 import { ACP } from "../../client/methods.ts";
 import { infoOf } from "../checkouts/checkout.ts";
 import { realPath } from "../files/real-path.ts";
-import { isAuthRequired, Refusal, RpcError } from "../rpc/errors.ts";
+import { isAuthRequired, logIfFault, Refusal, RpcError } from "../rpc/errors.ts";
 import { GATEWAY_META, type Params, withGatewayMeta } from "../rpc/message.ts";
 import type { SetupParams } from "../sessions/binding/setup.ts";
 import type { Client } from "../sessions/client.ts";
@@ -131,6 +131,10 @@ async function setUpAgain(
   for (const option of params.configOptions ?? []) session.gate.checkClientMessage(ACP.setOption, option);
   await sessions.renew(request.client.user, session, params);
   if (!session.log.writer && session.record.details.runningChildren) await session.log.recover();
+  // Only its agent can name a new copy's modes and models. If that fails to start, the copy can still be read.
+  const { copiedTurns, agentSessionId } = session.record.details;
+  if (copiedTurns !== undefined && agentSessionId === undefined)
+    await session.binding.use(request, async () => {}).catch(logIfFault);
   await setOptions(request, session, params.configOptions);
 }
 

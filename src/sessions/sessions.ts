@@ -133,6 +133,7 @@ export class Sessions {
       settings: source?.details.settings ?? {},
       ...firstMemory(source),
       unsentTurns: fork?.cursorId == null ? source?.details.unsentTurns : undefined,
+      copiedTurns: fork?.cursorId == null ? source?.details.copiedTurns : undefined,
       remembered: [],
     };
     if (signIns.hasSecret(user.name)) details.secrets.push("sign-in");

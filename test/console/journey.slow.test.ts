@@ -55,9 +55,9 @@ describe.skipIf(!CHROMIUM || !hasGitea)("a task in the console, on real Gitea", 
       "In the queue",
       "Checkout and setup",
       "Attempt 1",
-      "Verify failed with 3",
+      "Verify failed with status 3",
       "Attempt 2",
-      "Verify failed with 3",
+      "Verify failed with status 3",
     ];
     await becomes(() => steps.locator(".grow").allInnerTexts(), names);
     await steps.getByRole("button").first().click();
@@ -123,17 +123,23 @@ describe.skipIf(!CHROMIUM || !hasGitea)("a task in the console, on real Gitea", 
 
     // The viewer goes on in a copy.
     await button(viewer, "Continue in my own copy").click();
+    await shows(turn(viewer, 4), "The turns above were copied");
+    await viewer.getByLabel("Mode", { exact: true }).selectOption("plan");
+    await tab(viewer, "Changes");
+    await shows(viewer.locator(".diff"), "# in seconds");
+    expect(await viewer.getByLabel("Changes of").innerText()).toBe("The whole task");
+    expect(await viewer.getByRole("button", { name: /Undo/ }).count()).toBe(0);
+    await tab(viewer, "Chat");
     agent.does("cat limits.conf");
     await send(viewer, "What is there?");
     await shows(turn(viewer, 5), "limit = 10");
+    await becomes(
+      () => viewer.getByRole("link", { name: /Changes of turn/ }).allInnerTexts(),
+      ["Changes of turn 5"],
+    );
+    expect(await turn(viewer, 5).innerText()).not.toContain("had lost");
 
     await forge.merge(pull);
-    await becomes(
-      async () =>
-        (await (await gateway.fetch("/v2/usage/pull-requests", { token: "robot" })).json()).agents[0].merged,
-      1,
-    );
-    await button(page, "Refresh").click();
     await shows(review, "merged");
   }, 120_000);
 });

@@ -19,7 +19,7 @@ export async function startOf(workTree: WorkTree, turn: number, turns: number): 
   if (!start)
     throw new Refusal(
       "checkout_failed",
-      `No checkpoint could be taken before turn ${turn}. Name another turn.`,
+      `Turn ${turn} has no checkpoint: none could be taken, or this session is a copy that began later. Name another turn.`,
     );
   await checkKept(workTree, [{ before: start, after: (await workTree.records.endOf(turn)) ?? start }], turn);
   return start;

@@ -67,6 +67,7 @@ function detailsOf({ turns, checkout }: SessionRecord): NewSession["details"] {
     settings: {},
     memory: turns > 0 ? "lost" : "empty",
     remembered: [],
+    copiedTurns: turns,
     notes: [`[Another user goes on with a copy of this conversation. ${files}]`],
   };
 }

@@ -59,6 +59,8 @@ export interface SessionDetails {
   steeredBy?: [origin: string, turn: number][];
   /** The turns whose prompts may not have reached the agent, which is told of them with the next. */
   unsentTurns?: number[];
+  /** In a copy, how many of the first turns are its source's. They have no checkpoints here. */
+  copiedTurns?: number;
   /** How much of the session's `bytes` these details count for. */
   size?: number;
 }
