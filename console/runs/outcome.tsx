@@ -16,7 +16,7 @@ const FILES_LISTED = 8;
 
 /** What sets one agent's result beside another's. A later turn, undo or upload can outdate it. */
 export function Outcome(result: RunResult) {
-  const { sessionId = "", outcome, durationMs, usage, changes, verify, pushed, pullRequest } = result;
+  const { sessionId = "", outcome, usage, changes, verify, pushed, pullRequest } = result;
   const { data, error, refetch } = useChanges(sessionId, {}, { isNeeded: changes !== undefined });
   const now = data && "tree" in data ? data : undefined;
   const isOutdated = now && changes?.tree !== undefined && now.tree !== changes.tree;
@@ -37,7 +37,7 @@ export function Outcome(result: RunResult) {
           ) : (
             "–"
           ),
-          Time: duration(durationMs),
+          Time: duration(timeOf(result)),
           Cost: usage ? costOf(usage) : "–",
         }}
       />
@@ -59,5 +59,13 @@ export function Outcome(result: RunResult) {
       ))}
       {files.length > FILES_LISTED && <small>and {files.length - FILES_LISTED} more</small>}
     </div>
+  );
+}
+
+/** A result's own `durationMs` leaves out `verify` and the push. One from an earlier release has no steps. */
+function timeOf({ durationMs, steps = [] }: RunResult): number {
+  return Math.max(
+    durationMs,
+    steps.reduce((sum, step) => sum + (step.durationMs ?? 0), 0),
   );
 }

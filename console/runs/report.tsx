@@ -1,5 +1,7 @@
 import { FileDiff, MessageSquare, ShieldX } from "lucide-react";
 import type { Rejection, Run, RunResult } from "../../client/runs.ts";
+import { failedWith } from "../api/request.ts";
+import { useSession } from "../api/sessions.ts";
 import { Markdown } from "../content/markdown.tsx";
 import { Fold } from "../parts/controls/fold.tsx";
 import { plural } from "../parts/plural.ts";
@@ -33,20 +35,26 @@ export function Report({ run, result }: { run: Run; result: RunResult }) {
         {truncated && (
           <small>Some of this result is left out. Its session has all of it, unless that was deleted.</small>
         )}
-        {sessionId && (
-          <div className="row wrap">
-            <a className="button" href={sessionLink(sessionId)}>
-              <MessageSquare /> Open the chat
-            </a>
-            {checkout && (
-              <a className="button" href={sessionLink(sessionId, "changes")}>
-                <FileDiff /> Review the changes
-              </a>
-            )}
-          </div>
-        )}
+        {sessionId && <SessionLinks id={sessionId} hasChanges={checkout !== undefined} />}
       </div>
     </section>
+  );
+}
+
+function SessionLinks({ id, hasChanges }: { id: string; hasChanges: boolean }) {
+  if (failedWith(useSession(id, { isLive: false }).error, 404))
+    return <p className="muted">Its session has been deleted, with the prompt and the reply.</p>;
+  return (
+    <div className="row wrap">
+      <a className="button" href={sessionLink(id)}>
+        <MessageSquare /> Open the chat
+      </a>
+      {hasChanges && (
+        <a className="button" href={sessionLink(id, "changes")}>
+          <FileDiff /> Review the changes
+        </a>
+      )}
+    </div>
   );
 }
 

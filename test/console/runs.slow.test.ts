@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { duration } from "../../console/parts/duration.ts";
 import { withRepository } from "../support/checkouts.ts";
 import { CHROMIUM } from "../support/clients/browser.ts";
 import { script } from "../support/clients/client.ts";
@@ -86,6 +87,26 @@ describe.skipIf(!CHROMIUM)("runs in the console", () => {
       "Verify passed: Done",
     ]);
     await shows(page.locator(".outcome"), "The files may have changed since this run");
+  });
+
+  test("count verify in their time, and link to no session that is deleted", async () => {
+    const { gateway } = await withRepository({ app: { verify: "sleep 2" } });
+    const { id, results } = await postRun(gateway, {
+      agents: ["scripted"],
+      repository: "app",
+      prompt: script(["shell", "echo new > a.txt"]),
+    });
+    const page = await openConsole(gateway, { route: `runs/${id}` });
+    const total = results[0].steps.reduce((sum, step) => sum + step.durationMs, 0);
+    expect(total).toBeGreaterThan(results[0].durationMs);
+    await shows(page.locator(".outcome"), duration(total));
+    await link(page, "Open the chat").click();
+    page.on("dialog", (dialog) => dialog.accept());
+    await button(page, "Delete the session").click();
+    await shows(page.locator(".page"), "No sessions yet");
+    await page.goBack();
+    await shows(page.locator(".column"), "Its session has been deleted");
+    expect(await link(page, "Open the chat").count()).toBe(0);
   });
 
   test("of a schedule are fired by an admin, and its user sees its last and next time in their own zone", async () => {
