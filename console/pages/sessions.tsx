@@ -67,7 +67,8 @@ export function SessionsPage({ me }: { me: Me }) {
               "When another user shares a session with you, it is listed here."
             ) : (
               <>
-                <a href="#/">Start a chat</a>, or connect an editor or a script to the gateway.
+                <a href="#/">Start a chat</a>, or connect an editor or a script to the gateway. Other users'
+                sessions are under <a href="#/sessions?shared=true">those shared with you</a>.
               </>
             )}
           </Empty>

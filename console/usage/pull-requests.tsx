@@ -10,7 +10,10 @@ export function PullRequests({ dates }: { dates: Dates }) {
     <section className="pull-request-totals" aria-label="Pull requests">
       <header>
         <h2>Pull requests</h2>
-        <p className="muted">Those that were opened in this period, and what they have cost.</p>
+        <p className="muted">
+          Those that were opened in this period, and what they have cost. An open one counts up to its last
+          push.
+        </p>
       </header>
       <Table
         rows={agents}

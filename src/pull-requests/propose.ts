@@ -114,8 +114,11 @@ async function belongsTo(
 async function baseOf({ mirrors }: PullRequestContext, repository: Repository, ref: string, branch: string) {
   const base = shortName(ref);
   if (base !== branch && (await mirrors.of(repository).hasBranch(base))) return base;
-  const cause = base === branch ? "the branch that the work is pushed to" : "no branch of the remote";
-  const message = `A pull request merges into the ref that the checkout started from, and ${base} is ${cause}. Push the work, and open one on the forge.`;
+  const cause =
+    base === branch
+      ? "the branch that the work is pushed to. Name another branch"
+      : "no branch of the remote. Push the work, and open one on the forge";
+  const message = `A pull request merges into the ref that the checkout started from, and ${base} is ${cause}.`;
   throw new Refusal("invalid_params", message);
 }
 

@@ -41,8 +41,10 @@ describe.skipIf(!CHROMIUM)("reviewing in the console", () => {
     const page = await openConsole(gateway, { route: `sessions/${session.id}/changes` });
     const comment = page.getByLabel("Comment", { exact: true });
     await button(page, "Comment on the removed line 2 of a.txt").click();
-    await comment.fill("Keep this");
+    await comment.fill("Keep");
     await page.reload();
+    await page.locator("textarea:focus").and(comment).waitFor();
+    await page.keyboard.type(" this");
     await button(page, "Add to my message").click();
     await button(page, "Comment on line 1 of a.txt").click();
     await page.keyboard.type("And this");
