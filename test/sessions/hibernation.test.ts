@@ -63,21 +63,24 @@ test("a transcript is the bounded end of the conversation, whatever the agent ha
   expect(prompt).not.toContain("native code");
 });
 
-test("a transcript names each tool call once, by its last title", async () => {
+test("a transcript names each tool call once, by the start of its last title", async () => {
   const client = await connectRaw(await sharedGateway());
   const sessionId = await client.newSession();
   const step = (sessionUpdate, toolCallId, title) => ["update", { sessionUpdate, toolCallId, title }];
   await client.run(
     sessionId,
     step("tool_call", "a", "Terminal"),
-    step("tool_call_update", "a", "make"),
     step("tool_call", "b", "Terminal"),
-    step("tool_call_update", "b", "make test"),
+    step("tool_call_update", "a", "make"),
+    step("tool_call_update", "b", "x".repeat(5000)),
     step("tool_call_update", "a"),
   );
   await client.call("session/close", { sessionId });
   const [prompt] = (await client.report(sessionId)).prompts;
-  expect(prompt.match(/\[Tool request: .*/g)).toEqual(["[Tool request: make]", "[Tool request: make test]"]);
+  expect(prompt.match(/\[Tool request: .*/g)).toEqual([
+    "[Tool request: make]",
+    `[Tool request: ${"x".repeat(200)}]`,
+  ]);
 });
 
 test("a session that cannot be restored keeps its worker past timeouts.idle, until timeouts.stale", async () => {

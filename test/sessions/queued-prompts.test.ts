@@ -269,6 +269,29 @@ test("a prompt that never reached the agent is told with the next, once, unless 
   ]);
 });
 
+test("so is one that a slash command has passed by, with the prompt that steered that until it was stopped", async () => {
+  const broken = join(scratch(), "broken");
+  const gateway = await sharedGateway(agentWith({ RESTORE: "resume", BROKEN_WHILE: broken, STEERS: "yes" }));
+  const client = await connectRaw(gateway);
+  const sessionId = await client.newSession();
+  const send = (text, meta) => client.call("session/prompt", promptOf(sessionId, text, meta));
+  await client.call("session/close", { sessionId });
+  writeFileSync(broken, "");
+  await expect(send("Rename the module")).rejects.toMatchObject(refusal("agent_exited"));
+  rmSync(broken);
+  const prompt = ["/review", script(["say", "begun"], ["waitForCancel"])].map((text) => ({
+    type: "text",
+    text,
+  }));
+  const command = client.call("session/prompt", { sessionId, prompt });
+  await client.said("begun");
+  const steering = send("Use tabs", STEER);
+  await client.said("(steered: Use tabs)");
+  await gateway.fetch(`/v2/sessions/${sessionId}/cancel`, { method: "POST" });
+  await Promise.all([command, steering]);
+  expect((await client.report(sessionId)).prompts.at(-1)).toMatch(/\nRename the module\n.*\nUse tabs\n/s);
+});
+
 test("so is one that waited for a worker when the gateway was killed", async () => {
   const gateway = await serve({ agents: { scripted: scripted({ pool: { maxProcesses: 1 } }) } });
   const client = await connectRaw(gateway, { hello: EXTENSIONS });

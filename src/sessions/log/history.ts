@@ -1,19 +1,14 @@
-import type { ContentBlock, SessionUpdate } from "@agentclientprotocol/sdk";
+import type { SessionUpdate } from "@agentclientprotocol/sdk";
 import { GATEWAY } from "../../../client/methods.ts";
 import type { Outcome } from "../../rpc/errors.ts";
 import { lengthOf } from "../../rpc/limits.ts";
-import { fieldsOf, gatewayMetaOf, stringOf, withGatewayMeta } from "../../rpc/message.ts";
+import { fieldsOf, gatewayMetaOf, withGatewayMeta } from "../../rpc/message.ts";
 import type { LogTable, TurnRow } from "../../store/tables/log.ts";
 import type { SessionRecord } from "../../store/tables/sessions.ts";
 import type { Pacer } from "../../users/pacer.ts";
 import { parseEntry } from "./entries.ts";
 
-const TRANSCRIPT_CHARACTERS = 32_000;
-const TRANSCRIPT_ENTRIES = 20_000;
-const SPEAKERS = new Map<unknown, string>([
-  ["user_message_chunk", "User"],
-  ["agent_message_chunk", "Assistant"],
-]);
+const MAX_SUMMARY_LENGTH = 32_000;
 
 /** The seq at which the last `count` turns start. */
 export async function startOfLastTurns(
@@ -101,49 +96,11 @@ export async function lastWords(
         const said = sessionUpdate === "agent_message_chunk" ? fieldsOf(content).text : undefined;
         if (sessionUpdate === "tool_call") isStale = true;
         if (typeof said !== "string" || (isStale && said.trim() === "")) continue;
-        if (isStale || text.length < TRANSCRIPT_CHARACTERS) text = (isStale ? "" : text) + said;
+        if (isStale || text.length < MAX_SUMMARY_LENGTH) text = (isStale ? "" : text) + said;
         isStale = false;
       }
     }
     summaries.push(text.trim());
   }
   return summaries.filter(Boolean).join("\n\n");
-}
-
-/** The end of the conversation up to `lastSeq`, for an agent that has lost its own record of it. */
-export async function transcript(log: LogTable, key: number, lastSeq: number): Promise<string> {
-  const firstSeq = Math.max(1, lastSeq - TRANSCRIPT_ENTRIES);
-  let text = "";
-  let speaker: string | undefined;
-  const toolLines = new Map<unknown, string>();
-  for await (const { entries } of log.pages(key, firstSeq, lastSeq)) {
-    for (const entry of entries) {
-      const update = fieldsOf<SessionUpdate>(parseEntry(entry).params.update);
-      const next = SPEAKERS.get(update.sessionUpdate);
-      if (update.toolCallId !== undefined && typeof update.title === "string") {
-        // An agent may first title a command "Terminal", and name it only in an update.
-        const earlier = update.sessionUpdate === "tool_call" ? undefined : toolLines.get(update.toolCallId);
-        const line = `\n[Tool request: ${update.title}]\n`;
-        text = earlier ? replaceLast(text, earlier, line) : text + line;
-        toolLines.set(update.toolCallId, line);
-      }
-      if (!next) continue;
-      if (next !== speaker) text += `\n\n${next}: `;
-      speaker = next;
-      const content = fieldsOf<ContentBlock>(update.content);
-      text += typeof content.text === "string" ? content.text : `[${stringOf(content.uri ?? content.type)}]`;
-    }
-    text = text.slice(-TRANSCRIPT_CHARACTERS - 1);
-  }
-  const isCut = firstSeq > 1 || text.length > TRANSCRIPT_CHARACTERS;
-  return (
-    "This session was restarted and your own record of it is gone. Here is the conversation so far" +
-    `${isCut ? ", less its beginning" : ""}. Do not answer it; the user's new message follows it.\n` +
-    `<transcript>\n${text.trim()}\n</transcript>\n\n`
-  );
-}
-
-function replaceLast(text: string, part: string, replacement: string): string {
-  const at = text.lastIndexOf(part);
-  return at < 0 ? text : text.slice(0, at) + replacement + text.slice(at + part.length);
 }

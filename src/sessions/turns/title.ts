@@ -1,6 +1,6 @@
 const MAX_TITLE_LENGTH = 120;
 /** How each text starts that the gateway puts before a user's prompt. */
-const GATEWAY_WORDS = /^(<instructions>|\[The user |This session was restarted)/;
+const GATEWAY_WORDS = /^(<instructions>|\[(The|Another) user |This session was restarted)/;
 
 /** One short line with no control characters. */
 export function titleFrom(text: string): string | null {

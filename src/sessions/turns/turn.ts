@@ -17,12 +17,12 @@ import type { Preface } from "../binding/house-rules.ts";
 import { type ClientRequest, originOf } from "../client.ts";
 import { logFields, type SessionContext, type Spans } from "../context.ts";
 import { hiddenIf, noticeEntry, promptEntry } from "../log/entries.ts";
-import { transcript } from "../log/history.ts";
+import { transcript } from "../log/transcript.ts";
 import type { LogWriter } from "../log/writer.ts";
 import type { Session } from "../session.ts";
 import { titleFrom } from "./title.ts";
 import { TurnUsage } from "./turn-usage.ts";
-import { unsentPrompts } from "./unsent.ts";
+import { isSlashCommand, unsentPrompts } from "./unsent.ts";
 
 /** An agent can answer the turn a moment before it says that it took a steering prompt. */
 const STEERING_GRACE = 10_000;
@@ -161,8 +161,7 @@ export class Turn {
   private async compose({ firstSeq }: TurnRow): Promise<Composed> {
     const { record, details, binding } = this.session;
     const prompt = [...this.params.prompt];
-    // An agent knows a slash command only at the start of a prompt.
-    const isCommand = stringOf(prompt[0]?.text ?? "").startsWith("/");
+    const isCommand = isSlashCommand(prompt);
     const [notes, preface] = isCommand ? [] : [record.details.notes, binding.preface];
     const isRebuilt = details.memory.isLost;
     const putFirst = (text: string) => prompt.unshift({ type: "text", text });

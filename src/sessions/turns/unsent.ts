@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SessionUpdate } from "@agentclientprotocol/sdk";
 import { GATEWAY } from "../../../client/methods.ts";
-import { fieldsOf, type Params } from "../../rpc/message.ts";
+import { fieldsOf, type Params, stringOf } from "../../rpc/message.ts";
 import type { LogTable, TurnRow } from "../../store/tables/log.ts";
 import type { SessionRecord } from "../../store/tables/sessions.ts";
 import { parseEntry } from "../log/entries.ts";
@@ -22,8 +22,8 @@ export async function unsentPrompts(
     const [turn] = await log.turns(key, number);
     if (!turn) continue;
     const { prompts, hasArrived } = await promptsOf(log, key, turn);
-    // The earlier ones went with the turn's first prompt.
-    if (hasArrived) unsent.length = 0;
+    // The earlier ones went with the turn's first prompt, unless that was a command.
+    if (hasArrived && !isSlashCommand(prompts[0])) unsent.length = 0;
     for (const prompt of prompts.slice(hasArrived ? 1 : 0)) {
       if (prompt.length > 0 && ![next, ...unsent].some((other) => isDeepStrictEqual(other, prompt)))
         unsent.push(prompt);
@@ -34,6 +34,11 @@ export async function unsentPrompts(
     ...prompt,
     { type: "text", text: AFTER },
   ]);
+}
+
+/** An agent knows one only at the start of a prompt, so nothing is put before it. */
+export function isSlashCommand(prompt: Params[] = []): boolean {
+  return stringOf(prompt[0]?.text ?? "").startsWith("/");
 }
 
 /**
