@@ -1,5 +1,6 @@
 import path from "node:path";
 import { ACP } from "../../client/methods.ts";
+import { endsWithin } from "../async/waiting.ts";
 import { infoOf } from "../checkouts/checkout.ts";
 import { realPath } from "../files/real-path.ts";
 import { isAuthRequired, logIfFault, Refusal, RpcError } from "../rpc/errors.ts";
@@ -23,6 +24,7 @@ import { listParams, loadParams, newParams, parseParams, sessionParams } from ".
 /** An answer in a POST's body and updates on the stream race, so the answer gets this head start. */
 const ANSWER_HEAD_START = 25;
 const PAGE_SIZE = 50;
+const COPY_START_WAIT = 5000;
 /** What reading a session costs besides its details, in the pacer's unit: bytes of JSON. */
 const READ_COST = 4096;
 
@@ -131,10 +133,10 @@ async function setUpAgain(
   for (const option of params.configOptions ?? []) session.gate.checkClientMessage(ACP.setOption, option);
   await sessions.renew(request.client.user, session, params);
   if (!session.log.writer && session.record.details.runningChildren) await session.log.recover();
-  // Only its agent can name a new copy's modes and models. If that fails to start, the copy can still be read.
+  // Only its agent can name a new copy's modes and models. If that is slow or fails, the copy is read without them.
   const { copiedTurns, agentSessionId } = session.record.details;
   if (copiedTurns !== undefined && agentSessionId === undefined)
-    await session.binding.use(request, async () => {}).catch(logIfFault);
+    await endsWithin(session.binding.use(request, async () => {}).catch(logIfFault), COPY_START_WAIT);
   await setOptions(request, session, params.configOptions);
 }
 

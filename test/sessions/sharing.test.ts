@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { checkoutClient, PROJECT, sessionOn } from "../support/checkouts.ts";
 import { choose, connect, refusal, report, script } from "../support/clients/client.ts";
 import { gateIn } from "../support/clients/runs.ts";
-import { scripted, until } from "../support/gateway.ts";
+import { scripted, serve, until } from "../support/gateway.ts";
 import { gitServer } from "../support/servers/git-server.ts";
 import { sharedUsers, TOKENS } from "../support/users.ts";
 
@@ -190,6 +190,19 @@ test("an admin copies a session that has no checkout into their own folder", asy
   await gateway.fetch(`/v2/sessions/${id}`, { method: "DELETE", token: "owner" });
   const admin = await connect(gateway, { token: "ops" });
   expect((await report(admin, made.id)).prompts[0]).toContain("Assistant: the first words");
+});
+
+test("a copy can be read though its agent does not answer", async () => {
+  const gateway = await serve();
+  const client = await connect(gateway);
+  const id = await client.newSession();
+  await client.prompt(id, "the first words");
+  const made = await (await gateway.fetch(`/v2/sessions/${id}/copy`, { method: "POST" })).json();
+  await gateway.reload({
+    agents: { scripted: scripted({ env: { FAULT: "silent" } }) },
+    timeouts: { start: "10m" },
+  });
+  expect((await client.load(made.id))._meta["acp-gateway"]).toMatchObject({ turns: 1 });
 });
 
 test("a copy waits for the end of a turn, and copies that race keep to maxSessions", async () => {
