@@ -69,6 +69,8 @@ function outcomeOf({ details }: Round, result: RunResult, block: (output: string
   const { outcome, error, stopReason, verify, changes, pushed, pullRequest, attempts = 1 } = result;
   const where = pushed ? `The work is on the branch ${inertCode(pushed.branch)}.` : "Nothing was pushed.";
   if (outcome === "cancelled") return `**Cancelled.** ${where}`;
+  if (error?.code === "request_cancelled" && !pushed)
+    return "**Cancelled** during its push, which may have arrived all the same.";
   if (outcome === "failed")
     return `**Failed.** ${where}\n\n${block(error ? `${error.code}: ${error.message}` : `The agent stopped with ${stopReason}.`)}`;
   if (outcome === "incomplete")

@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { Deferred } from "../../src/async/waiting.ts";
+import { githubProject } from "../support/forges/github.ts";
 import { onEachForge, withForge } from "../support/forges/triggers.ts";
 import { until } from "../support/gateway.ts";
 
@@ -186,4 +188,23 @@ onEachForge((newProject) => {
     await forge.merge(own);
     expect(await setUpAt(own.branch)).toBe("seen 1 fork.txt\n");
   });
+});
+
+test("a round that is cancelled during its push does not say that nothing was pushed", async () => {
+  const world = await withForge(githubProject());
+  const { forge, gateway } = world;
+  const { pull } = await world.firstRound();
+  const pushing = new Deferred();
+  forge.front.fault = (request) => {
+    if (!request.includes("receive-pack")) return undefined;
+    pushing.resolve();
+    return "hang";
+  };
+  await forge.comment(pull, "@bot more", "dev");
+  await pushing.promise;
+  await gateway.fetch(`/v2/runs/${(await world.runs()).at(-1).id}/cancel`, {
+    method: "POST",
+    token: "robot",
+  });
+  expect(await world.reply(pull, 1, /may have arrived/)).not.toContain("Nothing was pushed");
 });

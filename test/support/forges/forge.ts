@@ -74,6 +74,7 @@ async function frontOf(origin) {
     front.requests.push(seen);
     const fault = front.fault?.(`${method} ${url}`);
     if (fault === "down") return request.socket.destroy();
+    if (fault === "hang") return;
     if (fault?.status) return response.writeHead(fault.status, fault.headers).end(fault.body);
     const onward = httpRequest(origin + url, { method, headers }, (answer) => {
       seen.status = answer.statusCode;
@@ -90,7 +91,7 @@ async function frontOf(origin) {
   const front = {
     url: `http://127.0.0.1:${server.address().port}`,
     requests: [],
-    /** Is given each request, as in `GET /path`. It may give "down", "lose the answer" or `{status, headers, body}`. */
+    /** Is given each request, as in `GET /path`. It may give "down", "hang", "lose the answer" or `{status, headers, body}`. */
     fault: undefined,
   };
   return front;
