@@ -48,9 +48,10 @@ function actionsOn(user: string | undefined, page: string) {
     /** The returned message has had its turn after all. It leaves the box, unless it has been edited. */
     dropReturned: () =>
       update(({ draft, returned }) => {
+        const start = returned?.text ? `${returned.text}\n` : "";
         const rest = returned &&
-          `${draft.text}\n`.startsWith(`${returned.text}\n`) && {
-            text: draft.text.slice(returned.text.length + 1),
+          `${draft.text}\n`.startsWith(start) && {
+            text: draft.text.slice(start.length),
             images: draft.images.slice(returned.imageCount),
           };
         return { draft: rest || draft, returned: undefined };

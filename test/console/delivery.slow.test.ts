@@ -20,9 +20,16 @@ import { scripted } from "../support/gateway.ts";
 import { tcpProxy } from "../support/servers/tcp-proxy.ts";
 import { sharedGateway } from "../support/shared-gateway.ts";
 
+const INITIALIZE = JSON.stringify({ agentCapabilities: { promptCapabilities: { image: true } } });
 const turnCounts = async (gateway) => (await sessionsOf(gateway)).map(({ turns }) => turns);
 const said = (page) => page.locator(".said").allInnerTexts();
 const box = (page) => messageBox(page).inputValue();
+
+async function attachImage(page) {
+  const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 30, height: 20 } });
+  await page.locator("input[type=file]").setInputFiles({ name: "shot.png", mimeType: "image/png", buffer });
+  await page.getByAltText("Attachment").waitFor();
+}
 
 /** A chat after its first turn. Each message that the page sends on its socket goes to `relay`, with the way on. */
 async function chatThrough(gateway, relay = (_text, pass) => pass()) {
@@ -82,25 +89,33 @@ describe.skipIf(!CHROMIUM)("a message on a bad link", () => {
     expect(await said(page)).toEqual(["hello", "soon"]);
   });
 
-  test("that is back in the box leaves it again if it arrives after all", async () => {
-    const held = [];
-    const page = await chatThrough(await sharedGateway(), (text, pass, socket) => {
-      if (!text.includes("deploy") && held[0]?.socket !== socket) return pass();
-      held.push({ socket, pass });
-      // On a stuck link, the socket's end waits behind the message too.
-      socket.onClose(() => {});
-    });
-    await send(page, "deploy");
-    await becomes(() => held.length, 1);
-    await visit(page, "Agents");
-    await page.getByRole("heading", { name: "Agents" }).waitFor();
-    await page.clock.setFixedTime(Date.now() + 3_600_000);
-    await page.goBack();
-    await becomes(() => box(page), "deploy");
-    held[0].pass();
-    await shows(turn(page, 2).locator(".markdown"), "deploy");
-    await becomes(() => box(page), "");
-  });
+  test.each(["deploy", ""])(
+    "that is back in the box as %j and an image leaves it again if it arrives after all",
+    async (words) => {
+      const held = [];
+      const gateway = await sharedGateway({ agents: { scripted: scripted({ env: { INITIALIZE } }) } });
+      const page = await chatThrough(gateway, (text, pass, socket) => {
+        if (!text.includes("image/png") && held[0]?.socket !== socket) return pass();
+        held.push({ socket, pass });
+        // On a stuck link, the socket's end waits behind the message too.
+        socket.onClose(() => {});
+      });
+      await attachImage(page);
+      await send(page, words);
+      await becomes(() => held.length, 1);
+      await visit(page, "Agents");
+      await page.getByRole("heading", { name: "Agents" }).waitFor();
+      await page.clock.setFixedTime(Date.now() + 3_600_000);
+      await page.goBack();
+      await page.locator(".attached img").waitFor();
+      expect(await box(page)).toBe(words);
+      await messageBox(page).fill(`${words}\ntyped since`.trim());
+      held[0].pass();
+      await turn(page, 2).waitFor();
+      await page.locator(".attached img").waitFor({ state: "hidden" });
+      expect(await box(page)).toBe("typed since");
+    },
+  );
 
   test("that went astray on Compare long ago waits for a click", async () => {
     const gateway = await sharedGateway();
@@ -179,8 +194,6 @@ describe.skipIf(!CHROMIUM)("a message on a bad link", () => {
 });
 
 describe.skipIf(!CHROMIUM)("a message during a turn", () => {
-  const INITIALIZE = JSON.stringify({ agentCapabilities: { promptCapabilities: { image: true } } });
-
   async function busyChat() {
     const gateway = await sharedGateway({
       agents: { scripted: scripted({ env: { STEERS: "yes", INITIALIZE } }) },
@@ -212,9 +225,7 @@ describe.skipIf(!CHROMIUM)("a message during a turn", () => {
   test("is back in the box when withdrawn, whole even after a reload", async () => {
     const { gateway, page } = await busyChat();
     const long = "word ".repeat(1000);
-    const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 30, height: 20 } });
-    await page.locator("input[type=file]").setInputFiles({ name: "shot.png", mimeType: "image/png", buffer });
-    await page.getByAltText("Attachment").waitFor();
+    await attachImage(page);
     await send(page, long);
     await button(page, "Withdraw").waitFor();
     await messageBox(page).fill("typed since");
