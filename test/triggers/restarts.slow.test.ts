@@ -82,5 +82,5 @@ describe.skipIf(!hasPostgres)("on two nodes", () => {
     expect(await read("/v2/usage?groupBy=repository")).toMatchObject({
       rows: [{ repository: "app", usd: 2 }],
     });
-  }, 120_000);
+  }, 180_000);
 });

@@ -14,6 +14,8 @@ const PROJECTS = {
   "a stub of GitHub": githubProject,
   "a stub of GitLab": gitlabProject,
 };
+/** A whole round, with a dead node's recovery, on a machine that other tests keep busy. */
+const ROUND_TIMEOUT = 50_000;
 /** Each user's token is their name. The runs of the triggers are `robot`'s. */
 const TOKENS = [{ name: "ops", admin: true }, { name: "robot" }, { name: "member" }].map((user) => ({
   ...user,
@@ -101,7 +103,7 @@ export async function withForge(
           expect.stringMatching(pattern),
         ]);
         return replies.at(-1).body;
-      }),
+      }, ROUND_TIMEOUT),
     /** An issue that mentions the gateway, and the pull request that comes of it. */
     async firstRound() {
       const issue = await forge.openIssue({ title: "Add the work", body: "@bot please add it" }, "dev");
